@@ -11,6 +11,7 @@ from typing import Any
 from notebook_platform.runtime.patching import first_argument, wrap
 from notebook_platform.runtime.spark import delta, lazy, paths, properties
 from notebook_platform.runtime.spark.driver import driver
+from notebook_platform.runtime.spark.option_hooks import check_options
 from notebook_platform.runtime.spark.sql_text import quote_name
 from notebook_platform.runtime.spark.statements import Access, analyse, without_or_replace
 from notebook_platform.runtime.spark.unity_names import NOTHING
@@ -66,6 +67,8 @@ def change_catalog(module: Any) -> None:
 
 
 def change_readers_and_writers(module: Any) -> None:
+    # These come first, so that the check sees local names and runs while the table is locked.
+    check_options(module.DataFrameReader, module.DataFrameWriter, module.DataFrameWriterV2)
     for method in ("table", "changes"):
         wrap(module.DataFrameReader, method, partial(_on_table, _READ))
     for method in ("load", *_FORMATS):
@@ -81,6 +84,7 @@ def change_readers_and_writers(module: Any) -> None:
 
 
 def change_stream_readers_and_writers(module: Any) -> None:
+    check_options(module.DataStreamReader, module.DataStreamWriter)
     wrap(module.DataStreamReader, "table", partial(_on_table, _READ))
     wrap(module.DataStreamReader, "load", _read_path)
     wrap(module.DataStreamWriter, "toTable", partial(_on_table, _WRITE))

@@ -89,13 +89,13 @@ def _default_mode(project: Project, task: Task, resource: ComputeResource) -> Mo
 
 
 def _notebook_mode(project: Project, path: str) -> Mode | None:
-    from notebook_platform.notebooks.reading import find_notebook, read_notebook
+    from notebook_platform.notebooks.reading import find_notebook, read_plain
 
     # A missing or unreadable notebook is reported by its own task, not by the whole launch.
     if (file := find_notebook(project.resolve(path))) is None:
         return None
     try:
-        settings = read_notebook(file, path).metadata.get("compute")
+        settings = read_plain(file, path)["metadata"].get("compute")
     except TaskError:
         return None
     mode = settings.get("mode") if isinstance(settings, dict) else None

@@ -113,17 +113,19 @@ def _foreign_default(name: str, cell: int, value: Any, language: str) -> Default
     return Default(name, cell, value, float if is_number else type(value))
 
 
-def _annotated_type(node: ast.expr | None) -> type | None:
+def _annotated_type(node: ast.expr | None, depth: int = 0) -> type | None:
     match node:
+        case _ if depth > 50:
+            return None
         case ast.BinOp(left=side, right=ast.Constant(value=None)):
-            return _annotated_type(side)
+            return _annotated_type(side, depth + 1)
         case ast.Constant(value=str(text)):
             body = parse_python(text).body
-            return (
-                _annotated_type(body[0].value) if body and isinstance(body[0], ast.Expr) else None
-            )
+            if body and isinstance(body[0], ast.Expr):
+                return _annotated_type(body[0].value, depth + 1)
         case ast.Subscript(value=outer, slice=inner):
-            return _annotated_type(inner if dotted_name(outer).endswith("Optional") else outer)
+            is_optional = dotted_name(outer).endswith("Optional")
+            return _annotated_type(inner if is_optional else outer, depth + 1)
         case ast.Name() | ast.Attribute():
             return _TYPES.get(dotted_name(node).rpartition(".")[2])
     return None

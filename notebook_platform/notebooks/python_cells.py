@@ -84,7 +84,7 @@ def literal(node: ast.AST | None) -> Any:
         return NOT_LITERAL
     try:
         return ast.literal_eval(node)
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, TypeError, OverflowError, RecursionError):
         return NOT_LITERAL
 
 
@@ -111,11 +111,13 @@ def text_argument(call: ast.Call, position: int, *keywords: str) -> str | None:
 
 def outer_statements(node: ast.AST) -> Iterator[ast.AST]:
     """What runs in the notebook's own scope, however deep in `if` or `try`."""
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
+    # Each elif is one level deeper, so a long chain of them is too deep to recurse into.
+    waiting = [*ast.iter_child_nodes(node)][::-1]
+    while waiting:
+        if not isinstance(child := waiting.pop(), ast.expr):
             yield child
             if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                yield from outer_statements(child)
+                waiting += [*ast.iter_child_nodes(child)][::-1]
 
 
 def assignments(statement: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:

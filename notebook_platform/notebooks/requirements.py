@@ -46,7 +46,8 @@ def notebook_requirements(notebook: Notebook, label: str) -> Requirements:
 def _from_toml(block: str, label: str) -> Requirements:
     try:
         table = tomllib.loads(block)
-    except tomllib.TOMLDecodeError as error:
+        python = str(table["requires-python"]) if "requires-python" in table else None
+    except (ValueError, RecursionError) as error:
         raise _mistake(label, f"it is not valid TOML: {error}") from None
     # Databricks writes its dependencies inside its own table.
     own = nested(table, "tool", "databricks", "environment", "dependencies")
@@ -55,8 +56,7 @@ def _from_toml(block: str, label: str) -> Requirements:
         if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
             raise _mistake(label, 'dependencies must be a list of text, such as ["pandas"]')
         packages += listed
-    python = table.get("requires-python")
-    return Requirements(tuple(packages), None if python is None else str(python))
+    return Requirements(tuple(packages), python)
 
 
 def _mistake(label: str, cause: str) -> TaskError:

@@ -1,5 +1,7 @@
 """A task's code as `nbp validate` reads it: its file, and all that the file includes."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,8 +69,9 @@ class CodeReader:
         if given is None or given.git:
             return None
         wanted = self._project.resolve(given.path)
-        path = find_notebook(wanted) if task.notebook else wanted if wanted.is_file() else None
-        if path is None:
+        path = find_notebook(wanted) if task.notebook else wanted
+        # Path.is_file raises for a name that is too long, and in a folder that is closed.
+        if path is None or not os.path.isfile(path):  # noqa: PTH113
             return TaskCode(
                 mistakes=[self._missing(task.kind, given.path, wanted)], is_complete=False
             )
@@ -81,11 +84,10 @@ class CodeReader:
         return code
 
     def _missing(self, kind: str, given: str, wanted: Path) -> Mistake:
-        files = [
-            self._includer.label(file)
-            for file in (wanted.parent.iterdir() if wanted.parent.is_dir() else ())
-            if file.suffix in EXTENSIONS
-        ]
+        files = []
+        with suppress(OSError):
+            beside = wanted.parent.iterdir()
+            files = [self._includer.label(file) for file in beside if file.suffix in EXTENSIONS]
         hint = suggest(given, files) if files else "A path starts at the project's root."
         return Mistake(f"missing-{kind}", f"{given}: File Does Not Exist at Path", hint)
 

@@ -1,5 +1,6 @@
 """What `nbp validate` finds by reading the code of tasks that have outputs, windows or SQL."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -66,7 +67,8 @@ def _sql_remarks(workflow: Workflow, task: Task, sql: Query, project: Project) -
     if sql.file:
         if sql.file.git:
             return
-        if not (file := project.resolve(sql.file.path)).is_file():
+        # Path.is_file raises for a name that is too long, and in a folder that is closed.
+        if not os.path.isfile(file := project.resolve(sql.file.path)):  # noqa: PTH113
             message = f"{label}: File Does Not Exist at Path"
             yield Remark("missing-sql", message, "A path starts at the project's root.")
             return

@@ -85,8 +85,9 @@ def _compared_dates(piece: Piece, node: ast.expr) -> Iterator[Remark]:
     elif isinstance(node, ast.Call) and method_name(node) == "between":
         sides = node.args
     for side in sides:
-        if isinstance(side, ast.Constant) and (day := _DATE.match(str(side.value))):
-            yield _fixed_date(piece, day[0])
+        match side:
+            case ast.Constant(str(text)) if day := _DATE.match(text):
+                yield _fixed_date(piece, day[0])
 
 
 def _fixed_date(piece: Piece, day: str) -> Remark:
@@ -105,6 +106,13 @@ def _makes_frame(value: ast.expr | None) -> bool:
     )
 
 
+def _excerpt(node: ast.expr) -> str:
+    try:
+        return ast.unparse(node)[:60]
+    except (RecursionError, ValueError):
+        return "from a very long expression"
+
+
 def _leftovers(piece: Piece, node: ast.expr, frames: set[str]) -> Iterator[Remark]:
     if not isinstance(node, ast.Call):
         return
@@ -121,6 +129,6 @@ def _leftovers(piece: Piece, node: ast.expr, frames: set[str]) -> Iterator[Remar
                 shown.id in frames or _FRAME_NAME.fullmatch(shown.id)
             )
             if is_frame or (isinstance(shown, ast.Call) and method_name(shown) in _WHOLE):
-                message = f"{piece.place} prints a whole data set, {ast.unparse(shown)[:60]}."
+                message = f"{piece.place} prints a whole data set, {_excerpt(shown)}."
                 hint = "Print its size or its first rows: the output has a preview."
                 yield Remark("leftover-print", message, hint, Severity.HINT)

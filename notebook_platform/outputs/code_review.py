@@ -212,18 +212,21 @@ def _paths(chain: Sequence[ast.Call]) -> Iterable[ast.expr]:
 
 def _outputs_in(node: ast.AST, leads_to: dict[str, set[str]]) -> set[str]:
     """The outputs into whose location an expression leads, if it builds a path."""
-    parts: list[ast.expr] = []
-    match node:
-        case ast.Name(name):
-            return set(leads_to.get(name, ()))
-        case ast.Call(args=[ast.Constant(str(name)), *_]) if name.startswith("location"):
-            return set(leads_to.get(name, ()))
-        case ast.Call(func, arguments) if method_name(node) in _PATH_MAKERS:
-            parts = [*arguments, *([func.value] if isinstance(func, ast.Attribute) else [])]
-        case ast.JoinedStr(values) | ast.Tuple(values):
-            parts = values
-        case ast.FormattedValue(value):
-            parts = [value]
-        case ast.BinOp(left, _, right):
-            parts = [left, right]
-    return {name for part in parts for name in _outputs_in(part, leads_to)}
+    found: set[str] = set()
+    # Each + is one level deeper, so a long sum is too deep to recurse into.
+    waiting = [node]
+    while waiting:
+        match part := waiting.pop():
+            case ast.Name(name):
+                found.update(leads_to.get(name, ()))
+            case ast.Call(args=[ast.Constant(str(name)), *_]) if name.startswith("location"):
+                found.update(leads_to.get(name, ()))
+            case ast.Call(func, arguments) if method_name(part) in _PATH_MAKERS:
+                waiting += [*arguments, *([func.value] if isinstance(func, ast.Attribute) else [])]
+            case ast.JoinedStr(values) | ast.Tuple(values):
+                waiting += values
+            case ast.FormattedValue(value):
+                waiting.append(value)
+            case ast.BinOp(left, _, right):
+                waiting += [left, right]
+    return found

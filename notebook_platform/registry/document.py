@@ -1,6 +1,7 @@
 """A YAML file as plain data that remembers where each value stands."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner, ScannerError
 
 from notebook_platform.registry.findings import (
     Diagnostic,
@@ -26,6 +28,27 @@ MAX_DEPTH = 50
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _NO_BREAK_SPACE = re.compile(r"(^[ -]*|^[ -]*[\w-]+:|[{,] *[\w-]+:)\N{NO-BREAK SPACE}")
 _Position = tuple[int, int]
+
+
+class _Scanner(Scanner):
+    """Raises a syntax error for the versions and escapes that ruamel.yaml passes on unchecked."""
+
+    def scan_yaml_directive_value(self, start_mark: Any) -> Any:
+        with suppress(ValueError):
+            if (version := super().scan_yaml_directive_value(start_mark)) in ((1, 1), (1, 2)):
+                return version
+        raise ScannerError(problem="only %YAML 1.1 and 1.2 exist", problem_mark=start_mark)
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        start = self.reader.get_mark()
+        try:
+            token = super().scan_flow_scalar(style)
+            # JSON writes an emoji as two escapes, which are one character only together.
+            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except (ValueError, OverflowError):
+            problem = r"a \u escape in this text names no character"
+            raise ScannerError(problem=problem, problem_mark=start) from None
+        return token
 
 
 @dataclass
@@ -63,7 +86,8 @@ class Document:
 
     def _no_break_space(self, line: int) -> str | None:
         """A hint, where one stands for a space of YAML's own. The mistake may show a line off."""
-        for near in (line, max(line - 1, 0), line + 1):
+        above = next((at for at in reversed(range(line)[-5:]) if self._line(at)), 0)
+        for near in (line, above, line + 1):
             if _NO_BREAK_SPACE.search(self._line(near)):
                 return f"Line {near + 1} holds a no-break space, as pasted text can. Retype it."
         return None
@@ -81,9 +105,12 @@ class Document:
         return RegistryError([self._problem(position, code, message, hint)])
 
     def _parse(self) -> None:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.max_depth = MAX_DEPTH
+        yaml.Scanner = _Scanner
+        # YAML allows an anchor's name to be used again, and the warning would quote the file.
+        yaml.composer.warn_double_anchors = False
         try:
-            yaml = YAML(typ="safe", pure=True)
-            yaml.max_depth = MAX_DEPTH
             # An editor or a template often leaves a closing "---", which opens an empty document.
             roots = [root for root in yaml.compose_all(self.text) if root.value != ""]
         except YAMLError as error:

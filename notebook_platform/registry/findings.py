@@ -45,6 +45,12 @@ class Diagnostic:
     excerpt: str = ""
     severity: Severity = Severity.ERROR
 
+    def __post_init__(self) -> None:
+        # A file's name or a notebook's text may hold a lone surrogate, which cannot be printed.
+        for name in ("file", "message", "hint"):
+            printable = getattr(self, name).encode(errors="backslashreplace").decode()
+            object.__setattr__(self, name, printable)
+
     def __str__(self) -> str:
         label = "" if self.severity is Severity.ERROR else f"{self.severity}: "
         lines = [f"{self.file}:{self.line}:{self.column}: {label}{self.code}: {self.message}"]

@@ -27,8 +27,8 @@ def loop_items(inputs: Any) -> list[Any]:
 
 
 def with_aliases(workflow: Workflow, by_task: Mapping[str, T]) -> dict[str, T]:
-    """Lists each loop under its alias too."""
-    loops = ((name, workflow.task_by_name[name].for_each) for name in by_task)
+    """Lists each loop under its alias too. A name need not be a task's."""
+    loops = ((task.name, task.for_each) for task in workflow.tasks if task.name in by_task)
     return {loop.alias: by_task[name] for name, loop in loops if loop and loop.alias} | {**by_task}
 
 

@@ -1,6 +1,7 @@
 """Turns documents into models, reporting every mistake rather than the first."""
 
 import copy
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,6 +89,9 @@ def parse_workflow(file: Path, label: str) -> Parsed[Workflow]:
         return Parsed(file, None, None, error.diagnostics)
     data = {} if document.data is None else document.data
     if isinstance(data, dict) and data.get("name") is None:
+        if re.search(r"[\ud800-\udfff]", file.stem):
+            message, hint = "The file's name is not UTF-8 text.", "Rename the file, or add name:."
+            return Parsed(file, None, None, (Diagnostic(label, 1, 1, "encoding", message, hint),))
         data = {**data, "name": file.stem}
     return _build(file, document, Workflow, data, _keep_graph)
 

@@ -1,5 +1,6 @@
 """What an account may use."""
 
+import os
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -20,7 +21,8 @@ class RunAs:
         if self.account.paths is None:
             return
         # A link in an allowed folder must not open the way to a file elsewhere.
-        file = source.path.resolve()
+        # Path.resolve would raise for links that form a loop.
+        file = Path(os.path.realpath(source.path))
         for allowed in self.account.paths:
             prefix, has_prefix, path = allowed.partition(":")
             if has_prefix and prefix in project.platform.git:
@@ -28,7 +30,7 @@ class RunAs:
                 applies = prefix == connection
             else:
                 pattern, applies = project.resolve(allowed), connection is None
-            if applies and _covers(pattern.resolve(), file):
+            if applies and _covers(Path(os.path.realpath(pattern)), file):
                 return
         shown = source.label if connection is None else f"{connection}:{source.label}"
         raise self._denied(f"run {shown}", "paths")
@@ -47,7 +49,7 @@ class RunAs:
 
 def _covers(pattern: Path, file: Path) -> bool:
     """Whether a pattern names the file, with or without its extension, or a folder above it."""
-    return any(_starts_with(path.parts, pattern.parts) for path in (file, file.with_suffix("")))
+    return any(_starts_with(path.parts, pattern.parts) for path in (file, file.parent / file.stem))
 
 
 def _starts_with(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:

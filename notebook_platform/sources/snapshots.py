@@ -63,7 +63,8 @@ def find_snapshot(project: Project, workflow: str, version: str) -> Snapshot | N
     """`3` is the workflow's own third snapshot, and `daily:3` that of the workflow `daily`."""
     owner, _, number = version.rpartition(":")
     folder = _shelf(project, owner or workflow) / number
-    return Snapshot(folder) if number.isdecimal() and folder.is_dir() else None
+    # Path.is_dir raises for a name that is too long.
+    return Snapshot(folder) if number.isdecimal() and os.path.isdir(folder) else None  # noqa: PTH112
 
 
 def version_for_callee(project: Project, caller: str, version: str) -> str:

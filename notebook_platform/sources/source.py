@@ -1,6 +1,7 @@
 """A file to run, and the tree that it sits in."""
 
 import filecmp
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,8 @@ def mirrored(root: Path, mirror: Path, path: Path) -> Path:
 
 
 def enclosing_checkout(path: Path) -> Path | None:
-    return next((folder for folder in path.parents if (folder / ".git").exists()), None)
+    # Path.exists raises for a name that is too long, and in a folder that is closed.
+    return next((folder for folder in path.parents if os.path.exists(folder / ".git")), None)  # noqa: PTH110
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,9 @@ def _bytes(value: Any) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *([mgt])i?b?", str(value).strip().lower())
     if not found or float(found[1]) * _BYTES[found[2]] < 64 * 2**20:
         raise ValueError(f'"{value}" is not 64 MB of memory or more. Write it like 512MB or 4GB.')
-    return int(float(found[1]) * _BYTES[found[2]])
+    if (size := float(found[1]) * _BYTES[found[2]]) >= 2**63:
+        raise ValueError("No machine has that much memory. Write it like 512MB or 4GB.")
+    return int(size)
 
 
 Amount = Annotated[float, Field(ge=0, le=10**6, allow_inf_nan=False), AfterValidator(_thousandths)]

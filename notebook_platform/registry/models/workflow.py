@@ -171,7 +171,7 @@ class Workflow(Model):
         return self.output_aliases.get(name.lower(), name.lower())
 
     def ancestors(self, name: str) -> set[str]:
-        """All that a task depends on, however indirectly. Safe on a graph with mistakes."""
+        """Returns all that a task depends on, however indirectly, even names that are no task's."""
         found: set[str] = set()
         waiting = [name]
         while waiting:

@@ -19,9 +19,8 @@ from notebook_platform.registry.project import Project
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parent.parent
-# Below the range from which the system hands ports to kernels, and apart for each test worker.
-_FIRST_PORT = 12_000 + 200 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 100)
-_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 200))
+# Below the range from which the system hands ports to kernels.
+_PORTS = iter(range(12_000, 32_000))
 
 
 def parameters(source):
@@ -39,8 +38,13 @@ def wait_for(condition, what, timeout=180):
 
 
 def free_port():
+    """Returns a TCP port that no other test process is given while this one lives."""
     for port in _PORTS:
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        # A server binds its port seconds later. Holding the UDP port of that number claims it now.
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            claim.detach()
             return port
     raise AssertionError("No port is free")
 

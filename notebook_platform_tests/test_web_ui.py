@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from urllib.parse import urlencode
 
 import dagster as dg
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from notebook_platform.orchestration.history import run_result
 from notebook_platform.orchestration.instance import LOCATION_NAME, open_instance
 from notebook_platform_tests.projects import REPOSITORY, require, wait_for
-from notebook_platform_tests.web_ui import serving
+from notebook_platform_tests.web_ui import launch_mutation, serving
 
 pytestmark = pytest.mark.service
 
@@ -40,20 +41,36 @@ def box(module_sandbox):
     )
     module_sandbox.workflow("leap", f"{task}\nschedules: [{{name: day, cron: '0 3 29 2 *'}}]")
     module_sandbox.workflow("typo", "tasks: [{name: a, notebok: sizes.ipynb}]")
+    module_sandbox.workflow("bait", task)
+    module_sandbox.notebook(
+        "live.ipynb",
+        f"import os, time\nwhile not os.path.exists({str(module_sandbox.root / 'go')!r}): time.sleep(0.1)",
+        "from IPython.display import HTML\n"
+        "HTML('''<p id=said></p><script>said.textContent = 'origin: ' + origin</script>''')",
+    )
+    module_sandbox.workflow("live", "tasks: [{name: a, notebook: live.ipynb}]")
     return module_sandbox
 
 
 @pytest.fixture(scope="module")
-def browser(box):
+def ui(box):
     require(shutil.which("chromium"), "chromium is not on PATH")
+    with serving(box) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def browser(ui):
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE_MS)
-    with serving(box) as ui, sync_playwright() as driver:
+    with sync_playwright() as driver:
         chromium = driver.chromium.launch(executable_path=shutil.which("chromium"))
         context = chromium.new_context(base_url=ui.url, viewport={"width": 1400, "height": 860})
         context.set_default_timeout(PATIENCE_MS)
-        context.route(lambda url: not url.startswith(ui.url), lambda route: route.abort())
+        context.route(
+            lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort()
+        )
         yield context
         chromium.close()
 
@@ -195,3 +212,50 @@ def test_a_backfill_runs_each_window(page, instance):
     runs = instance.get_runs(dg.RunsFilter(tags={"nbp/workflow": "daily"}))
     results = finished(instance, runs[0].job_name, 2)
     assert {one.tasks["a"].values["day"] for one in results} == {"2024-01-01", "2024-01-02"}
+
+
+def test_logs_arrive_live_and_the_notebook_preview_is_sandboxed(box, ui, page, instance, expect):
+    ui.ask(launch_mutation("live"))
+    [run] = instance.get_runs(dg.RunsFilter(job_name="live"))
+    frames = []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda one: frames.append(one)))
+    page.goto(f"/runs/{run.run_id}")
+    expect(page.get_by_text("STEP_START").first).to_be_visible()
+    box.write("go", "")
+    expect(page.get_by_text("RUN_SUCCESS").first).to_be_visible()
+    assert any("RunSuccessEvent" in frame for frame in frames)
+
+    link = page.locator("a[href^='/notebook']").last.get_attribute("href")
+    # This is the frame of Dagster's preview, whose button the run page does not offer.
+    frame = f"<iframe sandbox=allow-scripts src='{link}' width=900 height=500></iframe>"
+    page.evaluate("frame => document.body.insertAdjacentHTML('afterbegin', frame)", frame)
+    expect(page.frame_locator("iframe").locator("#said")).to_have_text("origin: null")
+    page.goto(link)
+    expect(page.locator("#said")).to_have_text("origin: null")
+
+
+def test_a_page_on_another_port_can_neither_launch_nor_frame(ui, page, instance, httpserver):
+    httpserver.expect_request("/").respond_with_data("<body>", content_type="text/html")
+    page.goto(f"http://127.0.0.1:{httpserver.port}/")
+    target = f"{ui.url}/graphql?{urlencode({'query': launch_mutation('bait')})}"
+
+    for method, status in (("GET", 405), ("POST", 403)):
+        with page.expect_response(target) as answer:
+            page.evaluate(
+                "([url, method]) => { fetch(url, {method, mode: 'no-cors'}).catch(() => {}) }",
+                [target, method],
+            )
+        assert answer.value.status == status
+    socket = page.evaluate(
+        "url => new Promise(end => { const socket = new WebSocket(url, 'graphql-ws');"
+        " socket.onopen = () => end('open'); socket.onerror = () => end('refused') })",
+        f"{ui.url.replace('http', 'ws')}/graphql",
+    )
+    assert socket == "refused"
+    with page.expect_console_message(lambda message: "frame-ancestors" in message.text):
+        page.set_content(f"<iframe src='{ui.url}/runs'></iframe>")
+    page.set_content(f"<form method=post action='{target}'><button>Go</button></form>")
+    with page.expect_response(target) as answer:
+        page.get_by_role("button").click()
+    assert answer.value.status == 403
+    assert not instance.get_runs(dg.RunsFilter(job_name="bait"))

@@ -2,10 +2,12 @@
 
 import json
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from urllib.request import ProxyHandler, Request, build_opener
 
+from notebook_platform.orchestration.instance import LOCATION_NAME
 from notebook_platform_tests.projects import free_port, wait_for
 
 
@@ -20,6 +22,14 @@ class WebUi:
         with build_opener(ProxyHandler({})).open(request, timeout=120) as answer:
             return json.load(answer)["data"]
 
+    def send(self, method, path, body=None, **headers):
+        """Returns the status, headers and text of the answer to a request with just these headers."""
+        with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=120)) as connection:
+            named = {name.replace("_", "-"): value for name, value in headers.items()}
+            connection.request(method, path, body, named)
+            answer = connection.getresponse()
+            return answer.status, answer.headers, answer.read().decode()
+
     def job_names(self):
         assert self.process.poll() is None, "nbp dev has ended"
         query = "{repositoriesOrError {... on RepositoryConnection {nodes {jobs {name}}}}}"
@@ -27,6 +37,11 @@ class WebUi:
             repositories = self.ask(query)["repositoriesOrError"]["nodes"]
             return [job["name"] for one in repositories for job in one["jobs"]]
         return []
+
+
+def launch_mutation(job):
+    selector = f'repositoryLocationName: "{LOCATION_NAME}", repositoryName: "__repository__", jobName: "{job}"'
+    return f"mutation Launch {{launchRun(executionParams: {{selector: {{{selector}}}}}) {{__typename}}}}"
 
 
 @contextmanager

@@ -61,7 +61,7 @@ services:
 
   nbp-web:
     <<: *platform
-    command: dagster-webserver -h 0.0.0.0 -p 3000 -w /opt/dagster/workspace.yaml
+    command: python -P -m notebook_platform.server -h 0.0.0.0 -p 3000 -w /opt/dagster/workspace.yaml
     # The UI has no login, and whoever reaches it can run code. Publish it on loopback only.
     ports: ["127.0.0.1:3000:3000"]
 

@@ -45,8 +45,11 @@ spec:
     spec:
       containers:
         - name: server
-          args: [dagster-webserver, -h, 0.0.0.0, -p, "3000", -w, /opt/dagster/workspace.yaml]
-          readinessProbe: {httpGet: {path: /server_info, port: 3000}, periodSeconds: 2}
+          args: [python, -P, -m, notebook_platform.server, -h, 0.0.0.0, -p, "3000", -w, /opt/dagster/workspace.yaml]
+          readinessProbe:
+            # The kubelet would send the pod's address as Host, which the server refuses.
+            httpGet: {path: /server_info, port: 3000, httpHeaders: [{name: Host, value: localhost}]}
+            periodSeconds: 2
 ---
 apiVersion: v1
 kind: Service

@@ -42,7 +42,8 @@ class Services:
 
     def web_server(self, host: str, port: int) -> list[str]:
         return [
-            *(*_PYTHON, "dagster_webserver", *self._common, "--host", host, "--port", str(port)),
+            *(*_PYTHON, "notebook_platform.server", *self._common),
+            *("--host", host, "--port", str(port)),
             *("--workspace", str(self._workspace), "--dagster-log-level", self._log_level),
         ]
 

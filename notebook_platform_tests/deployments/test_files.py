@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from notebook_platform.orchestration.instance import LOCATION_NAME, default_settings
+from notebook_platform.server.rules import host_refusal
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 
@@ -33,3 +34,14 @@ def test_compose_publishes_only_the_ui_on_loopback_and_has_no_password_of_its_ow
         (password,) = (value for key, value in service["environment"].items() if "PASSWORD" in key)
         assert password.startswith("${NBP_PG_PASSWORD:?")
         assert service["user"] in ("postgres", "${NBP_USER:-1000:1000}")
+
+
+def test_the_ui_is_served_behind_the_gate_and_its_probe_gets_in():
+    command = ["python", "-P", "-m", "notebook_platform.server"]
+    assert read("compose/compose.yaml")["services"]["nbp-web"]["command"].split()[:4] == command
+    manifests = yaml.safe_load_all((DEPLOYMENTS / "kubernetes/servers.yaml").read_text())
+    web = next(one for one in manifests if one["metadata"]["name"] == "nbp-web")
+    (container,) = web["spec"]["template"]["spec"]["containers"]
+    assert container["args"][:4] == command
+    (header,) = container["readinessProbe"]["httpGet"]["httpHeaders"]
+    assert (header["name"], host_refusal(header["value"], [])) == ("Host", None)

@@ -1,0 +1,53 @@
+"""Runs the stock `dagster-webserver` command with additions to its web application."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+from dagster_webserver import app, cli
+from dagster_webserver.webserver import DagsterWebserver
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+
+
+@dataclass(frozen=True)
+class Additions:
+    """These are the parts that a caller adds to Dagster's web application."""
+
+    middleware: Sequence[Middleware]
+    """These see every request and WebSocket before Dagster does, the first one first."""
+    check_graphql: Callable[[Request], Response | None]
+    """Returns the response that refuses an HTTP request for GraphQL, or None to let it run."""
+    notebook_headers: Mapping[str, str]
+    """These go out with every rendered notebook."""
+
+
+def webserver_class(additions: Additions) -> type[DagsterWebserver[Any, Any]]:
+    """Returns Dagster's web server class with the additions built in."""
+
+    # Endpoints are overridden, not matched by path, since each answers at several spellings.
+    class Webserver(DagsterWebserver[Any, Any]):
+        def build_middleware(self) -> list[Middleware]:
+            return [*additions.middleware, *super().build_middleware()]
+
+        async def graphql_http_endpoint(self, request: Request) -> Any:
+            return additions.check_graphql(request) or await super().graphql_http_endpoint(request)
+
+        async def download_notebook(self, request: Request) -> Any:
+            response = await super().download_notebook(request)
+            response.headers.update(additions.notebook_headers)
+            return response
+
+    # An override that Dagster no longer calls would leave the server open without a word.
+    for name, member in vars(Webserver).items():
+        if callable(member) and not hasattr(DagsterWebserver, name):
+            raise RuntimeError(f"This Dagster's web server has no {name}. Install Dagster 1.13.")
+    return Webserver
+
+
+def run_webserver(additions: Additions) -> None:
+    """Serves until a signal comes, reading the options of `dagster-webserver` from `sys.argv`."""
+    with patch.object(app, "DagsterWebserver", webserver_class(additions)):
+        cli.main()

@@ -55,6 +55,18 @@ class _LazyData(dg.RepositoryData):
         return self._all.get_assets_defs_by_key()
 
 
+def resolve_all(definitions: dg.Definitions) -> dg.Definitions:
+    """Returns the definitions once it has resolved them, and raises what a code server would.
+
+    Dagster keeps the results, so a code server does not repeat the work.
+    """
+    repository = definitions.get_repository_def()
+    repository.load_all_definitions()
+    for job in repository.get_all_jobs():
+        job.get_job_snapshot_id()
+    return definitions
+
+
 def lazy_repository(
     build_all: Callable[[], dg.Definitions],
     build_job: Callable[[str], dg.JobDefinition | None],

@@ -1,7 +1,7 @@
 """Builds each task's asset, whose op is tagged as dagstermill's are."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -25,6 +25,23 @@ def build_assets(loaded: Loaded, zones: Mapping[str, str]) -> list[dg.AssetsDefi
         ]
 
 
+def input_stubs(assets: Sequence[dg.AssetsDefinition]) -> list[dg.AssetSpec]:
+    """Returns a stub for each input that is named like a task and that none of the assets writes.
+
+    Without one, Dagster would take the input to mean that task.
+    """
+    keys = {key for asset in assets for key in asset.keys}
+    tasks = {tuple(key.path) for key in keys}
+    mistakable = {
+        key
+        for asset in assets
+        for group in set(asset.group_names_by_key.values())
+        for key in asset.dependency_keys
+        if (group, *key.path) in tasks
+    }
+    return [dg.AssetSpec(key) for key in sorted(mistakable - keys)]
+
+
 def _asset(
     loaded: Loaded,
     task: Task,
@@ -42,7 +59,7 @@ def _asset(
         dagster_type=dg.Nothing,
         is_required=not outputs,
         description=(loaded.error and f"```\n{loaded.error}\n```") or describe(task),
-        metadata=_metadata(task),
+        metadata={tags.BROKEN: workflow.name} if loaded.error else _metadata(task),
         kinds={"error" if loaded.error else kind},
     )
     op_tags = {tags.WORKFLOW: workflow.name, tags.TASK: task.name}
@@ -54,7 +71,8 @@ def _asset(
         name=step_key(workflow.name, task.name),
         description=describe(task),
         outs={**outputs, TASK_OUTPUT: own},
-        deps=[*upstream, *managed_outputs.input_deps(workflow, task, zones)],
+        ins=managed_outputs.asset_ins(workflow, task, zones),
+        deps=upstream,
         group_name=safe_name(workflow.name),
         partitions_def=partitions,
         resource_defs=resources,

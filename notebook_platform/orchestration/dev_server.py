@@ -15,8 +15,11 @@ import dagster as dg
 import psutil
 from filelock import FileLock, Timeout
 
+from notebook_platform.dagster_compat.health import LocationProbe
 from notebook_platform.dagster_compat.services import Services
 from notebook_platform.errors import NbpError
+from notebook_platform.orchestration import tags
+from notebook_platform.orchestration.health import HealthMonitor
 from notebook_platform.orchestration.instance import LOCATION_NAME, instance_folder, open_instance
 from notebook_platform.orchestration.recovery import close_abandoned_runs
 from notebook_platform.registry.project import PROJECT_VARIABLE, Project
@@ -42,6 +45,7 @@ class DevServer:
         self._processes: dict[str, psutil.Popen] = {}
         self._guards: dict[str, subprocess.Popen[bytes]] = {}
         self._deaths: list[float] = []
+        self._started: dict[str, float] = {}
 
     def serve(self, log_level: str) -> None:
         """Blocks until a signal comes."""
@@ -55,14 +59,21 @@ class DevServer:
             # A socket's path may hold about 100 bytes, which a deep TMPDIR would exceed.
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="nbp-", dir="/tmp")))
             services = Services(instance, scratch, LOCATION_NAME, log_level)
+            probe = LocationProbe(str(scratch / "code"), LOCATION_NAME, tags.BROKEN)
+            monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
             stack.callback(self._shut_down, instance)
             self._start("code server", services.code_server(self._project.root))
-            if not self._wait_until(services.is_code_served):
+            # A server whose worker crashed while loading answers no ping, but tells its error.
+            if not self._wait_until(lambda: services.is_code_served() or probe.has_failed()):
                 return
             self._start("daemon", services.daemon())
             self._start("web server", services.web_server(HOST, self._port))
             if self._wait_until(self._is_listening):
-                self._say(f"Serving {self._url}. Schedules and triggers are on. Ctrl-C stops.")
+                self._say(f"Serving {self._url}. Ctrl-C stops.")
+                done = threading.Event()
+                stack.callback(done.set)
+                # A probe can take minutes, which must not hold up a restart or a stop.
+                threading.Thread(target=monitor.watch, args=(self._say, done), daemon=True).start()
                 self._wait_until(lambda: False, restarts=True)
 
     def _on_signal(self, number: int, frame: object) -> None:
@@ -105,6 +116,7 @@ class DevServer:
             "DAGSTER_DISABLE_TELEMETRY": "1",
             "NBP_URL": self._url,
         }
+        self._started[name] = time.time()
         # In a session of its own, Ctrl-C does not reach it, and things stop in order.
         self._processes[name] = process = psutil.Popen(
             command,

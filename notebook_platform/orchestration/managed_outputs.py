@@ -82,13 +82,18 @@ def output_zones(workflows: Iterable[Workflow]) -> dict[str, str]:
     }
 
 
-def input_deps(workflow: Workflow, task: Task, zones: Mapping[str, str]) -> list[dg.AssetDep]:
-    """The lineage of a task's inputs. An asset cannot depend on itself, so its own are left out."""
+def asset_ins(workflow: Workflow, task: Task, zones: Mapping[str, str]) -> dict[str, dg.AssetIn]:
+    """Returns the lineage of a task's inputs, without the outputs that it writes itself."""
     keys = set(map(workflow.output_key, task.inputs)) - {output.key for output in task.outputs}
-    return [
-        dg.AssetDep(key, partition_mapping=_partition_mapping(workflow, zones.get(key)))
+    # Dagster would name each after its key, which may be reserved or spell an upstream task's.
+    return {
+        f"managed__{key}": dg.AssetIn(
+            key,
+            dagster_type=dg.Nothing,
+            partition_mapping=_partition_mapping(workflow, zones.get(key)),
+        )
         for key in sorted(keys)
-    ]
+    }
 
 
 def _partition_mapping(reader: Workflow, zone: str | None) -> dg.PartitionMapping | None:

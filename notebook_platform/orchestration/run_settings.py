@@ -63,7 +63,10 @@ class Settings(dg.ResourceDefinition):
 
 
 def settings_key(workflow_name: str) -> str:
-    return safe_name(workflow_name) + SETTINGS_SUFFIX
+    """Returns the key of the resource that holds a workflow's run config."""
+    key = safe_name(workflow_name) + SETTINGS_SUFFIX
+    # Dagster needs an identifier here. No safe name has two underscores in a row, so none clashes.
+    return f"workflow__{key}" if key[0].isdigit() else key
 
 
 def run_config(

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from itertools import count, takewhile
 from typing import Any
 
+BROKEN = "nbp/broken_workflow"
+"""In the metadata of a stand-in's asset, it holds the name of the broken workflow."""
 WORKFLOW = "nbp/workflow"
 """On a run and on an op: the workflow's name as its file gives it."""
 TASK = "nbp/task"

@@ -11,6 +11,7 @@ from pathlib import Path
 from notebook_platform.errors import NbpError, suggest
 from notebook_platform.registry.checks import (
     alerts,
+    collisions,
     compute,
     control,
     graph,
@@ -31,6 +32,7 @@ WorkflowFile = Parsed[Workflow]
 
 _CHECKS = (
     graph.check,
+    collisions.check,
     options.check,
     references.check,
     control.check,
@@ -176,11 +178,13 @@ def _text_of(file: Path) -> str:
 def _refuse_duplicates(files: list[WorkflowFile]) -> list[WorkflowFile]:
     by_name = defaultdict(list)
     for file in files:
-        by_name[name_of(file)].append(file)
+        by_name[safe_name(name_of(file))].append(file)
 
     def clashes(file: WorkflowFile) -> Iterator[Finding]:
-        for other in by_name[name_of(file)]:
-            if other is not file:
+        for other in by_name[safe_name(name_of(file))]:
+            if name_of(other) != name_of(file):
+                yield collisions.clash(("name",), name_of(file), name_of(other))
+            elif other is not file:
                 place = other.document.label if other.document else other.file.name
                 message = f'The workflow "{name_of(file)}" is also defined in {place}.'
                 hint = "Give one of them another name:."

@@ -23,7 +23,8 @@ def safe_name(name: str) -> str:
         return name
     letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     slug = "_".join(re.findall(r"[A-Za-z0-9]+", letters[:80])) or "x"
-    return f"{slug}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    # A file's name need not be UTF-8, and even a broken workflow needs a job.
+    return f"{slug}_{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:6]}"
 
 
 def step_key(workflow: str, task: str) -> str:

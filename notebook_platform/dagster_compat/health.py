@@ -1,0 +1,82 @@
+"""Asks a code server whether its location has loaded, and an instance whether its daemon runs."""
+
+from dataclasses import dataclass
+
+import dagster as dg
+from dagster._core.errors import DagsterUserCodeUnreachableError
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
+from dagster._core.remote_representation.external_data import RepositoryErrorSnap, RepositorySnap
+from dagster._daemon.controller import get_daemon_statuses
+from dagster._grpc.client import DagsterGrpcClient
+from dagster_shared.error import SerializableErrorInfo
+
+from notebook_platform.dagster_compat.runs import REPOSITORY_NAME
+
+
+@dataclass(frozen=True)
+class Load:
+    """The result of one load of a code location."""
+
+    error: str | None = None
+    marks: tuple[str, ...] = ()
+    """The values that its assets have under the probe's metadata key."""
+
+
+class LocationProbe:
+    """Reads a code server's location over gRPC, as the daemon does."""
+
+    def __init__(self, socket: str, location: str, mark: str) -> None:
+        self._client, self._mark = DagsterGrpcClient(socket=socket), mark
+        origin = RegisteredCodeLocationOrigin(location)
+        self._origin = RemoteRepositoryOrigin(origin, REPOSITORY_NAME)
+        self._latest: tuple[str, Load] | None = None
+
+    def load(self) -> Load | None:
+        """Returns the result of the latest load, or `None` while the server does not answer."""
+        try:
+            listed = dg.deserialize_value(self._client.list_repositories())
+            if isinstance(listed, SerializableErrorInfo):
+                return _failure(listed)
+            # A large project's snapshot takes seconds, and changes only with the server's id.
+            server = self._client.get_server_id()
+            if self._latest is None or self._latest[0] != server:
+                self._latest = server, self._read_snapshot()
+        except DagsterUserCodeUnreachableError:
+            return None
+        return self._latest[1]
+
+    def has_failed(self) -> bool:
+        """Returns whether the server answers with an error from loading."""
+        try:
+            listed = dg.deserialize_value(self._client.list_repositories())
+        except DagsterUserCodeUnreachableError:
+            return False
+        return isinstance(listed, SerializableErrorInfo)
+
+    def reload(self, timeout: int) -> None:
+        """Makes the server load the location again, and waits for that."""
+        self._client.reload_code(timeout=timeout)
+
+    def _read_snapshot(self) -> Load:
+        text = self._client.external_repository(self._origin, defer_snapshots=True)
+        snapshot = dg.deserialize_value(text, (RepositorySnap, RepositoryErrorSnap))
+        if isinstance(snapshot, RepositoryErrorSnap):
+            return _failure(snapshot.error)
+        marks = (node.metadata.get(self._mark) for node in snapshot.asset_nodes)
+        return Load(marks=tuple(sorted(str(mark.value) for mark in marks if mark)))
+
+
+def _failure(error: SerializableErrorInfo | None) -> Load:
+    while error and error.cause:
+        error = error.cause
+    return Load(error.message.strip() if error else "Dagster gave no reason.")
+
+
+def silent_daemons(instance: dg.DagsterInstance, since: float) -> list[str]:
+    """Returns the parts of the daemon that have sent no heartbeat since a timestamp."""
+    statuses = get_daemon_statuses(instance, instance.get_required_daemon_types())
+    return sorted(
+        name
+        for name, status in statuses.items()
+        if status.last_heartbeat is None or status.last_heartbeat.timestamp < since
+    )

@@ -3,7 +3,7 @@
 # The cluster's users cannot read this checkout or root's Python, so both are made anew for them.
 set -euo pipefail
 
-cluster=${NBP_CLUSTER_SCRIPT:-$PWD/../shared/kube/cluster}
+cluster=${NBP_CLUSTER_SCRIPT:-$PWD/.ci/kube/cluster}
 uv=$(command -v uv || echo "$PWD/.venv/bin/uv")
 work=$(mktemp -d /tmp/nbp-kubernetes.XXXXXX)
 trap '"$cluster" down; rm -rf "$work"' EXIT

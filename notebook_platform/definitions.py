@@ -7,10 +7,10 @@ from pathlib import Path
 
 import dagster as dg
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat.repository import lazy_repository
-from notebook_platform.errors import NbpError
-from notebook_platform.orchestration.jobs import build_definitions, build_job
-from notebook_platform.registry.loading import workflow_names
+from notebook_platform.orchestration.defs.jobs import build_definitions, build_job
+from notebook_platform.registry.loader import workflow_names
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import (
     PROJECT_VARIABLE,

@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.cli.main import COMMANDS
-from notebook_platform.errors import ErrorCode
-from notebook_platform.registry.loading import load_file
-from notebook_platform.registry.parsing import parse_workflow
+from notebook_platform.registry.loader import load_file
+from notebook_platform.registry.parser import parse_workflow
 from notebook_platform.registry.reference import reference
 from notebook_platform_tests.projects import REPOSITORY
 

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration.history import run_result
-from notebook_platform.orchestration.instance import LOCATION_NAME, open_instance
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import LOCATION_NAME, open_instance
 from notebook_platform_tests.projects import REPOSITORY, require, wait_for
 from notebook_platform_tests.web_ui import launch_mutation, serving
 

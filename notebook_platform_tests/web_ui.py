@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from urllib.request import ProxyHandler, Request, build_opener
 
-from notebook_platform.orchestration.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform_tests.projects import free_port, wait_for
 
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 from filelock import FileLock
 
-from notebook_platform.alerts.outbox import Letter, Outbox
-from notebook_platform.alerts.sending import send
-from notebook_platform.errors import NbpError
+from notebook_platform.alerts.outbox import Outbox, PendingAlert
+from notebook_platform.alerts.transport import send
+from notebook_platform.base.errors import NbpError
 
 QUICK_DELAYS = (1, 2, 4)
 """Seconds between the first tries, for which the end of `nbp run` waits."""
@@ -31,14 +31,14 @@ def deliver(outbox: Outbox, report: Callable[[str], None]) -> None:
                     _try(outbox, letter, report)
 
 
-def retry_delay(letter: Letter, now: datetime) -> timedelta:
+def retry_delay(letter: PendingAlert, now: datetime) -> timedelta:
     failing_for = now - (letter.first_try or now)
     if letter.tries <= len(QUICK_DELAYS) and failing_for < QUICK_PERIOD:
         return timedelta(seconds=QUICK_DELAYS[letter.tries - 1])
     return min(max(failing_for, SLOW_DELAYS[0]), SLOW_DELAYS[1])
 
 
-def _try(outbox: Outbox, letter: Letter, report: Callable[[str], None]) -> None:
+def _try(outbox: Outbox, letter: PendingAlert, report: Callable[[str], None]) -> None:
     alert = f'The alert "{letter.message.title}" to {letter.recipient}'
     now = datetime.now(UTC)
     if now - letter.raised > LIFETIME:

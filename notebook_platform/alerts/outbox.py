@@ -13,16 +13,16 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from notebook_platform.alerts.wording import Message
+from notebook_platform.alerts.messages import Message
+from notebook_platform.base.atomic import replace_text
 from notebook_platform.registry.project import Project
-from notebook_platform.runtime.replacing import replace_text
 
 
 def _now() -> datetime:
     return datetime.now(UTC)
 
 
-class Letter(BaseModel):
+class PendingAlert(BaseModel):
     """It names its recipient, and never holds a destination's URL."""
 
     format: int = 1
@@ -56,19 +56,19 @@ class Outbox:
         """Held by whoever delivers."""
         return self._receipts / f"{self.name}.lock"
 
-    def post(self, letter: Letter) -> bool:
+    def post(self, letter: PendingAlert) -> bool:
         """Whether the letter is new."""
         if self._receipt(letter).exists() or self._file(letter).exists():
             return False
         _write(self._file(letter), letter)
         return True
 
-    def letters(self) -> list[Letter]:
+    def letters(self) -> list[PendingAlert]:
         """Those still to be delivered, oldest first."""
         found = []
         for file in _waiting(self.project).glob(f"{self.run_id}.{self.name}.*.json"):
             with suppress(FileNotFoundError):
-                letter = Letter.model_validate_json(file.read_bytes())
+                letter = PendingAlert.model_validate_json(file.read_bytes())
                 if self._receipt(letter).exists():
                     file.unlink()
                 else:
@@ -78,10 +78,10 @@ class Outbox:
     def has_due_letters(self) -> bool:
         return any(letter.next_try <= _now() for letter in self.letters())
 
-    def keep(self, letter: Letter) -> None:
+    def keep(self, letter: PendingAlert) -> None:
         _write(self._file(letter), letter)
 
-    def close(self, letter: Letter) -> None:
+    def close(self, letter: PendingAlert) -> None:
         _write(self._receipt(letter), letter)
         self._file(letter).unlink(missing_ok=True)
 
@@ -89,10 +89,10 @@ class Outbox:
     def _receipts(self) -> Path:
         return self.project.run_folder(self.run_id) / "alerts"
 
-    def _receipt(self, letter: Letter) -> Path:
+    def _receipt(self, letter: PendingAlert) -> Path:
         return self._receipts / f"{self.name}.{_digest(letter.event)}.json"
 
-    def _file(self, letter: Letter) -> Path:
+    def _file(self, letter: PendingAlert) -> Path:
         return _waiting(self.project) / f"{self.run_id}.{self._receipt(letter).name}"
 
 
@@ -109,5 +109,5 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _write(file: Path, letter: Letter) -> None:
+def _write(file: Path, letter: PendingAlert) -> None:
     replace_text(file, letter.model_dump_json())

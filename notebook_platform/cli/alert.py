@@ -2,17 +2,17 @@
 
 import click
 
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.cli.shared import current_project
-from notebook_platform.errors import NbpError, suggest
 
 
 @click.command("alert")
 @click.argument("recipient")
 def alert_command(recipient: str) -> None:
     """Send a test alert to a destination in platform.yaml, or to an e-mail address."""
-    from notebook_platform.alerts.outbox import Letter
-    from notebook_platform.alerts.sending import send
-    from notebook_platform.alerts.wording import compose
+    from notebook_platform.alerts.messages import compose
+    from notebook_platform.alerts.outbox import PendingAlert
+    from notebook_platform.alerts.transport import send
     from notebook_platform.registry.models.alerts import is_email_address
 
     project = current_project()
@@ -24,7 +24,7 @@ def alert_command(recipient: str) -> None:
     facts = [("Project", project.root.name)]
     message = compose("Test alert from Notebook Platform", "info", platform.url, facts)
     try:
-        send(project, Letter(event="test", recipient=recipient, message=message))
+        send(project, PendingAlert(event="test", recipient=recipient, message=message))
     except NbpError as error:
         raise click.ClickException(f"The alert did not reach {recipient}. {error}") from None
     click.echo(f"Sent a test alert to {recipient}.")

@@ -14,11 +14,11 @@ from notebook_platform.cli.shared import (
     print_table,
     styled_state,
 )
-from notebook_platform.execution.templates import warm_kernels
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
 from notebook_platform.registry.states import RunState, TaskState
 
 if TYPE_CHECKING:
-    from notebook_platform.orchestration.results import RunResult
+    from notebook_platform.orchestration.state.results import RunResult
 
 
 @click.command()
@@ -48,7 +48,7 @@ def backfill_command(
         stack.enter_context(warm_kernels())
         from notebook_platform.cli.targets import check_parameters
         from notebook_platform.outputs.environments import find_environment
-        from notebook_platform.registry.loading import load_workflow
+        from notebook_platform.registry.loader import load_workflow
         from notebook_platform.registry.windows import windows_from_to
 
         project = current_project()
@@ -58,8 +58,8 @@ def backfill_command(
         check_parameters(project, workflow, parameters)
 
         from notebook_platform.cli.progress import follow
-        from notebook_platform.orchestration.backfills import Backfill
-        from notebook_platform.orchestration.instance import open_instance
+        from notebook_platform.orchestration.runs.backfills import Backfill
+        from notebook_platform.orchestration.state.instance import open_instance
 
         backfill = Backfill(
             stack.enter_context(open_instance(project)), active, workflow, parameters

@@ -6,8 +6,8 @@ from typing import Any
 import click
 from pydantic import ValidationError
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.cli.shared import current_project, json_option, print_json, print_table
-from notebook_platform.errors import NbpError
 from notebook_platform.outputs.environments import environment_names, find_environment
 from notebook_platform.registry.models.outputs import Retention
 
@@ -46,8 +46,8 @@ def clean_command(
 
     from rich.filesize import decimal
 
-    from notebook_platform.orchestration.cleaning import find_garbage
-    from notebook_platform.orchestration.instance import open_instance
+    from notebook_platform.orchestration.runs.retention import find_garbage
+    from notebook_platform.orchestration.state.instance import open_instance
 
     if not as_json:
         click.echo(_in_words(retention))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.cli.shared import (
     current_project,
     json_option,
@@ -12,7 +13,6 @@ from notebook_platform.cli.shared import (
     print_json,
     print_table,
 )
-from notebook_platform.errors import NbpError, suggest
 
 if TYPE_CHECKING:
     from notebook_platform.registry.project import Project
@@ -38,8 +38,8 @@ def _usage(project: "Project") -> list[dict[str, Any]]:
     if not project.platform.compute:
         return []
     from notebook_platform.compute.ledger import usage
-    from notebook_platform.orchestration.instance import open_instance
-    from notebook_platform.orchestration.ledger_store import ledger_store
+    from notebook_platform.orchestration.features.ledger_store import ledger_store
+    from notebook_platform.orchestration.state.instance import open_instance
 
     with (
         open_instance(project) as instance,
@@ -88,9 +88,9 @@ def show(workflow_name: str, task_name: str | None, changes: dict[str, str], as_
     """Show the sizes of a workflow's tasks. --json prints their RuntimePropertyList."""
     from notebook_platform.compute.overrides import from_config, from_pairs
     from notebook_platform.compute.quota import excess
-    from notebook_platform.compute.resolving import specify
+    from notebook_platform.compute.resolver import specify
     from notebook_platform.compute.specification import amount
-    from notebook_platform.registry.loading import load_workflow
+    from notebook_platform.registry.loader import load_workflow
 
     project = current_project()
     workflow = load_workflow(project, workflow_name)

@@ -26,7 +26,7 @@ def dev_command(port: int | None, verbose: bool) -> None:
     """
     project = current_project()
     port = port or _port_of(project)
-    from notebook_platform.orchestration.dev_server import DevServer, ServiceDiedError
+    from notebook_platform.server.dev_server import DevServer, ServiceDiedError
 
     click.echo(f"Loading {project.root}")
     try:

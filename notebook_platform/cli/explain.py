@@ -10,8 +10,8 @@ from notebook_platform.cli.shared import (
     print_table,
     styled_state,
 )
-from notebook_platform.registry.explaining import explain
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.registry.loader import load_workflow
+from notebook_platform.registry.simulation import explain
 
 
 @click.command()

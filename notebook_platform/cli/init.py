@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.cli.shared import given_project_folder, json_option, print_json
-from notebook_platform.errors import NbpError
 
 _TEMPLATE = Path(__file__).parent.parent / "templates" / "project"
 # An existing repository or Dagster project keeps its own.

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 
 # Each command's module and summary. Help is printed from here, so that it imports none of them.
 COMMANDS = {

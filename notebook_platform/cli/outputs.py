@@ -8,6 +8,7 @@ from typing import Any
 import click
 from rich.filesize import decimal
 
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.cli.shared import (
     current_project,
     json_option,
@@ -15,16 +16,15 @@ from notebook_platform.cli.shared import (
     print_json,
     print_table,
 )
-from notebook_platform.errors import NbpError, suggest
 from notebook_platform.execution.sql_record import cell_text
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import find_environment
-from notebook_platform.outputs.handing_over import lasting_folder
+from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version
-from notebook_platform.outputs.reading import Tables, table_of
-from notebook_platform.outputs.sql_binding import bind
-from notebook_platform.registry.loading import load_registry
+from notebook_platform.outputs.reader import Tables, table_of
+from notebook_platform.registry.loader import load_registry
 from notebook_platform.registry.values import Argument
+from notebook_platform.sql.parameters import bind
 
 environment_option = click.option("--env", "environment", help="The environment in platform.yaml.")
 version_option = click.option("--version", "number", type=int, help="By default, the current one.")
@@ -166,8 +166,8 @@ def roll_back(name: str, number: int | None, environment: str | None, as_json: b
             raise NbpError(f'"{current.name}" holds its first version, so there is no earlier one.')
     version = catalog.roll_back(name, number)
 
-    from notebook_platform.orchestration.instance import open_instance
     from notebook_platform.orchestration.io_manager import report_rollback
+    from notebook_platform.orchestration.state.instance import open_instance
 
     with open_instance(catalog.environment.project) as instance:
         report_rollback(instance, catalog, version)
@@ -189,7 +189,7 @@ def query_outputs(
     sql: str, limit: int, parameters: dict[str, str], environment: str | None, as_json: bool
 ) -> None:
     """Run SQL on the outputs, as a SQL task would."""
-    from notebook_platform.outputs.sql_session import SqlSession
+    from notebook_platform.sql.session import SqlSession
 
     active = find_environment(current_project(), environment)
     values = {name: Argument(text, text) for name, text in (active.variables | parameters).items()}

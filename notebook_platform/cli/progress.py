@@ -12,9 +12,13 @@ from rich.text import Text
 
 from notebook_platform.cli.results import SHORT_ID, detail, elapsed
 from notebook_platform.cli.shared import STATE_COLOURS
-from notebook_platform.orchestration.launch import Launch
-from notebook_platform.orchestration.progress import Progress, current_cell, current_progress
-from notebook_platform.orchestration.results import RunResult, TaskResult
+from notebook_platform.orchestration.context.progress import (
+    Progress,
+    current_cell,
+    current_progress,
+)
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.state.results import RunResult, TaskResult
 
 _LINE_SECONDS = 1
 """Without a terminal, a task's cell is printed at most this often."""
@@ -40,10 +44,10 @@ class _Display(Progress):
         self._running: dict[str, _Running] = {}
         self._width = 0
 
-    def run_created(self, launch: Launch) -> None:
-        self._width = min(40, max(map(len, launch.workflow.task_by_name)))
-        window = f" for {launch.partition_key}" if launch.partition_key else ""
-        title = f"Run {launch.run_id[:SHORT_ID]} of {launch.workflow.name}{window}"
+    def run_created(self, run_context: RunContext) -> None:
+        self._width = min(40, max(map(len, run_context.workflow.task_by_name)))
+        window = f" for {run_context.partition_key}" if run_context.partition_key else ""
+        title = f"Run {run_context.run_id[:SHORT_ID]} of {run_context.workflow.name}{window}"
         self._print(Text(title, "bold"))
 
     def waiting(self, task: str | None, reason: str) -> None:

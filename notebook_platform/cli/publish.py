@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @json_option
 def publish_command(workflow: str, message: str | None, listing: bool, as_json: bool) -> None:
     """Make a numbered snapshot of a workflow's notebooks, for a schedule to pin."""
-    from notebook_platform.registry.loading import load_workflow
-    from notebook_platform.sources.publishing import publish
+    from notebook_platform.registry.loader import load_workflow
+    from notebook_platform.sources.publisher import publish
     from notebook_platform.sources.snapshots import list_snapshots
 
     project = current_project()

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.cli.results import SHORT_ID
 from notebook_platform.cli.shared import current_project, json_option, print_json
-from notebook_platform.errors import NbpError
 
 
 @click.command("report")
@@ -24,11 +24,11 @@ from notebook_platform.errors import NbpError
 def report_command(run: str, output: Path | None, hide_code: bool, as_json: bool) -> None:
     """Write a run's graph, timeline, values and notebooks as one HTML page."""
     project = current_project()
-    from notebook_platform.orchestration.history import run_result
-    from notebook_platform.orchestration.instance import open_instance
-    from notebook_platform.orchestration.pinning import pinned_folder
-    from notebook_platform.orchestration.run_lookup import find_run
-    from notebook_platform.registry.loading import workflow_file
+    from notebook_platform.orchestration.context.pinned_workflow import pinned_folder
+    from notebook_platform.orchestration.runs.lookup import find_run
+    from notebook_platform.orchestration.state.history import run_result
+    from notebook_platform.orchestration.state.instance import open_instance
+    from notebook_platform.registry.loader import workflow_file
     from notebook_platform.registry.names import safe_name
     from notebook_platform.registry.project import Project
     from notebook_platform.reports.page import Report
@@ -61,11 +61,10 @@ def report_command(run: str, output: Path | None, hide_code: bool, as_json: bool
 
 
 def _facts(run_tags: Mapping[str, str]) -> dict[str, str]:
-    from notebook_platform.orchestration import tags
-    from notebook_platform.orchestration.code import recorded_commits
-    from notebook_platform.orchestration.identity import ACCOUNT_TAG
+    from notebook_platform.orchestration.state import tags
+    from notebook_platform.orchestration.state.tags import recorded_commits
 
-    labels = {"Window": tags.PARTITION, "Version": tags.VERSION, "Account": ACCOUNT_TAG}
+    labels = {"Window": tags.PARTITION, "Version": tags.VERSION, "Account": tags.RUN_AS}
     facts = {label: run_tags[tag] for label, tag in labels.items() if run_tags.get(tag)}
     commits = recorded_commits(run_tags).items()
     return facts | {f"Commit of {origin.lstrip('_')}": commit for origin, commit in commits}

@@ -9,7 +9,7 @@ from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_stat
 from notebook_platform.registry.states import RunState, TaskState
 
 if TYPE_CHECKING:
-    from notebook_platform.orchestration.results import RunResult, TaskResult
+    from notebook_platform.orchestration.state.results import RunResult, TaskResult
 
 SHORT_ID = 8
 _TRACEBACK_LINES = 30

@@ -16,11 +16,11 @@ from notebook_platform.cli.shared import (
     parameters_option,
     print_json,
 )
-from notebook_platform.execution.templates import warm_kernels
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
 from notebook_platform.registry.states import RunState
 
 if TYPE_CHECKING:
-    from notebook_platform.orchestration.results import RunResult
+    from notebook_platform.orchestration.state.results import RunResult
 
 
 @click.command()
@@ -51,9 +51,10 @@ def run_command(
         project, workflow = chosen.project, chosen.workflow
         window = window_key(workflow, date) if date else None
 
-        from notebook_platform.orchestration import sizing, tags
-        from notebook_platform.orchestration.instance import open_instance
-        from notebook_platform.orchestration.launching import start_run
+        from notebook_platform.compute.overrides import from_pairs
+        from notebook_platform.orchestration.runs.start import start_run
+        from notebook_platform.orchestration.state import tags
+        from notebook_platform.orchestration.state.instance import open_instance
 
         run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook}
         start = partial(
@@ -63,7 +64,7 @@ def run_command(
             workflow,
             parameters=parameters,
             environment=environment,
-            compute=sizing.parse_overrides(workflow, project.platform, compute) if compute else {},
+            compute=from_pairs(workflow, project.platform, compute) if compute else {},
             tags={key: value for key, value in run_tags.items() if value},
             tasks=tasks,
         )
@@ -79,9 +80,9 @@ def repair_command(run: str, parameters: dict[str, str], as_json: bool) -> None:
     project = current_project()
     with warm_kernels():
         from notebook_platform.cli.targets import check_parameters
-        from notebook_platform.orchestration.instance import open_instance
-        from notebook_platform.orchestration.launching import repaired_workflow, start_repair
-        from notebook_platform.orchestration.run_lookup import find_run
+        from notebook_platform.orchestration.runs.lookup import find_run
+        from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
+        from notebook_platform.orchestration.state.instance import open_instance
 
         with open_instance(project) as instance:
             run_id = find_run(project, instance, run)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.cli.results import SHORT_ID, as_document, elapsed, print_ending, print_tasks
 from notebook_platform.cli.shared import (
     current_project,
@@ -18,7 +19,6 @@ from notebook_platform.cli.shared import (
     print_table,
     styled_state,
 )
-from notebook_platform.errors import NbpError, suggest
 
 if TYPE_CHECKING:
     import dagster as dg
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @contextmanager
 def _opened() -> Iterator[tuple["Project", "dg.DagsterInstance"]]:
     project = current_project()
-    from notebook_platform.orchestration.instance import open_instance
+    from notebook_platform.orchestration.state.instance import open_instance
 
     with open_instance(project) as instance:
         yield project, instance
@@ -50,8 +50,8 @@ def runs_command(words: tuple[str, ...], limit: int, as_json: bool) -> None:
 
 
 def _list(workflow: str | None, limit: int, as_json: bool) -> None:
-    from notebook_platform.orchestration.run_lookup import recent_runs
-    from notebook_platform.registry.loading import workflow_file
+    from notebook_platform.orchestration.runs.lookup import recent_runs
+    from notebook_platform.registry.loader import workflow_file
 
     with _opened() as (project, instance):
         results = recent_runs(project, instance, workflow, limit)
@@ -82,8 +82,8 @@ def _list(workflow: str | None, limit: int, as_json: bool) -> None:
 
 
 def _show(run: str, as_json: bool) -> None:
-    from notebook_platform.orchestration.history import run_result
-    from notebook_platform.orchestration.run_lookup import find_run
+    from notebook_platform.orchestration.runs.lookup import find_run
+    from notebook_platform.orchestration.state.history import run_result
 
     with _opened() as (project, instance):
         result = run_result(instance, find_run(project, instance, run))
@@ -106,8 +106,8 @@ def _show(run: str, as_json: bool) -> None:
 def logs_command(run: str, task: str | None, as_json: bool) -> None:
     """Print what a run's tasks, or one of them, printed in each attempt."""
     from notebook_platform.execution.attempt import LOG_FILE
-    from notebook_platform.orchestration.history import run_result
-    from notebook_platform.orchestration.run_lookup import find_run
+    from notebook_platform.orchestration.runs.lookup import find_run
+    from notebook_platform.orchestration.state.history import run_result
 
     with _opened() as (project, instance):
         result = run_result(instance, find_run(project, instance, run))
@@ -152,7 +152,7 @@ def _in_number_order(path: Path) -> str:
 @json_option
 def cancel_command(run: str, as_json: bool) -> None:
     """Stop a run, and wait until its tasks' processes are gone."""
-    from notebook_platform.orchestration.run_lookup import cancel_run, find_run
+    from notebook_platform.orchestration.runs.lookup import cancel_run, find_run
 
     with _opened() as (project, instance):
         result = cancel_run(project, instance, find_run(project, instance, run))

@@ -8,12 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from notebook_platform.errors import NbpError, suggest
-from notebook_platform.notebooks import checks
-from notebook_platform.notebooks.launch_checks import check_launch_names
-from notebook_platform.notebooks.reading import find_notebook, is_script, read_plain
+from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.notebooks.formats.reader import find_notebook, is_script, read_plain
 from notebook_platform.registry.findings import RegistryError, Severity
-from notebook_platform.registry.loading import WorkflowFile, load_file, workflow_file
+from notebook_platform.registry.loader import WorkflowFile, load_file, workflow_file
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import (
     PROJECT_VARIABLE,
@@ -23,6 +21,8 @@ from notebook_platform.registry.project import (
 )
 from notebook_platform.registry.values import Argument, typed_argument
 from notebook_platform.sources.source import Source
+from notebook_platform.validation import notebooks
+from notebook_platform.validation.launch import check_launch_names
 
 _CODE_SUFFIXES = (".ipynb", ".py", ".sql", ".r", ".scala")
 
@@ -67,7 +67,7 @@ def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, s
     """Refuses a `-p` that nothing takes, that has the wrong type or that a notebook would undo."""
     is_alone = project.pinned_workflows is not None
     check_launch_names(project, workflow, given, is_alone=is_alone)
-    checks.check_overrides(workflow, project, given)
+    notebooks.check_overrides(workflow, project, given)
     arguments = {}
     for name, text in given.items():
         try:
@@ -81,7 +81,7 @@ def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, s
             path = find_notebook(project.resolve(task.notebook.path))
             reaching = {name: one for name, one in arguments.items() if name not in task.parameters}
             if path:
-                checks.check_arguments(Source(project.root, path), reaching)
+                notebooks.check_arguments(Source(project.root, path), reaching)
 
 
 def _check_task_parameters(project: Project, file: WorkflowFile, tasks: Collection[str]) -> None:
@@ -90,7 +90,7 @@ def _check_task_parameters(project: Project, file: WorkflowFile, tasks: Collecti
         return
     refusals = [
         found
-        for found in checks.check(workflow, project)
+        for found in notebooks.check(workflow, project)
         if found.severity is Severity.ERROR
         and (found.path[2:3] == ("parameters",) or found.code == "overwritten-parameter")
         and (not tasks or workflow.tasks[int(found.path[1])].name in tasks)

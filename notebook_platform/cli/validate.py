@@ -6,9 +6,9 @@ import click
 
 from notebook_platform.cli.shared import counted, current_project, json_option, print_json
 from notebook_platform.registry.findings import Severity
-from notebook_platform.registry.loading import load_registry
+from notebook_platform.registry.loader import load_registry
 from notebook_platform.registry.schema import json_schema
-from notebook_platform.validation import diagnostics_of
+from notebook_platform.validation.project import diagnostics_of
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.HINT: "cyan"}
 

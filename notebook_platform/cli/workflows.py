@@ -12,8 +12,8 @@ from notebook_platform.cli.shared import (
     print_json,
     print_table,
 )
-from notebook_platform.registry.drawing import lanes, mermaid
-from notebook_platform.registry.loading import WorkflowFile, load_registry, load_workflow, name_of
+from notebook_platform.registry.diagram import lanes, mermaid
+from notebook_platform.registry.loader import WorkflowFile, load_registry, load_workflow, name_of
 from notebook_platform.registry.models.conditions import Rule
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
@@ -70,7 +70,7 @@ def show_command(name: str, as_mermaid: bool, as_json: bool) -> None:
         diagram = mermaid(workflow)
         print_json({"mermaid": diagram}) if as_json else click.echo(diagram)
         return
-    from notebook_platform.notebooks.previews import preview_parameters
+    from notebook_platform.validation.previews import preview_parameters
 
     parameters = preview_parameters(project, workflow, datetime.now(UTC))
     starts: dict[str, list[Any]] = {

@@ -7,7 +7,7 @@ from typing import Any
 from kubernetes import client, config
 from urllib3.exceptions import HTTPError
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 
 
 class ClusterError(NbpError):

@@ -7,8 +7,8 @@ from typing import Any
 
 from kubernetes.utils import parse_quantity
 
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.compute.pods import CONTAINER, task_container
-from notebook_platform.errors import ErrorCode
 
 Object = Mapping[str, Any]
 _QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
@@ -17,7 +17,7 @@ _ORDINARY = ("ContainerCreating", "PodInitializing")
 
 
 @dataclass(frozen=True)
-class Trouble:
+class PodProblem:
     code: ErrorCode
     cause: str
     remedy: str
@@ -28,13 +28,13 @@ class Trouble:
         return f"{self.cause.rstrip('. ')}. {self.remedy}"
 
 
-def refusal(message: str) -> Trouble:
+def refusal(message: str) -> PodProblem:
     """For the API server's answer to a pod or a job that it did not create."""
     message = message.removeprefix("Error creating: ")
     # Each try has a new name, which would make one cause look like many.
     message = re.sub(r'^pods "[^"]*" is forbidden: ', "forbidden: ", message)
     if "quota" in message or " usage per " in message:
-        return Trouble(
+        return PodProblem(
             ErrorCode.QUOTA_EXCEEDED,
             f"The cluster's quota refuses the pod ({message})",
             "Ask for less, or raise the namespace's ResourceQuota or LimitRange.",
@@ -43,10 +43,10 @@ def refusal(message: str) -> Trouble:
     cause = f"The cluster refuses the pod ({message})"
     if "forbidden" in message or "denied" in message or "Unauthorized" in message:
         remedy = "Check the service account, its role and the namespace's policies."
-        return Trouble(ErrorCode.PERMISSION_DENIED, cause, remedy)
+        return PodProblem(ErrorCode.PERMISSION_DENIED, cause, remedy)
     remedy = "Check the resource in platform.yaml and the run launcher in dagster.yaml."
     lasting = "is invalid" in message or "not found" in message or "cannot be handled" in message
-    return Trouble(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, may_pass=not lasting)
+    return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, may_pass=not lasting)
 
 
 def _fits_an_empty_quota(message: str) -> bool:
@@ -80,13 +80,13 @@ def _condition(pod: Object, kind: str, status: str) -> Object | None:
     return next((one for one in conditions if (one["type"], one["status"]) == (kind, status)), None)
 
 
-def why_pending(pod: Object, events: Sequence[Object]) -> Trouble | None:
+def why_pending(pod: Object, events: Sequence[Object]) -> PodProblem | None:
     """`None` while nothing is known to be wrong."""
     if unplaced := _condition(pod, "PodScheduled", "False"):
         requests = task_container(pod).get("resources", {}).get("requests", {})
         needs = ", ".join(f"{name} {value}" for name, value in requests.items())
         reason = unplaced.get("message", "").partition(" preemption:")[0].rstrip(".,")
-        return Trouble(
+        return PodProblem(
             ErrorCode.UNSCHEDULABLE,
             f"The pod{f', which needs {needs},' if needs else ''} cannot be scheduled: {reason}",
             "Ask for less, or add a node that has room.",
@@ -97,21 +97,21 @@ def why_pending(pod: Object, events: Sequence[Object]) -> Trouble | None:
     if waiting.get("reason", _ORDINARY[0]) not in _ORDINARY:
         cause = f"The pod cannot start: {waiting['reason']}: {waiting.get('message', '')}"
         may_pass = waiting["reason"] not in _HOPELESS
-        return Trouble(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, may_pass)
+        return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, may_pass)
     if warning := last_warning([one for one in events if one.get("reason") != "FailedScheduling"]):
-        return Trouble(
+        return PodProblem(
             ErrorCode.ENVIRONMENT_ERROR, f"The pod cannot start: {warning}", remedy, True
         )
     return None
 
 
-def why_ended(pod: Object) -> Trouble:
+def why_ended(pod: Object) -> PodProblem:
     name, status = pod["metadata"]["name"], pod["status"]
     ended = _state(pod).get("terminated", {})
     if ended.get("reason") == "OOMKilled":
         limit = task_container(pod).get("resources", {}).get("limits", {}).get("memory")
         cause = f"Pod {name} was killed for using more than {limit or 'its node has'} of memory"
-        return Trouble(
+        return PodProblem(
             ErrorCode.OUT_OF_MEMORY, cause, "Give the task a larger size under compute:."
         )
     disruption = _condition(pod, "DisruptionTarget", "True") or status
@@ -119,15 +119,17 @@ def why_ended(pod: Object) -> Trouble:
         message = disruption.get("message", "")
         code = ErrorCode.OUT_OF_MEMORY if "resource: memory" in message else ErrorCode.WORKER_DIED
         cause = f"The cluster ended pod {name}: {reason}: {message}"
-        return Trouble(code, cause, "Set retries: to outlast this.")
+        return PodProblem(code, cause, "Set retries: to outlast this.")
     if "deletionTimestamp" in pod["metadata"]:
         return deleted(name)
     last_line = ended.get("message", "").strip().rpartition("\n")[2][:300]
     cause = f"Pod {name} exited with code {ended.get('exitCode')} before the task had a result"
     remedy = f"See `kubectl logs -n {pod['metadata']['namespace']} {name}`."
-    return Trouble(ErrorCode.WORKER_DIED, f"{cause}: {last_line}" if last_line else cause, remedy)
+    return PodProblem(
+        ErrorCode.WORKER_DIED, f"{cause}: {last_line}" if last_line else cause, remedy
+    )
 
 
-def deleted(name: str) -> Trouble:
+def deleted(name: str) -> PodProblem:
     cause = f"The pod of {name} was deleted, or its node was lost, before the task had a result"
-    return Trouble(ErrorCode.WORKER_DIED, cause, "Repair the run, or set retries:.")
+    return PodProblem(ErrorCode.WORKER_DIED, cause, "Repair the run, or set retries:.")

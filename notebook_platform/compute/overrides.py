@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError, suggest
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.registry.checks.compute import uses_compute
 from notebook_platform.registry.models.compute import PROPERTY_KEYS, PROPERTY_LIST, Compute
 from notebook_platform.registry.models.platform import Platform

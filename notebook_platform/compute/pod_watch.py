@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.compute import diagnosis
 from notebook_platform.compute.cluster import Cluster, ClusterError
-from notebook_platform.compute.diagnosis import Object, Trouble
+from notebook_platform.compute.diagnosis import Object, PodProblem
 from notebook_platform.compute.pods import JOB_LABEL, ROLE_LABEL
-from notebook_platform.errors import ErrorCode
 
 POLL_SECONDS = 0.5
 # A pod on a lost node is never reported as ended.
@@ -31,7 +31,7 @@ class PodWatch:
         self._abandon_at = float("inf")
         self._reported: set[str] = set()
         self._is_gone = self._is_stopping = self._had_pod = False
-        self.trouble: Trouble | None = None
+        self.trouble: PodProblem | None = None
         """Why the pod is gone, should the task not have said so itself."""
 
     def is_gone(self) -> bool:
@@ -96,12 +96,12 @@ class PodWatch:
             self._cluster.delete_pods(f"{self._labels},{ROLE_LABEL}", grace=1)
         return not executors
 
-    def _wait_for_start(self, trouble: Trouble | None) -> None:
+    def _wait_for_start(self, trouble: PodProblem | None) -> None:
         waited = f"{self._start_timeout:g} s, the resource's start_timeout"
         if trouble and not trouble.may_pass:
             self._give_up(trouble)
         elif self._start_timeout and self._clock() - self._created > self._start_timeout:
-            trouble = trouble or Trouble(
+            trouble = trouble or PodProblem(
                 ErrorCode.UNSCHEDULABLE, "The pod did not start", "Its image may be slow to pull."
             )
             self._give_up(replace(trouble, remedy=f"Gave up after {waited}. {trouble.remedy}"))
@@ -109,7 +109,7 @@ class PodWatch:
             limit = f" for up to {waited}" if self._start_timeout else ""
             self._say(f"{trouble.cause}. Waiting{limit}.")
 
-    def _give_up(self, trouble: Trouble) -> None:
+    def _give_up(self, trouble: PodProblem) -> None:
         self.trouble = trouble
         self.stop()
 

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg2
 from sqlalchemy import make_url
 
-from notebook_platform.compute.stores import LedgerUnreachable, Store
+from notebook_platform.compute.stores import LedgerStore, LedgerUnreachable
 
 RECONNECT_SECONDS = 20
 # Either end notices in about half a minute that the other's machine has vanished.
@@ -41,7 +41,7 @@ def _key(name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"nbp:{name}".encode()).digest()[:8], signed=True)
 
 
-class PostgresStore(Store):
+class PostgresStore(LedgerStore):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._url = url

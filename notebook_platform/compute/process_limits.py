@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute.specification import Specification
-from notebook_platform.errors import ErrorCode, TaskError
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 _THREAD_VARIABLES = (

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from notebook_platform.compute.ledger import Claim, Placement, try_grant
 from notebook_platform.compute.specification import Specification
-from notebook_platform.compute.stores import LedgerUnreachable, Store
+from notebook_platform.compute.stores import LedgerStore, LedgerUnreachable
 
 POLL_SECONDS = 0.2
 FORGET_TICKS = 3
@@ -30,7 +30,11 @@ class Shares:
     """
 
     def __init__(
-        self, store: Store, run_id: str, workflow: str, clock: Callable[[], float] = time.monotonic
+        self,
+        store: LedgerStore,
+        run_id: str,
+        workflow: str,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._store, self._run_id, self._workflow, self._clock = store, run_id, workflow, clock
         self._claims: dict[str, Claim] = {}

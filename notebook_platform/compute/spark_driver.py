@@ -5,11 +5,11 @@ import os
 import sys
 import tempfile
 
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute import diagnosis, pods
 from notebook_platform.compute.cluster import Cluster, ClusterError
-from notebook_platform.compute.diagnosis import Trouble
+from notebook_platform.compute.diagnosis import PodProblem
 from notebook_platform.compute.specification import Specification
-from notebook_platform.errors import ErrorCode, TaskError
 
 
 class SparkDriver:
@@ -33,7 +33,7 @@ class SparkDriver:
             json.dump(self._executor, template)
         return pods.driver_settings(self._pod, os.environ, template.name)
 
-    def why_executors_are_missing(self) -> Trouble | None:
+    def why_executors_are_missing(self) -> PodProblem | None:
         job = self._pod["metadata"]["labels"][pods.JOB_LABEL]
         for pod in self._cluster.pods(f"{pods.JOB_LABEL}={job},{pods.ROLE_LABEL}"):
             if diagnosis.has_ended(pod):
@@ -42,7 +42,7 @@ class SparkDriver:
                 return trouble
         return self._refusal()
 
-    def _refusal(self) -> Trouble | None:
+    def _refusal(self) -> PodProblem | None:
         try:
             self._cluster.try_pod(self._executor)
         except ClusterError as error:

@@ -10,9 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.errors import NbpError
 from notebook_platform.compute.ledger import Claim
-from notebook_platform.errors import NbpError
-from notebook_platform.runtime.replacing import replace_text
 
 FORMAT = 1
 
@@ -21,7 +21,7 @@ class LedgerUnreachable(NbpError):
     """The ledger cannot be used just now. A later try may work."""
 
 
-class Store(ABC):
+class LedgerStore(ABC):
     """A holder proves that it lives by a lock that the system frees when it dies.
 
     Steps that it forked inherit that lock, so its claims last for as long as any of them runs.
@@ -73,7 +73,7 @@ class Store(ABC):
     def _lives(self, holder: str) -> bool: ...
 
 
-class FileStore(Store):
+class FileStore(LedgerStore):
     """For the processes of one machine."""
 
     def __init__(self, folder: Path) -> None:

@@ -26,7 +26,7 @@ Crons = str | list[str]
 
 
 @dataclass(frozen=True)
-class Progress:
+class ScheduleProgress:
     """How far the scheduler has come with one schedule. An unknown time is the epoch."""
 
     turned_on: datetime
@@ -115,7 +115,7 @@ class Instigators:
         if state := self._states.pop(name, None):
             self._instance.delete_instigator_state(state.instigator_origin_id, state.selector_id)
 
-    def progress(self, name: str) -> Progress | None:
+    def progress(self, name: str) -> ScheduleProgress | None:
         state = self._states.get(name)
         if state is None or not isinstance(data := state.instigator_data, ScheduleInstigatorData):
             return None
@@ -124,7 +124,7 @@ class Instigators:
             state.instigator_origin_id, state.selector_id, limit=1, statuses=done
         )
         crons = data.cron_schedule
-        return Progress(
+        return ScheduleProgress(
             _time(data.start_timestamp),
             _time(data.last_iteration_timestamp),
             _time(ticks[0].timestamp if ticks else None),

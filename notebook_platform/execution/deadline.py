@@ -3,7 +3,7 @@
 import threading
 import time
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.failures import Failure
 
 POLL_INTERVAL = 0.1

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 
 Handlers = Mapping[str, Callable[..., Any]]
 

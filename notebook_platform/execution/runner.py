@@ -6,15 +6,15 @@ from functools import partial
 from importlib import import_module
 from itertools import count
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.execution.deadline import Deadline
 from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.notebook_task import run_notebook
 from notebook_platform.execution.redaction import REDACTED
+from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.execution.script_task import run_script
 from notebook_platform.execution.secrets import Secrets
-from notebook_platform.execution.underway import Underway
 from notebook_platform.registry.models.sources import CodePath
 from notebook_platform.registry.values import Argument
 
@@ -42,20 +42,22 @@ def run_attempt(attempt: Attempt) -> Outcome:
 
 
 def _run(attempt: Attempt, secrets: Secrets, outer: tuple[threading.Event, ...]) -> Outcome:
-    underway = Underway(attempt, secrets, Deadline(attempt.cancel, attempt.task.timeout, *outer))
-    underway.handlers["run_notebook"] = partial(_run_child, underway, outer, count(1))
+    running = RunningAttempt(
+        attempt, secrets, Deadline(attempt.cancel, attempt.task.timeout, *outer)
+    )
+    running.handlers["run_notebook"] = partial(_run_child, running, outer, count(1))
     try:
-        underway.deadline.check()
-        (run_script if attempt.task.script else run_notebook)(underway)
+        running.deadline.check()
+        (run_script if attempt.task.script else run_notebook)(running)
     except (Failure, NbpError) as error:
-        underway.record(error)
+        running.record(error)
     finally:
-        underway.close()
-    return underway.outcome
+        running.close()
+    return running.outcome
 
 
 def _run_child(
-    parent: Underway,
+    parent: RunningAttempt,
     outer: tuple[threading.Event, ...],
     numbers: "count[int]",
     target: str,

@@ -4,52 +4,52 @@ import time
 from importlib.util import decode_source
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.deadline import INTERRUPT_GRACE, POLL_INTERVAL, Stopped
-from notebook_platform.execution.environments import environment_for
 from notebook_platform.execution.failures import Exit, Failure, died, one_line, raised
-from notebook_platform.execution.kernel_specs import START_PROGRAM
-from notebook_platform.execution.processes import Placement, ProcessTree
-from notebook_platform.execution.underway import Underway
-from notebook_platform.notebooks.requirements import script_requirements
+from notebook_platform.execution.jupyter.kernel_specs import START_PROGRAM
+from notebook_platform.execution.packages.installer import environment_for
+from notebook_platform.execution.processes.supervised import Placement, ProcessTree
+from notebook_platform.execution.running_attempt import RunningAttempt
+from notebook_platform.notebooks.analysis.requirements import script_requirements
 
 
-def run_script(underway: Underway) -> None:
-    attempt = underway.attempt
-    requirements = script_requirements(_text(underway), attempt.source.label)
-    environment = environment_for(underway, requirements)
+def run_script(running: RunningAttempt) -> None:
+    attempt = running.attempt
+    requirements = script_requirements(_text(running), attempt.source.label)
+    environment = environment_for(running, requirements)
     failures: list[Failure] = []
 
     def note_exception(error: dict[str, Any], traceback: str, line: int | None) -> None:
-        failure = raised(error, traceback, underway.secrets.in_output, attempt.memory_limit)
+        failure = raised(error, traceback, running.secrets.in_output, attempt.memory_limit)
         if line:
             failure.message = f"line {line}: {failure.message}"
         failures.append(failure)
 
-    underway.handlers["raised"] = note_exception
-    command = [str(environment.python), "-P", START_PROGRAM, "script", str(underway.address)]
-    command += [str(underway.content), *attempt.arguments]
-    with underway.serving(underway.enter_layer(environment), None):
+    running.handlers["raised"] = note_exception
+    command = [str(environment.python), "-P", START_PROGRAM, "script", str(running.address)]
+    command += [str(running.content), *attempt.arguments]
+    with running.serving(running.enter_layer(environment), None):
         variables = {f"NBP_{name}": text for name, text in attempt.system_parameters.items()}
-        placement = underway.placement.with_env({**variables, "PYTHONUNBUFFERED": "1"})
-        ended = _run(underway, command, placement)
-    underway.log.flush()
-    underway.check_own_failure()
+        placement = running.placement.with_env({**variables, "PYTHONUNBUFFERED": "1"})
+        ended = _run(running, command, placement)
+    running.log.flush()
+    running.check_own_failure()
     if failures:
         raise failures[0]
     if ended.status != 0 or ended.over_limit:
-        failure = died("script", ended, attempt.memory_limit, underway.log.tail)
+        failure = died("script", ended, attempt.memory_limit, running.log.tail)
         if ended.status and ended.status > 0 and not ended.over_limit:
-            last = one_line(underway.log.tail.rpartition("\n")[2])
+            last = one_line(running.log.tail.rpartition("\n")[2])
             failure.code = ErrorCode.NOTEBOOK_ERROR
             failure.message = f"The script exited with status {ended.status}. {last}".strip()
         raise failure
 
 
-def _text(underway: Underway) -> str:
-    label = underway.attempt.source.label
+def _text(running: RunningAttempt) -> str:
+    label = running.attempt.source.label
     try:
-        text = decode_source(underway.content.read_bytes())
+        text = decode_source(running.content.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         message = f"{label}: File Does Not Exist at Path"
         raise TaskError(ErrorCode.FILE_DOES_NOT_EXIST, message) from None
@@ -59,18 +59,18 @@ def _text(underway: Underway) -> str:
         raise TaskError(code, f"{label} cannot be read as a Python script: {error}") from None
     # JSON can be a valid Python expression, and Databricks' magics are comments.
     has_magics = text.startswith("# Databricks notebook source") and "\n# MAGIC %" in text
-    if underway.content.suffix == ".ipynb" or has_magics:
+    if running.content.suffix == ".ipynb" or has_magics:
         message = f"{label} is a notebook. Run it with notebook: in place of script:."
         raise TaskError(ErrorCode.INVALID_NOTEBOOK, message)
     return text
 
 
-def _run(underway: Underway, command: list[str], placement: Placement) -> Exit:
+def _run(running: RunningAttempt, command: list[str], placement: Placement) -> Exit:
     with ProcessTree(command, placement) as tree:
         try:
-            return tree.run(underway.deadline.check)
+            return tree.run(running.deadline.check)
         except Stopped:
-            underway.over.set()
+            running.over.set()
             tree.interrupt()
             end = time.monotonic() + INTERRUPT_GRACE
             while not tree.exit and time.monotonic() < end:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError, suggest
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.redaction import DISTINCTIVE, REDACTED, Redactor
 from notebook_platform.execution.variables import secret_sources

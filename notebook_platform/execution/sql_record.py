@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from notebook_platform.base.atomic import replace_text
 from notebook_platform.execution.attempt import LOG_FILE, NOTEBOOK_FILE
-from notebook_platform.outputs.sql_results import Result
 from notebook_platform.registry.values import to_text
-from notebook_platform.runtime.replacing import replace_text
+from notebook_platform.sql.results import QueryResult
 
 SHOWN_ROWS = 20
 _SHOWN_CHARACTERS = 200
@@ -44,7 +44,7 @@ class SqlRecord:
         cell["execution_count"] = self.number
         self._log("stdout", f"{cell['source']}\n")
 
-    def succeeded(self, result: Result | None, seconds: float) -> None:
+    def succeeded(self, result: QueryResult | None, seconds: float) -> None:
         data = _display(result, seconds) if result else {"text/plain": f"Done in {seconds:.2f} s."}
         self._add({"output_type": "display_data", "data": data, "metadata": {}})
         self._log("stdout", f"{data['text/plain']}\n\n")
@@ -70,7 +70,7 @@ class SqlRecord:
         replace_text(self.path, json.dumps(notebook))
 
 
-def _display(result: Result, seconds: float) -> dict[str, str]:
+def _display(result: QueryResult, seconds: float) -> dict[str, str]:
     rows = [list(map(cell_text, row)) for row in result.rows[:SHOWN_ROWS]]
     caption = f"{result.row_count:,} row{'s' * (result.row_count != 1)} in {seconds:.2f} s"
     caption += f"; these are the first {len(rows)}." if len(rows) < result.row_count else "."

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from notebook_platform.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt
-from notebook_platform.execution.templates import inherited_variables
+from notebook_platform.execution.processes.warm_kernels import inherited_variables
 from notebook_platform.registry.models.secrets import SecretValue
 
 _NEVER_INHERITED = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from textwrap import indent
 
 from notebook_platform.importers.report import Refusal
-from notebook_platform.importers.writing import yaml_text
+from notebook_platform.importers.yaml_writer import yaml_text
 from notebook_platform.registry.document import Document
 from notebook_platform.registry.findings import RegistryError
 from notebook_platform.registry.models.platform import Platform

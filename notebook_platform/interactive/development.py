@@ -8,16 +8,16 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from notebook_platform.errors import NbpError, TaskError
+from notebook_platform.base.errors import NbpError, TaskError
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.secrets import Secrets
 from notebook_platform.notebooks.api_settings import api_settings
-from notebook_platform.notebooks.including import Includer
-from notebook_platform.notebooks.reading import find_notebook, read_plain
+from notebook_platform.notebooks.formats.reader import find_notebook, read_plain
+from notebook_platform.notebooks.includes import Includer
 from notebook_platform.outputs.development import development_parameters
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.spark_host import interactive_handlers
-from notebook_platform.registry.loading import workflows_mentioning
+from notebook_platform.registry.loader import workflows_mentioning
 from notebook_platform.registry.models.sources import CodePath
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import (
@@ -31,7 +31,7 @@ from notebook_platform.runtime.session import HostError, Session, activate
 from notebook_platform.sources.source import Source
 
 ENVIRONMENT_VARIABLE = "NBP_ENVIRONMENT"
-_API, _SPARK = "notebook_platform.runtime.api", "notebook_platform.runtime.spark"
+_API, _SPARK = "notebook_platform.runtime.api", "notebook_platform.runtime.integrations.spark"
 
 
 def open_session(shell: Any) -> Session:
@@ -68,7 +68,7 @@ def open_session(shell: Any) -> Session:
     session.load_extension(_SPARK, None)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     tracking = {"folder": str(environment.folder / "mlflow"), "tags": {}}
-    session.load_extension("notebook_platform.runtime.tracking", tracking)
+    session.load_extension("notebook_platform.runtime.integrations.mlflow", tracking)
     return session
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from notebook_platform.notebooks.api_usage import stored_widgets
-from notebook_platform.notebooks.cells import Notebook
-from notebook_platform.notebooks.system_names import asked_for
+from notebook_platform.notebooks.analysis.api_usage import stored_widgets
+from notebook_platform.notebooks.formats.cells import Notebook
+from notebook_platform.notebooks.parameters.system_names import asked_for
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import DATE_NAMES, ENVIRONMENT_NAMES, TIME_NAMES
 

@@ -8,21 +8,20 @@ from typing import Any, get_origin
 
 import dagster as dg
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat.runs import run_config_of
-from notebook_platform.errors import NbpError
 from notebook_platform.execution.secrets import without_secrets
+from notebook_platform.orchestration.context.run_config import SETTINGS_SUFFIX
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import find_environment
-from notebook_platform.outputs.handing_over import lasting_folder
+from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version, Write
-from notebook_platform.outputs.publishing import Draft
-from notebook_platform.outputs.reading import table_of
+from notebook_platform.outputs.publisher import Draft
+from notebook_platform.outputs.reader import table_of
 from notebook_platform.registry.project import Project, find_project
 
 IO_MANAGER_KEY = "managed_outputs"
-SETTINGS_SUFFIX = "_settings"
-"""Ends the key of each workflow's settings resource."""
 # Dagster takes these keys for its own wherever it stores them.
 _MARKERS = {"__class__", "__enum__", "__set__", "__frozenset__", "__mapping_items__"}
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.storage import Storage, building, discard, sizes_in
 from notebook_platform.registry.models.outputs import STORAGE_EXTRAS

@@ -18,12 +18,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.outputs.buckets import BucketStorage
-from notebook_platform.outputs.changes import (
+from notebook_platform.outputs.commit_rules import (
     Change,
-    Misfit,
-    Snapshot,
+    IncompatibleWrite,
+    OutputState,
     change_of,
     full_listings,
     next_version,
@@ -88,17 +88,17 @@ class Catalog:
         for end in range(last, oldest - 1, -10):
             yield from reversed(self.versions(name, max(oldest, end - 9), end))
 
-    def current(self, name: str) -> Snapshot | None:
+    def current(self, name: str) -> OutputState | None:
         version = self.latest(name)
         return self.snapshot(version) if version else None
 
-    def snapshot(self, version: Version) -> Snapshot:
+    def snapshot(self, version: Version) -> OutputState:
         writes: dict[str, Write] = {}
         for entry in (*self.versions(version.name, version.base, version.number - 1), version):
             for write_id in entry.removed:
                 del writes[write_id]
             writes.update((write.id, write) for write in entry.added)
-        return Snapshot(version, tuple(writes.values()))
+        return OutputState(version, tuple(writes.values()))
 
     def kept_version(self, name: str, number: int) -> Version:
         oldest, last = self.oldest_kept(name), self._last_number(name)
@@ -146,7 +146,7 @@ class Catalog:
                 if self._version_of(batch, first, self._last_number(first.name)):
                     for one in others:
                         # Raising would shut the output for good. A live publisher does raise it.
-                        with suppress(Misfit):
+                        with suppress(IncompatibleWrite):
                             self._submit(batch, one)
                     self.storage.remove(path)
                 elif has_lapsed(batch_id):
@@ -201,7 +201,7 @@ class Catalog:
         return next((one for one in later if one.write_id == submission.write.id), None)
 
     def _append(
-        self, name: str, last: Version | None, decide: Callable[[Snapshot | None], Change]
+        self, name: str, last: Version | None, decide: Callable[[OutputState | None], Change]
     ) -> Version:
         """Publishes the change that `decide` makes of `last`, or of what has followed it."""
         while True:

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs.environments import find_environment
-from notebook_platform.outputs.handing_over import lasting_folder
-from notebook_platform.outputs.reading import Tables
+from notebook_platform.outputs.input_folders import lasting_folder
+from notebook_platform.outputs.reader import Tables
 from notebook_platform.outputs.views import view_of
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.workflow import Task, Workflow

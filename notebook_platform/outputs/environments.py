@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from notebook_platform.errors import NbpError, suggest
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.registry.models.outputs import (
     IMPLICIT_ENVIRONMENT,
     Environment,

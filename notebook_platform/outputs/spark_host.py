@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
-from notebook_platform.outputs.reading import Table, Tables
+from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.outputs.storage import building
 from notebook_platform.registry.project import Project

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from notebook_platform.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.manifest import TableFormat
 from notebook_platform.outputs.sql_text import identifier, text_literal
 from notebook_platform.outputs.text_formats import reading_options

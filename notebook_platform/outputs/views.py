@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from notebook_platform.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog, data_folder
 from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.shared_schema import plan_schema_file, write_schema_file

@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import Argument

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.registry.models.conditions import Rule, RunIf
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.states import TaskState

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 
 KeyPath = tuple[str | int, ...]
 """The keys and list indexes that lead to a value, such as `("tasks", 2, "depends_on", 0)`."""

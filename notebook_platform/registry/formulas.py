@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.registry.functions import FUNCTIONS
 from notebook_platform.registry.functions.base import describe, number
 from notebook_platform.registry.models.parameters import Parameter

@@ -9,11 +9,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from notebook_platform.registry.loading import WorkflowFile
+from notebook_platform.base.atomic import replace_text
+from notebook_platform.registry.loader import WorkflowFile
 from notebook_platform.registry.models.workflow import Workflow
-from notebook_platform.registry.parsing import parse_workflow
+from notebook_platform.registry.parser import parse_workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.runtime.replacing import replace_text
 
 
 def _copy_of(project: Project, file: WorkflowFile) -> Path:

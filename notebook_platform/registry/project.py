@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.parsing import Parsed, parse_platform
+from notebook_platform.registry.parser import Parsed, parse_platform
 
 PROJECT_VARIABLE = "NBP_PROJECT"
 

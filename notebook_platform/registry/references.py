@@ -8,7 +8,7 @@ from typing import Any
 
 from dateutil.relativedelta import relativedelta
 
-from notebook_platform.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.registry.values import Argument, to_text
 
 OLDER_NAMES = (

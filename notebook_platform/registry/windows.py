@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.models.outputs import Period, Window
 from notebook_platform.registry.models.workflow import Workflow
 

@@ -14,7 +14,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from notebook_platform.notebooks.cells import cell_number, nested
+from notebook_platform.notebooks.formats.cells import cell_number, nested
 from notebook_platform.reports.markup import clean_html, render_markdown
 
 MAX_TEXT = 40_000

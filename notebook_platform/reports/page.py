@@ -13,7 +13,7 @@ from rich.cells import cell_len, set_cell_size
 
 from notebook_platform.alerts.thresholds import duration_in_words
 from notebook_platform.execution.attempt import LOG_FILE
-from notebook_platform.orchestration.results import RunResult, TaskResult
+from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import TaskState

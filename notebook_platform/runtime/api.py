@@ -3,12 +3,12 @@
 import sys
 from typing import Any
 
-from notebook_platform.runtime.display import display, displayHTML
-from notebook_platform.runtime.magics import Magics
+from notebook_platform.runtime.dbutils.dbutils import DbUtils, DlcUtils
+from notebook_platform.runtime.dbutils.display import display, displayHTML
+from notebook_platform.runtime.dbutils.widgets import WidgetValues
+from notebook_platform.runtime.integrations.vendor_modules import VendorModules
+from notebook_platform.runtime.kernel.magics import Magics
 from notebook_platform.runtime.session import Session, current
-from notebook_platform.runtime.utilities import DbUtils, DlcUtils
-from notebook_platform.runtime.vendor_modules import VendorModules
-from notebook_platform.runtime.widgets import WidgetValues
 
 _installed: DbUtils | None = None
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 
 from notebook_platform.runtime import session
-from notebook_platform.runtime.closing import flush_files, join_own_threads, run_finishers
-from notebook_platform.runtime.endings import describe, is_success
-from notebook_platform.runtime.opening import open_session
+from notebook_platform.runtime.exits import describe, is_success
+from notebook_platform.runtime.shutdown import flush_files, join_own_threads, run_finishers
+from notebook_platform.runtime.startup import open_session
 
 
 def main(address: str, content: str, *arguments: str) -> None:

@@ -19,4 +19,5 @@ def _load_package() -> None:
 
 if __name__ == "__main__":
     _load_package()
-    import_module(f"notebook_platform.runtime.{sys.argv[1]}").main(*sys.argv[2:])
+    program = {"kernel": "kernel.app", "script": "script"}[sys.argv[1]]
+    import_module(f"notebook_platform.runtime.{program}").main(*sys.argv[2:])

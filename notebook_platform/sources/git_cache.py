@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from notebook_platform.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 
 if TYPE_CHECKING:
     from notebook_platform.registry.project import Project

@@ -19,8 +19,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import ErrorCode, TaskError
-from notebook_platform.runtime.replacing import replace_text
+from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.sources.git_cache import GitCache, locked_cache
 from notebook_platform.sources.git_remote import Remote
 

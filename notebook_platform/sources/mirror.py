@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from notebook_platform.errors import TaskError
-from notebook_platform.notebooks.api_usage import api_usage
-from notebook_platform.notebooks.cells import authored_code
-from notebook_platform.notebooks.reading import find_notebook, is_script, read_plain
+from notebook_platform.base.errors import TaskError
+from notebook_platform.notebooks.analysis.api_usage import api_usage
+from notebook_platform.notebooks.formats.cells import authored_code
+from notebook_platform.notebooks.formats.reader import find_notebook, is_script, read_plain
 from notebook_platform.registry.models.workflow import TaskKind
 from notebook_platform.registry.project import Project
 from notebook_platform.sources.dependencies import Mentions, mentions_in, module_files

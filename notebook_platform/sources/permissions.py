@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from notebook_platform.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.registry.models.sources import Account
 from notebook_platform.registry.project import Project
 from notebook_platform.sources.source import Source

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from notebook_platform.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.registry.models.sources import CodePath, GitConnection
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from notebook_platform.errors import ErrorCode, TaskError
-from notebook_platform.notebooks.reading import find_notebook
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.notebooks.formats.reader import find_notebook
 from notebook_platform.registry.models.sources import CodePath, check_git_ref
 from notebook_platform.registry.models.workflow import TaskKind, Workflow
 from notebook_platform.registry.project import Project

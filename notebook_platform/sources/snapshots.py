@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
 
@@ -73,7 +73,7 @@ def version_for_callee(project: Project, caller: str, version: str) -> str:
     return f"{caller}:{version}" if is_own_snapshot else version
 
 
-class Draft:
+class SnapshotDraft:
     """A snapshot being made. No run sees it before `publish`, and none sees half of it."""
 
     def __init__(self, project: Project, workflow: str) -> None:

@@ -5,8 +5,8 @@ import pytest
 
 from notebook_platform.alerts import delivery
 from notebook_platform.alerts.delivery import deliver, retry_delay
-from notebook_platform.alerts.outbox import Letter, Outbox, waiting_outboxes
-from notebook_platform.alerts.wording import Failure, compose
+from notebook_platform.alerts.messages import Failure, compose
+from notebook_platform.alerts.outbox import Outbox, PendingAlert, waiting_outboxes
 from notebook_platform_tests.projects import free_port
 from notebook_platform_tests.servers.inboxes import MailServer, WebhookServer
 
@@ -33,7 +33,7 @@ def mail():
 
 def letter(event="failed", recipient="oncall", failures=(), **fields):
     message = compose(f"daily {event}", "failure", LINK, [("Run", "run-1")], failures)
-    return Letter(event=event, recipient=recipient, message=message, **fields)
+    return PendingAlert(event=event, recipient=recipient, message=message, **fields)
 
 
 def send(sandbox, url, *letters, name="oncall"):

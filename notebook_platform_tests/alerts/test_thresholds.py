@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from notebook_platform.alerts.thresholds import Timeline, breaches, deadline_of
-from notebook_platform.registry.loading import workflow_file
+from notebook_platform.registry.loader import workflow_file
 from notebook_platform.registry.models.alerts import Alert
 
 HELSINKI = ZoneInfo("Europe/Helsinki")

@@ -5,8 +5,8 @@ from click.testing import CliRunner
 
 from notebook_platform.cli.main import main
 from notebook_platform.registry.functions import FUNCTIONS
-from notebook_platform.registry.loading import load_workflow
-from notebook_platform.validation import validate
+from notebook_platform.registry.loader import load_workflow
+from notebook_platform.validation.project import validate
 from notebook_platform_tests.outputs.publishers import catalog_of
 from notebook_platform_tests.projects import parameters
 

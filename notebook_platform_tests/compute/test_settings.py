@@ -1,11 +1,11 @@
 import pytest
 
+from notebook_platform.base.errors import TaskError
 from notebook_platform.compute.grants import load_grant, save_grant
 from notebook_platform.compute.pods import task_pod
 from notebook_platform.compute.process_limits import gpu_variables
 from notebook_platform.compute.spark_settings import spark_settings
 from notebook_platform.compute.specification import Executors
-from notebook_platform.errors import TaskError
 from notebook_platform.registry.models.compute import Size
 from notebook_platform_tests.compute.specs import spec
 

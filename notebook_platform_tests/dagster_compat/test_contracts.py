@@ -7,7 +7,7 @@ from importlib import import_module
 import dagster as dg
 import pytest
 
-from notebook_platform.dagster_compat import compute_logs, runs, tuning
+from notebook_platform.dagster_compat import compute_logs, runs, speedups
 from notebook_platform.dagster_compat.plan import RetryMode, gate
 from notebook_platform.dagster_compat.repository import lazy_repository
 from notebook_platform_tests.projects import REPOSITORY
@@ -23,7 +23,7 @@ def test_private_imports_stay_in_one_package():
 
 @pytest.fixture
 def instance(tmp_path):
-    tuning.apply()
+    speedups.apply()
     with dg.DagsterInstance.local_temp(str(tmp_path), {"telemetry": {"enabled": False}}) as made:
         yield made
 

@@ -10,7 +10,7 @@ import psutil
 from dagster._daemon.types import DaemonHeartbeat
 
 from notebook_platform.dagster_compat.health import Load, LocationProbe, silent_daemons
-from notebook_platform.orchestration.health import HealthMonitor
+from notebook_platform.server.health import HealthMonitor
 from notebook_platform_tests.projects import BIN, wait_for
 
 GOOD = """

@@ -7,7 +7,7 @@ import re
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration import recovery
+from notebook_platform.orchestration.runs import dead_workers
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_monitoring_judges_a_run_that_has_no_job_by_its_workers_lock(sandbox, ho
     monkeypatch.setenv("NBP_PROJECT", str(sandbox.root))
     with dg.DagsterInstance.from_config(home) as instance:
         run = instance.add_run(dg.DagsterRun(job_name="w"))
-        path = recovery._lock_file(sandbox.project, run.run_id)
+        path = dead_workers._lock_file(sandbox.project, run.run_id)
         with sandbox.write(path, "").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             assert instance.run_launcher.check_run_worker_health(run).status.name == "RUNNING"

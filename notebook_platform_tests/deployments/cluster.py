@@ -23,7 +23,7 @@ from pathlib import Path
 
 import yaml
 
-from notebook_platform.orchestration.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform_tests.postgres_server import postgres_server
 from notebook_platform_tests.projects import require, wait_for
 

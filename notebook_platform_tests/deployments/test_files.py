@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from notebook_platform.orchestration.instance import LOCATION_NAME, default_settings
+from notebook_platform.orchestration.state.instance import LOCATION_NAME, default_settings
 from notebook_platform.server.rules import host_refusal
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"

@@ -3,14 +3,8 @@ import json
 import nbformat
 import pytest
 
-from notebook_platform.orchestration.instance import LOCATION_NAME
-from notebook_platform_tests.deployments.cluster import (
-    apply,
-    deployed,
-    kubectl,
-    manifests,
-    slowly,
-)
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform_tests.deployments.cluster import apply, deployed, kubectl, manifests, slowly
 from notebook_platform_tests.projects import states
 
 pytestmark = pytest.mark.kubernetes

@@ -7,10 +7,10 @@ import psycopg2
 import pytest
 import yaml
 
-from notebook_platform.orchestration.instance import open_instance
-from notebook_platform.orchestration.jobs import build_definitions
-from notebook_platform.orchestration.launching import start_run
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.orchestration.defs.jobs import build_definitions
+from notebook_platform.orchestration.runs.start import start_run
+from notebook_platform.orchestration.state.instance import open_instance
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.postgres_server import postgres_server
 from notebook_platform_tests.projects import states
 

@@ -1,6 +1,6 @@
 import pytest
 
-from notebook_platform.execution.templates import warm_kernels
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
 
 
 @pytest.fixture(scope="module")

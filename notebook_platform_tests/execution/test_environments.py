@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 import nbformat
 import pytest
 
-from notebook_platform.errors import ErrorCode, TaskError
-from notebook_platform.execution import environments
-from notebook_platform.execution.environment_cache import remove_cache, stale_caches
-from notebook_platform.execution.requirement_lines import gather
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.execution.packages import installer
+from notebook_platform.execution.packages.requirement_lines import gather
+from notebook_platform.execution.packages.venv_cache import remove_cache, stale_caches
 from notebook_platform_tests.execution.attempts import run_cells, run_file, run_script
 from notebook_platform_tests.projects import BIN, wait_for
 
@@ -104,8 +104,8 @@ def test_a_failed_install_is_explained_and_not_cached(sandbox):
 def test_an_environment_on_another_python_stands_alone(sandbox, monkeypatch):
     wheel(sandbox, "greeting", "1.0")
     # Only one interpreter is sure to be here, and a script needs no kernel from an index.
-    monkeypatch.setattr(environments.platform, "python_version", lambda: "3.0.0")
-    monkeypatch.setattr(environments, "_KERNEL_PACKAGES", ())
+    monkeypatch.setattr(installer.platform, "python_version", lambda: "3.0.0")
+    monkeypatch.setattr(installer, "_KERNEL_PACKAGES", ())
     monkeypatch.setenv("PATH", str(BIN), prepend=":")
     ran = run_script(
         sandbox,

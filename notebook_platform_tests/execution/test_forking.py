@@ -11,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from notebook_platform.execution import templates
-from notebook_platform.execution.templates import warm_kernels, warm_template
+from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_template
 from notebook_platform_tests.execution.attempts import run_cells
 from notebook_platform_tests.projects import is_alive, wait_for
 
@@ -40,7 +39,7 @@ class TestWithoutATemplate:
     def test_the_kernel_is_an_ordinary_one(self, sandbox, monkeypatch, reason):
         with monkeypatch.context() as patch:
             if reason == "macOS":
-                patch.setattr(templates.sys, "platform", "darwin")
+                patch.setattr(sys, "platform", "darwin")
             else:
                 patch.setenv("NBP_FORK_KERNELS", "0")
             with warm_kernels():
@@ -65,7 +64,7 @@ class TestWithoutATemplate:
     def test_the_template_ends_when_its_owner_is_killed(self):
         owner = """if True:
             import os
-            from notebook_platform.execution.templates import warm_kernels, warm_template
+            from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_template
             with warm_kernels():
                 print(warm_template().process.pid, warm_template().address, flush=True)
                 os.kill(os.getpid(), 9)
@@ -159,7 +158,7 @@ class TestWithATemplate:
         ran = run_cells(
             sandbox,
             f"""
-            import multiprocessing, threading, notebook_platform.runtime.closing as closing
+            import multiprocessing, threading, notebook_platform.runtime.shutdown as closing
             closing.PATIENCE = 1
             {kind}(target=threading.Event().wait, name="uploader").start()
             """,

@@ -4,7 +4,7 @@ import nbformat
 import pytest
 from jupyter_client.kernelspec import find_kernel_specs
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.registry.values import Argument
 from notebook_platform_tests.execution.attempts import run_file
 from notebook_platform_tests.projects import is_alive, parameters, require

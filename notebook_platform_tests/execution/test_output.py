@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.execution import executed_notebook
-from notebook_platform.execution.executed_notebook import ExecutedNotebook, PrintedText
+from notebook_platform.execution.jupyter import executed_notebook
+from notebook_platform.execution.jupyter.executed_notebook import ExecutedNotebook, PrintedText
 from notebook_platform_tests.execution.attempts import run_cells
 
 pytestmark = pytest.mark.usefixtures("warm")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from notebook_platform.errors import ErrorCode
-from notebook_platform.execution import processes
-from notebook_platform.execution.processes import attempt_is_over
+from notebook_platform.base.errors import ErrorCode
+from notebook_platform.execution.processes import supervised
+from notebook_platform.execution.processes.supervised import attempt_is_over
 from notebook_platform.execution.runner import run_attempt
 from notebook_platform_tests.execution.attempts import Ran, attempt_for, run_cells
 from notebook_platform_tests.projects import is_alive, wait_for
@@ -149,8 +149,8 @@ def test_the_tree_ends_on_a_system_that_cannot_adopt_orphans(sandbox, monkeypatc
         """,
     )
     monkeypatch.setenv("PYTHONPATH", str(sandbox.root))
-    monkeypatch.setattr(processes.supervisor, "__name__", "as_on_macos")
-    monkeypatch.setattr(processes, "warm_template", lambda: None)
+    monkeypatch.setattr(supervised.supervisor, "__name__", "as_on_macos")
+    monkeypatch.setattr(supervised, "warm_template", lambda: None)
     ran = cancel_once_started(sandbox, notebook_attempt(sandbox, WAIT))
     assert ran.error_code == ErrorCode.CANCELED
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform_tests.execution.attempts import run_file, run_script
 
 pytestmark = pytest.mark.usefixtures("warm")

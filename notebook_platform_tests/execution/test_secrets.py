@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.redaction import Redactor
 from notebook_platform.registry.values import Argument
 from notebook_platform_tests.execution.attempts import run_cells, run_script

@@ -2,7 +2,7 @@
 
 import pytest
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution import runner
 from notebook_platform.registry.values import Argument
 from notebook_platform.sources.source import Source

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from notebook_platform.cli.main import main
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.projects import Sandbox
 
 NOTEBOOK = "# Databricks notebook source\nprint(1)\n"

@@ -4,7 +4,7 @@ import pytest
 
 from notebook_platform.importers.databricks.automation import time_zone
 from notebook_platform.importers.databricks.clusters import cores_of
-from notebook_platform.validation import validate
+from notebook_platform.validation.project import validate
 
 LOAD = "notebook_task: {notebook_path: ../src/load.py}"
 NOTEBOOK = "# Databricks notebook source\n"

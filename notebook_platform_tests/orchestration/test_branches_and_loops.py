@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform_tests.projects import states, wait_for
 
 # Each call leaves a line. An item fails while a file bears its name, and "flaky" fails once.

@@ -4,9 +4,9 @@ import signal
 import psutil
 import pytest
 
-from notebook_platform.orchestration import tags
-from notebook_platform.orchestration.history import run_result
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform_tests.projects import states, wait_for
 
 SLEEPER = """

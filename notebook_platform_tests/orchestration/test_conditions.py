@@ -7,7 +7,7 @@ import dagster as dg
 import nbformat
 import pytest
 
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.names import step_key
 from notebook_platform_tests.projects import parameters, states
 

@@ -6,8 +6,8 @@ import dagster as dg
 import pytest
 
 from notebook_platform.definitions import load_definitions
-from notebook_platform.orchestration.history import run_result
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform_tests.outputs.publishers import catalog_of
 from notebook_platform_tests.projects import parameters, wait_for
 

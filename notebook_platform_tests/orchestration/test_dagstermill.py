@@ -7,7 +7,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.state.instance import open_instance
 
 EXAMPLES = Path(find_spec("dagstermill").origin).parent / "examples" / "notebooks"
 TASKS = {

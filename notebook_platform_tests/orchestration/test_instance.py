@@ -1,7 +1,7 @@
 import pytest
 
-from notebook_platform.errors import NbpError
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.project import Project
 from notebook_platform_tests.projects import Sandbox
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 
+from notebook_platform.base.errors import TaskError
 from notebook_platform.cli.main import main
 from notebook_platform.definitions import load_definitions
-from notebook_platform.errors import TaskError
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.io_manager import ManagedOutputIOManager
-from notebook_platform.orchestration.managed_outputs import window_of
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.orchestration.state.instance import open_instance
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.outputs.publishers import catalog_of, numbers, publish, query
 from notebook_platform_tests.projects import parameters
 
@@ -194,7 +194,7 @@ def test_one_run_cannot_pass_for_a_range_of_windows(project):
     }
     launch = SimpleNamespace(workflow=load_workflow(project.project, "sales"), tags=tags)
     with pytest.raises(TaskError, match="processes one window"):
-        window_of(launch)
+        RunContext.window.fget(launch)
 
 
 def test_nbp_outputs_lists_shows_and_queries(project):

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from notebook_platform.definitions import load_definitions
-from notebook_platform.orchestration.records import survives_launchpad
+from notebook_platform.orchestration.state.records import survives_launchpad
 from notebook_platform.registry.scalars import Plain
 
 ODD = {"zed": 9, "amy": {"__class__": "Model"}, "bob": {"__set__": [1, 1]}, "$json": "1"}

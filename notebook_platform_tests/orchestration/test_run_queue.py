@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration import run_queue, tags
-from notebook_platform.orchestration.instance import open_instance
-from notebook_platform.orchestration.run_queue import RunQueue, job_tags
+from notebook_platform.orchestration.features import run_queue
+from notebook_platform.orchestration.features.run_queue import RunQueue, job_tags
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform_tests.projects import wait_for
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from notebook_platform.orchestration.history import run_result
-from notebook_platform.orchestration.instance import open_instance
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform_tests.projects import is_alive, parameters, states, wait_for
 
 LINGERS = """

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import find_environment
-from notebook_platform.outputs.publishing import Draft, Producer
-from notebook_platform.outputs.reading import Tables
+from notebook_platform.outputs.publisher import Draft, Producer
+from notebook_platform.outputs.reader import Tables
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.outputs import Mode, Output
 from notebook_platform.registry.models.workflow import Workflow

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from notebook_platform.errors import TaskError
+from notebook_platform.base.errors import TaskError
 from notebook_platform.outputs import manifest
 from notebook_platform.outputs.retention import Policy, output_garbage
 from notebook_platform.outputs.storage import LocalStorage

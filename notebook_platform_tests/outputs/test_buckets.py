@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from notebook_platform.errors import TaskError
+from notebook_platform.base.errors import TaskError
 from notebook_platform.outputs.retention import Policy, output_garbage
 from notebook_platform_tests.outputs.faults import (
     kill_a_pair_at_every_step,

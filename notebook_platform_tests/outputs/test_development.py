@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from notebook_platform.outputs.development import development_parameters
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.system_parameters import names_for
 from notebook_platform_tests.outputs.publishers import files_in, publish
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from notebook_platform.errors import NbpError
-from notebook_platform.outputs import changes
+from notebook_platform.base.errors import NbpError
+from notebook_platform.outputs import commit_rules
 from notebook_platform.outputs.retention import Policy, output_garbage
 from notebook_platform_tests.outputs.publishers import draft, files_in, numbers, publish, table
 
@@ -45,7 +45,7 @@ def test_a_version_stays_while_it_was_recently_current(catalog):
 
 
 def test_old_files_that_the_current_version_holds_stay(catalog, monkeypatch):
-    monkeypatch.setattr(changes, "_FULL_LISTING_EVERY", 3)
+    monkeypatch.setattr(commit_rules, "_FULL_LISTING_EVERY", 3)
     for day in (1, 2, 3, 4, 5, 6, 7, 1):
         publish(catalog, {"n.txt": str(day)}, "replace_range", window=f"2026-01-0{day}")
     assert clean(catalog) == ["old version"]

@@ -4,10 +4,10 @@ from contextlib import closing
 import pyarrow.parquet as pq
 import pytest
 
-from notebook_platform.errors import TaskError
-from notebook_platform.outputs.reading import Tables
-from notebook_platform.outputs.sql_results import task_output
-from notebook_platform.outputs.sql_session import SqlSession
+from notebook_platform.base.errors import TaskError
+from notebook_platform.outputs.reader import Tables
+from notebook_platform.sql.results import task_output
+from notebook_platform.sql.session import SqlSession
 from notebook_platform_tests.outputs.publishers import catalog_of, publish
 
 

@@ -2,11 +2,11 @@ from itertools import product
 
 import pytest
 
-from notebook_platform.errors import ErrorCode, NbpError
+from notebook_platform.base.errors import ErrorCode, NbpError
 from notebook_platform.registry.conditions import decide, rules_of
-from notebook_platform.registry.explaining import explain
 from notebook_platform.registry.models.conditions import RunIf
 from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.simulation import explain
 from notebook_platform.registry.states import TaskState
 
 # One letter for each upstream: Success, Failed, Upstream failed, eXcluded, Canceled, Pending, Running.

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.errors import TaskError
+from notebook_platform.base.errors import TaskError
 from notebook_platform.registry.calls import child_parameters, refuse_cycles
 from notebook_platform.registry.comparisons import compare
-from notebook_platform.registry.loading import load_registry, load_workflow
+from notebook_platform.registry.loader import load_registry, load_workflow
 from notebook_platform.registry.loops import gather_values, loop_items
 from notebook_platform.registry.models.control import MAX_ITERATIONS, Comparison
 from notebook_platform.registry.values import Argument

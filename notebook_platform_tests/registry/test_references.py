@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.errors import TaskError
+from notebook_platform.base.errors import TaskError
 from notebook_platform.registry.references import (
     Moment,
     Unavailable,

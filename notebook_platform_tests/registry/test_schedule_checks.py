@@ -1,6 +1,6 @@
 import pytest
 
-from notebook_platform.validation import validate
+from notebook_platform.validation.project import validate
 from notebook_platform_tests.projects import parameters
 
 TASKS = "tasks: [{name: t, notebook: n.ipynb}]\n"

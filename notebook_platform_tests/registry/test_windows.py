@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from notebook_platform.errors import NbpError
-from notebook_platform.orchestration.managed_outputs import partitions
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.defs.partitions import partitions_of
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform_tests.outputs.publishers import span, windowed
@@ -18,7 +18,7 @@ ZONES = ["UTC", "Europe/Helsinki", "America/Havana", "America/Santiago", "Asia/K
 @pytest.mark.parametrize("every", ["hour", "day", "week", "month"])
 def test_windows_are_dagsters_partitions_through_both_clock_changes(every, zone):
     workflow = windowed(every, "2026-03-01" if every != "month" else "2026-02-14", timezone=zone)
-    definition = partitions(workflow)
+    definition = partitions_of(workflow)
     first, last = windows.first_window(workflow), windows.closed_window(workflow, NOW)
     ours = windows.windows_from_to(workflow, first.key, last.key, NOW)
     assert [one.key for one in ours] == definition.get_partition_keys(current_time=NOW)
@@ -70,7 +70,7 @@ def test_start_and_end_bound_the_windows():
     workflow = windowed(end="2026-01-03")
     assert windows.closed_window(workflow, NOW) is None
     assert windows.default_key(workflow, NOW) == "2026-01-03"
-    assert partitions(workflow).get_partition_keys()[-1] == "2026-01-03"
+    assert partitions_of(workflow).get_partition_keys()[-1] == "2026-01-03"
     with pytest.raises(NbpError, match="first closes at 2027-01-02"):
         windows.default_key(windowed(start="2027-01-01"), NOW)
 

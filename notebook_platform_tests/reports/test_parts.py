@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.orchestration.results import RunResult, TaskResult
+from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.reports.blocks import MAX_TEXT, notebook_blocks, plain_text
 from notebook_platform.reports.graph import BOX_HEIGHT, BOX_WIDTH, lay_out
 from notebook_platform.reports.markup import clean_html, render_markdown

@@ -1,4 +1,4 @@
-from notebook_platform.runtime.display import MAX_BYTES, Table
+from notebook_platform.runtime.dbutils.display import MAX_BYTES, Table
 
 
 def test_values_are_never_markup():

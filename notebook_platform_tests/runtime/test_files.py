@@ -1,7 +1,7 @@
 import pytest
 
-from notebook_platform.runtime.files import DlcFiles, Files
-from notebook_platform.runtime.storage import Storage
+from notebook_platform.runtime.dbutils.files import DlcFiles, Files
+from notebook_platform.runtime.dbutils.storage import Storage
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from itertools import count
 import nbformat
 import pytest
 
-from notebook_platform.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.attempt import Attempt
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
 from notebook_platform.execution.runner import run_attempt
-from notebook_platform.execution.templates import warm_kernels
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.values import Argument
 from notebook_platform.sources.source import Source

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.runtime.magic_syntax import RunLine, join_run_lines
-from notebook_platform.runtime.session import Session
-from notebook_platform.runtime.utilities import DbUtils, DlcUtils
-from notebook_platform.runtime.widgets import (
+from notebook_platform.runtime.dbutils.dbutils import DbUtils, DlcUtils
+from notebook_platform.runtime.dbutils.widgets import (
     DefaultValueNotInChoicesList,
     InputWidgetNotDefined,
     WidgetValues,
 )
+from notebook_platform.runtime.kernel.magic_syntax import RunLine, join_run_lines
+from notebook_platform.runtime.session import Session
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from notebook_platform.orchestration.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.web_ui import launch_mutation, serving
 

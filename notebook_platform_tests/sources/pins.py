@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from notebook_platform.errors import TaskError
+from notebook_platform.base.errors import TaskError
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.sources.permissions import RunAs
 from notebook_platform.sources.run_code import RunCode

@@ -1,7 +1,7 @@
 import pytest
 
-from notebook_platform.errors import TaskError
-from notebook_platform.registry.loading import workflow_file
+from notebook_platform.base.errors import TaskError
+from notebook_platform.registry.loader import workflow_file
 from notebook_platform.registry.models.sources import Account
 from notebook_platform.sources.permissions import RunAs
 from notebook_platform.sources.source import Source

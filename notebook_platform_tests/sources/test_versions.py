@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import dagster as dg
 import pytest
 
-from notebook_platform.errors import TaskError
-from notebook_platform.orchestration import tags
-from notebook_platform.orchestration.code import CodePinner
-from notebook_platform.orchestration.run_settings import describe_launch
-from notebook_platform.registry.loading import load_workflow
-from notebook_platform.sources.publishing import publish
+from notebook_platform.base.errors import TaskError
+from notebook_platform.orchestration.context.run_config import run_context_of
+from notebook_platform.orchestration.features.pinned_code import CodePinner
+from notebook_platform.orchestration.state import tags
+from notebook_platform.registry.loader import load_workflow
+from notebook_platform.sources.publisher import publish
 from notebook_platform.sources.snapshots import list_snapshots, version_for_callee
 from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.servers.git_server import Repository
@@ -70,7 +70,7 @@ def test_called_workflows_run_the_callers_snapshot_at_any_depth(sandbox, remote)
         instance.add_run(caller)
         run = instance.add_run(dg.DagsterRun("daily", tags={tags.CALLER: caller.run_id}))
         daily = load_workflow(sandbox.project, "daily")
-        pinner = CodePinner(describe_launch(instance, run, sandbox.project, daily))
+        pinner = CodePinner(run_context_of(instance, run, sandbox.project, daily))
         pinner.run_started()
         wait_for(lambda: pinner.hold_task(daily.tasks[0]) is None, "the fetch")
         assert instance.get_run_by_id(run.run_id).tags[tags.VERSION] == version

@@ -93,7 +93,7 @@ def _serve(root):
     )
     session.activate(opened)
     opened.load_extension("notebook_platform.runtime.api", None)
-    opened.load_extension("notebook_platform.runtime.spark", None)
+    opened.load_extension("notebook_platform.runtime.integrations.spark", None)
     for line in sys.stdin:
         result = shell.run_cell(json.loads(line))
         error = result.error_before_exec or result.error_in_exec

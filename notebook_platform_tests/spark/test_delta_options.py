@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from notebook_platform.runtime.spark.delta_options import Operation, refusal
+from notebook_platform.runtime.integrations.spark.delta_options import Operation, refusal
 from notebook_platform_tests.spark.sessions import SMALL, Failure, SparkProcess, require_spark
 
 NARROW = frozenset({("id", "int")})

@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from notebook_platform.orchestration.tracking import MAX_LINKS, links_to
+from notebook_platform.orchestration.features.mlflow import MAX_LINKS, links_to
 from notebook_platform_tests.projects import free_port, require, states, wait_for
 
 TRAIN = """

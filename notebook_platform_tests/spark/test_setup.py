@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from notebook_platform.runtime.spark import delta, properties
-from notebook_platform.runtime.spark.errors import SparkError
-from notebook_platform.runtime.spark.store import Key, Store
+from notebook_platform.runtime.integrations.spark import delta, properties
+from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.store import CatalogStore, Key
 from notebook_platform_tests.execution.attempts import run_cells
 
 EXTENSIONS = {
-    "notebook_platform.runtime.spark": None,
-    "notebook_platform.runtime.tracking": {"folder": "unused", "tags": {}},
+    "notebook_platform.runtime.integrations.spark": None,
+    "notebook_platform.runtime.integrations.mlflow": {"folder": "unused", "tags": {}},
 }
 SETTINGS = {"folder": "/state", "conf": {}, "compute": {}, "secret_keys": []}
 
@@ -83,17 +83,17 @@ def test_delta_is_on_only_where_its_jars_are(tmp_path):
 
 
 def test_a_table_whose_creation_was_killed_leaves_no_folder_in_the_way(tmp_path):
-    store, key, data = Store(tmp_path / "catalog"), Key("table", "db", "t"), tmp_path / "t"
+    store, key, data = CatalogStore(tmp_path / "catalog"), Key("table", "db", "t"), tmp_path / "t"
     store.begin(key, data)
     (data / "_temporary").mkdir(parents=True)
     store.write(key, {"type": "MANAGED"})
-    Store(tmp_path / "catalog").roll_back(key)
+    CatalogStore(tmp_path / "catalog").roll_back(key)
     assert not data.exists()
     assert store.keys() == set()
 
 
 def test_a_definition_of_a_later_format_is_refused(tmp_path):
-    store, key = Store(tmp_path), Key("database", "db")
+    store, key = CatalogStore(tmp_path), Key("database", "db")
     store.write(key, {})
     next(tmp_path.glob("definitions/*.json")).write_text(json.dumps({"format": 2}))
     with pytest.raises(SparkError, match="newer Notebook Platform"):

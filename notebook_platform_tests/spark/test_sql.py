@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from notebook_platform.runtime.spark.errors import SparkError
-from notebook_platform.runtime.spark.sql_parameters import bind
-from notebook_platform.runtime.spark.sql_text import split_statements, tokens
-from notebook_platform.runtime.spark.statements import analyse
-from notebook_platform.runtime.spark.unity_names import UnityNames
+from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.sql_parameters import bind
+from notebook_platform.runtime.integrations.spark.sql_text import split_statements, tokens
+from notebook_platform.runtime.integrations.spark.statements import analyse
+from notebook_platform.runtime.integrations.spark.unity_names import UnityNames
 
 PIECES = [
     *"'\"`\\;$:{}().,-r \nx1",

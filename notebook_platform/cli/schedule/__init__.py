@@ -2,14 +2,14 @@
 
 import click
 
-from notebook_platform.cli.schedule.adding import add_command, clone_command
-from notebook_platform.cli.schedule.changing import (
+from notebook_platform.cli.schedule.add import add_command, clone_command
+from notebook_platform.cli.schedule.edit import (
     delete_command,
     edit_command,
     pause_command,
     resume_command,
 )
-from notebook_platform.cli.schedule.listing import history_command, list_command, next_command
+from notebook_platform.cli.schedule.show import history_command, list_command, next_command
 
 
 @click.group(

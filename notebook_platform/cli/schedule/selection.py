@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from notebook_platform.errors import NbpError, suggest
-from notebook_platform.notebooks.reading import find_notebook
+from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.notebooks.formats.reader import find_notebook
 from notebook_platform.registry import last_valid
 from notebook_platform.registry.checks.schedules import automations
 from notebook_platform.registry.findings import KeyPath
-from notebook_platform.registry.loading import WorkflowFile, load_registry, workflow_file
+from notebook_platform.registry.loader import WorkflowFile, load_registry, workflow_file
 from notebook_platform.registry.models.schedules import Schedule, Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
@@ -110,7 +110,7 @@ def only(found: list[Entry]) -> Entry:
 @contextmanager
 def opened_status(project: Project) -> Iterator["Status"]:
     from notebook_platform.orchestration.automation.status import Status
-    from notebook_platform.orchestration.instance import open_instance
+    from notebook_platform.orchestration.state.instance import open_instance
 
     with open_instance(project) as instance:
         yield Status(instance)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import NbpError, suggest
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.importers.databricks.fields import Unset
 from notebook_platform.importers.databricks.files import read_file
 from notebook_platform.importers.report import Kind, Report

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import NbpError, suggest
+from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.importers.databricks import bundle as bundles
 from notebook_platform.importers.databricks.bundle import Bundle, section
 from notebook_platform.importers.databricks.files import read_file

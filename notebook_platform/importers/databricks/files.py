@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.importers.databricks.fields import Text
 from notebook_platform.importers.report import Kind, Notes
 from notebook_platform.registry.document import MAX_DEPTH, read_document

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from notebook_platform.errors import TaskError
-from notebook_platform.notebooks.cells import authored_code, language_of
-from notebook_platform.notebooks.including import Includer
-from notebook_platform.notebooks.inspection import inspect
-from notebook_platform.notebooks.reading import read_plain
+from notebook_platform.base.errors import TaskError
+from notebook_platform.notebooks.analysis.inspection import inspect
+from notebook_platform.notebooks.formats.cells import authored_code, language_of
+from notebook_platform.notebooks.formats.reader import read_plain
+from notebook_platform.notebooks.includes import Includer
 
 _IMPORTS = r"(?m)^\s*(?:import|from)\s+"
 _OBSTACLES = {

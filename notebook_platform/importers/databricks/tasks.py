@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from notebook_platform.errors import TaskError
+from notebook_platform.base.errors import TaskError
 from notebook_platform.importers.databricks import automation, clusters, libraries
 from notebook_platform.importers.databricks.fields import Fields
 from notebook_platform.importers.databricks.translation import Translation
 from notebook_platform.importers.report import Kind, Refusal
-from notebook_platform.notebooks.reading import is_script
+from notebook_platform.notebooks.formats.reader import is_script
 from notebook_platform.registry.references import BRACES, find_references
 
 Keys = dict[str, Any]

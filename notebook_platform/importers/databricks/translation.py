@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from notebook_platform.importers.connections import Connections
+from notebook_platform.importers.databricks.code_paths import Locator
 from notebook_platform.importers.databricks.export import Job
 from notebook_platform.importers.databricks.fields import Fields
-from notebook_platform.importers.databricks.locating import Locator
 from notebook_platform.importers.report import Kind, Notes, Refusal
 from notebook_platform.registry.project import Project
 

@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.errors import NbpError
-from notebook_platform.orchestration.automation.watching import Firing, Look
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.automation.evaluation import SensorEvaluation, TriggerEvent
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.registry.models.schedules import FileArrival
-from notebook_platform.runtime.storage import Storage
+from notebook_platform.runtime.dbutils.storage import Storage
 
 MAX_FILES = 100_000
 MAX_BATCH = 1000
@@ -29,25 +29,25 @@ Listing = dict[str, tuple[str, float]]
 """By path: what changes when the file does, and when it was put there."""
 
 
-def watch_files(look: Look, arrival: FileArrival) -> None:
-    cursor, now = look.cursor, look.now.timestamp()
-    listing = _list(look, arrival.path)
+def watch_files(evaluation: SensorEvaluation, arrival: FileArrival) -> None:
+    cursor, now = evaluation.cursor, evaluation.now.timestamp()
+    listing = _list(evaluation, arrival.path)
     marks = {
         path: _digest(path, "" if arrival.ignore_overwrites else signature)
         for path, (signature, _) in listing.items()
     }
     # The cursor names one of two slots. A tick that is lost has written only to the other.
     slot = cursor.positions.get("slot")
-    stored = None if slot is None else look.load(f"files/{slot}")
+    stored = None if slot is None else evaluation.load(f"files/{slot}")
     if stored is None:
         old = (path for path, (_, put) in listing.items() if is_before(put, cursor.since))
         known: dict[str, Any] = {"done": [marks[path] for path in old], "pending": {}}
     else:
         known = stored
-    device = _device(look, arrival.path)
+    device = _device(evaluation, arrival.path)
     if stored and not listing and device != stored["device"]:
         # Its files would otherwise all arrive again when the share is mounted again.
-        look.status = f"{arrival.path} is missing or not mounted."
+        evaluation.status = f"{arrival.path} is missing or not mounted."
         return
     done = set(known["done"]) & set(marks.values())
     # Times are this machine's own, since a file's may be old or come from another clock.
@@ -58,20 +58,20 @@ def watch_files(look: Look, arrival: FileArrival) -> None:
     is_quiet = len(settled) == len(states)
     is_overdue = any(now - seen >= arrival.settle + _PATIENCE_SECONDS for seen in pending.values())
     rested = cursor.last_fired and cursor.last_fired + timedelta(seconds=arrival.cooldown)
-    if settled and (is_quiet or is_overdue) and not (rested and look.now < rested):
+    if settled and (is_quiet or is_overdue) and not (rested and evaluation.now < rested):
         settled = sorted(settled)[:MAX_BATCH]
         batch = cursor.positions["batch"] = cursor.positions.get("batch", 0) + 1
         key = _digest(f"{cursor.since} {batch}", *(states[path] for path in settled))
-        details = {"file_arrival": _details(look, arrival.path, settled)}
-        look.firings.append(Firing(key, look.now, details))
-        cursor.last_fired = look.now
+        details = {"file_arrival": _details(evaluation, arrival.path, settled)}
+        evaluation.events.append(TriggerEvent(key, evaluation.now, details))
+        cursor.last_fired = evaluation.now
         done.update(marks[path] for path in settled)
         for path in settled:
             del pending[states[path]]
-    look.status = f"{len(pending)} new files are settling." if pending else "No new files."
+    evaluation.status = f"{len(pending)} new files are settling." if pending else "No new files."
     if (updated := {"done": sorted(done), "pending": pending, "device": device}) != stored:
         slot = cursor.positions["slot"] = 1 if slot == 0 else 0
-        look.store(f"files/{slot}", updated)
+        evaluation.store(f"files/{slot}", updated)
 
 
 def is_before(put: float, since: datetime) -> bool:
@@ -92,43 +92,47 @@ def _split(path: str) -> tuple[str, str]:
     return folder or ("/" if path.startswith("/") else "."), path[len(folder) :].lstrip("/")
 
 
-def _root(look: Look, folder: str) -> str:
+def _root(evaluation: SensorEvaluation, folder: str) -> str:
     """Where a folder really is: a URL, or an absolute path."""
     if _DBFS.match(folder):
-        environment = find_environment(look.project, look.trigger.environment)
+        environment = find_environment(evaluation.project, evaluation.trigger.environment)
         return str(Storage(environment.files_root).resolve(folder))
     if "://" in (folder := folder.removeprefix("file://")):
         return folder.rstrip("/")
-    return str(look.project.resolve(str(Path(folder).expanduser())))
+    return str(evaluation.project.resolve(str(Path(folder).expanduser())))
 
 
-def _device(look: Look, path: str) -> int | None:
+def _device(evaluation: SensorEvaluation, path: str) -> int | None:
     """The file system that holds the watched folder, or a watched file's folder."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        root = Path(_root(look, _split(path)[0]))
+        root = Path(_root(evaluation, _split(path)[0]))
         return (root if root.is_dir() or not root.suffix else root.parent).stat().st_dev
     return None
 
 
-def _for_notebooks(look: Look, folder: str, path: str) -> str:
+def _for_notebooks(evaluation: SensorEvaluation, folder: str, path: str) -> str:
     """A path at or under the folder, in the form that a notebook opens."""
-    return folder.rstrip("/") + path[len(_root(look, folder)) :] if _DBFS.match(folder) else path
+    return (
+        folder.rstrip("/") + path[len(_root(evaluation, folder)) :] if _DBFS.match(folder) else path
+    )
 
 
-def _details(look: Look, path: str, files: list[str]) -> dict[str, Any]:
+def _details(evaluation: SensorEvaluation, path: str, files: list[str]) -> dict[str, Any]:
     folder = _split(path)[0]
     return {
-        "location": folder if _DBFS.match(folder) else _root(look, folder),
-        "files": [_for_notebooks(look, folder, file) for file in files],
+        "location": folder if _DBFS.match(folder) else _root(evaluation, folder),
+        "files": [_for_notebooks(evaluation, folder, file) for file in files],
         "count": len(files),
     }
 
 
-def _list(look: Look, path: str) -> Listing:
+def _list(evaluation: SensorEvaluation, path: str) -> Listing:
     folder, pattern = _split(path)
-    root = _root(look, folder)
+    root = _root(evaluation, folder)
     found: Listing = {}
-    entries = _remote_files(look, root, pattern) if "://" in root else _local_files(root, pattern)
+    entries = (
+        _remote_files(evaluation, root, pattern) if "://" in root else _local_files(root, pattern)
+    )
     for name, signature, put in entries:
         if _UNFINISHED.search(pattern) or not _UNFINISHED.search(name[len(root) :]):
             found[name] = (signature, put)
@@ -154,10 +158,12 @@ def _local_files(root: str, pattern: str) -> Iterator[tuple[str, str, float]]:
                 yield str(file), f"{status.st_size} {status.st_mtime_ns}", status.st_ctime
 
 
-def _remote_files(look: Look, root: str, pattern: str) -> Iterator[tuple[str, str, float]]:
+def _remote_files(
+    evaluation: SensorEvaluation, root: str, pattern: str
+) -> Iterator[tuple[str, str, float]]:
     from notebook_platform.outputs.buckets import open_bucket
 
-    start = open_bucket(find_environment(look.project, look.trigger.environment), root)
+    start = open_bucket(find_environment(evaluation.project, evaluation.trigger.environment), root)
     if pattern:
         infos = start.fs.glob(f"{start.path.rstrip('/')}/{pattern}", detail=True)
     else:

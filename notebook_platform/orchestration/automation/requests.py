@@ -6,10 +6,10 @@ from typing import Any
 
 import dagster as dg
 
-from notebook_platform.errors import NbpError
-from notebook_platform.orchestration import tags
-from notebook_platform.orchestration.run_settings import run_config
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.context.run_config import run_config
+from notebook_platform.orchestration.state import tags
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.schedules import Automation
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name

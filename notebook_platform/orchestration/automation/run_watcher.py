@@ -6,18 +6,22 @@ from typing import Final
 
 import dagster as dg
 
-from notebook_platform.errors import ErrorCode, NbpError
-from notebook_platform.orchestration import tags
-from notebook_platform.orchestration.automation.watching import MAX_EVENTS, Firing, Look
-from notebook_platform.orchestration.history import History
-from notebook_platform.orchestration.ownership import is_own
-from notebook_platform.orchestration.run_settings import settings_of
+from notebook_platform.base.errors import ErrorCode, NbpError
+from notebook_platform.orchestration.automation.evaluation import (
+    MAX_EVENTS,
+    SensorEvaluation,
+    TriggerEvent,
+)
+from notebook_platform.orchestration.context.run_config import settings_of
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import History
+from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.outputs.environments import default_environment, find_environment
-from notebook_platform.registry.loading import workflow_file
+from notebook_platform.registry.loader import workflow_file
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.rounds import Result, Round
 from notebook_platform.registry.states import TaskState
+from notebook_platform.registry.trigger_rounds import Round, UpstreamResult
 from notebook_platform.registry.upstreams import find_upstream, readings
 
 _ENDINGS: Final = (
@@ -29,27 +33,27 @@ _PAGE = 500
 _MAX_RECENT = 20
 
 
-def watch_runs(look: Look) -> None:
-    trigger, cursor = look.trigger, look.cursor
+def watch_runs(evaluation: SensorEvaluation) -> None:
+    trigger, cursor = evaluation.trigger, evaluation.cursor
     jobs = {safe_name(name) for written in trigger.after for name, _ in readings(written)}
 
     @cache
     def workflow_named(name: str) -> Workflow | None:
         try:
-            return workflow_file(look.project, name).partial
+            return workflow_file(evaluation.project, name).partial
         except NbpError:
             return None
 
     periods = None
-    for record in _ended_runs(look):
-        if len(look.firings) + len(look.exclusions) >= MAX_EVENTS:
+    for record in _ended_runs(evaluation):
+        if len(evaluation.events) + len(evaluation.exclusions) >= MAX_EVENTS:
             break
         event = record.event_log_entry.get_dagster_event()
         cursor.positions[event.event_type_value] = record.storage_id
         # Dagster's own job runs what is materialized from the asset graph, for any workflow.
         is_watched = event.job_name in jobs or event.job_name.startswith("__")
-        run = look.instance.get_run_by_id(record.run_id) if is_watched else None
-        if run is None or run.run_id in cursor.recent or not (states := _states(look, run)):
+        run = evaluation.instance.get_run_by_id(record.run_id) if is_watched else None
+        if run is None or run.run_id in cursor.recent or not (states := _states(evaluation, run)):
             continue
         cursor.recent = [*cursor.recent, run.run_id][-_MAX_RECENT:]
         if periods is None:
@@ -57,8 +61,10 @@ def watch_runs(look: Look) -> None:
             periods = {
                 name: _period(one.workflow) if one else None for name, one in upstreams.items()
             }
-        _decide(look, run, states, periods, datetime.fromtimestamp(record.timestamp, UTC))
-    look.status = f"Waiting for {', '.join(cursor.rounds.missing(trigger.run_if, trigger.after))}."
+        _decide(evaluation, run, states, periods, datetime.fromtimestamp(record.timestamp, UTC))
+    evaluation.status = (
+        f"Waiting for {', '.join(cursor.rounds.missing(trigger.run_if, trigger.after))}."
+    )
 
 
 def _period(workflow: Workflow) -> str | None:
@@ -66,46 +72,48 @@ def _period(workflow: Workflow) -> str | None:
 
 
 def _decide(
-    look: Look,
+    evaluation: SensorEvaluation,
     run: dg.DagsterRun,
     states: dict[str, TaskState],
     periods: dict[str, str | None],
     ended: datetime,
 ) -> None:
-    trigger, window = look.trigger, run.tags.get(tags.PARTITION)
+    trigger, window = evaluation.trigger, run.tags.get(tags.PARTITION)
     results: Round = {
-        name: Result(
+        name: UpstreamResult(
             state=state,
             source=run.root_run_id or run.run_id,
-            window=window if periods[name] == _period(look.workflow) else None,
+            window=window if periods[name] == _period(evaluation.workflow) else None,
         )
         for name, state in states.items()
     }
     # Upstreams with like windows are paired by window, so that backfills may run in any order.
     is_alike = len(set(periods.values())) == 1 and all(periods.values())
     lane = window if window and is_alike else ""
-    decision, used = look.cursor.rounds.add(trigger.run_if, trigger.after, lane, results)
+    decision, used = evaluation.cursor.rounds.add(trigger.run_if, trigger.after, lane, results)
     if decision.state is TaskState.RUNNING:
         windows = (result.window for result in (*results.values(), *used.values()))
         details = {"after": {"run_id": run.run_id, "reason": decision.reason}}
-        look.firings.append(Firing(run.run_id, ended, details, next(filter(None, windows), None)))
+        evaluation.events.append(
+            TriggerEvent(run.run_id, ended, details, next(filter(None, windows), None))
+        )
     elif decision.state is not TaskState.PENDING:
         reason = f"{decision.error_code}: {decision.reason} (run {run.run_id[:8]})."
-        look.exclusions[run.run_id] = (ended, reason)
+        evaluation.exclusions[run.run_id] = (ended, reason)
 
 
-def _ended_runs(look: Look) -> list[dg.EventLogRecord]:
+def _ended_runs(evaluation: SensorEvaluation) -> list[dg.EventLogRecord]:
     """The unread ends of runs, oldest first."""
     found: list[dg.EventLogRecord] = []
     horizon = float("inf")
     for kind in _ENDINGS:
-        position = look.cursor.positions.get(kind.value)
+        position = evaluation.cursor.positions.get(kind.value)
         unread = dg.RunStatusChangeRecordsFilter(
             kind,
             after_storage_id=position,
-            after_timestamp=None if position else look.cursor.since.timestamp(),
+            after_timestamp=None if position else evaluation.cursor.since.timestamp(),
         )
-        page = look.instance.fetch_run_status_changes(unread, _PAGE, ascending=True)
+        page = evaluation.instance.fetch_run_status_changes(unread, _PAGE, ascending=True)
         found.extend(page.records)
         if page.has_more:
             horizon = min(horizon, page.records[-1].storage_id)
@@ -114,16 +122,16 @@ def _ended_runs(look: Look) -> list[dg.EventLogRecord]:
     )
 
 
-def _states(look: Look, run: dg.DagsterRun) -> dict[str, TaskState]:
+def _states(evaluation: SensorEvaluation, run: dg.DagsterRun) -> dict[str, TaskState]:
     """What a run says of each upstream that it concerns."""
-    if tags.ALONE in run.tags or not is_own(look.project, run):
+    if tags.ALONE in run.tags or not is_own(evaluation.project, run):
         return {}
-    history = History(look.instance, run)
+    history = History(evaluation.instance, run)
     states = {}
-    for written in look.trigger.run_if.states or look.trigger.after:
+    for written in evaluation.trigger.run_if.states or evaluation.trigger.after:
         for workflow, task in readings(written):
             state = _state(history, workflow, task)
-            if state and _is_same_environment(look, run, workflow):
+            if state and _is_same_environment(evaluation, run, workflow):
                 states[written] = state
                 break
     return states
@@ -157,8 +165,8 @@ def _state(history: History, workflow: str, task: str | None) -> TaskState | Non
     return None if task in record.not_planned else results[task].state
 
 
-def _is_same_environment(look: Look, run: dg.DagsterRun, workflow: str) -> bool:
+def _is_same_environment(evaluation: SensorEvaluation, run: dg.DagsterRun, workflow: str) -> bool:
     """A development run must never start a production one."""
     theirs = settings_of(run, workflow).get("environment")
-    ours = find_environment(look.project, look.trigger.environment).name
-    return (theirs or default_environment(look.project.platform)) == ours
+    ours = find_environment(evaluation.project, evaluation.trigger.environment).name
+    return (theirs or default_environment(evaluation.project.platform)) == ours

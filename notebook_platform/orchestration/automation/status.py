@@ -6,12 +6,12 @@ from datetime import datetime
 import dagster as dg
 
 from notebook_platform.dagster_compat.instigators import Instigators
-from notebook_platform.orchestration import tags
-from notebook_platform.orchestration.automation.clock import crons_of
+from notebook_platform.orchestration.automation.evaluation import exclusions_of
 from notebook_platform.orchestration.automation.requests import dagster_name
-from notebook_platform.orchestration.automation.watching import exclusions_of
-from notebook_platform.orchestration.history import run_result
-from notebook_platform.orchestration.instance import LOCATION_NAME
+from notebook_platform.orchestration.automation.schedules import crons_of
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.registry.models.schedules import Schedule, Trigger
 
 

@@ -5,18 +5,22 @@ from math import ceil
 
 import dagster as dg
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.automation.evaluation import (
+    Cursor,
+    SensorEvaluation,
+    TriggerEvent,
+)
+from notebook_platform.orchestration.automation.registry_changes import served_since
 from notebook_platform.orchestration.automation.requests import (
     dagster_name,
     latest_or_loaded,
     run_request,
 )
-from notebook_platform.orchestration.automation.stamps import served_since
-from notebook_platform.orchestration.automation.watching import Cursor, Firing, Look
 from notebook_platform.registry.models.schedules import Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.parsing import UNREADABLE
+from notebook_platform.registry.parser import UNREADABLE
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.windows import closed_window, window_key
 
@@ -31,7 +35,9 @@ def _define(project: Project, workflow: Workflow, trigger: Trigger) -> dg.Sensor
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor = _cursor(project, trigger, context)
         now = datetime.now(UTC)
-        return _evaluate(Look(project, context.instance, workflow, trigger, name, cursor, now))
+        return _evaluate(
+            SensorEvaluation(project, context.instance, workflow, trigger, name, cursor, now)
+        )
 
     status = dg.DefaultSensorStatus
     return dg.sensor(
@@ -58,75 +64,81 @@ def _cursor(project: Project, trigger: Trigger, context: dg.SensorEvaluationCont
     return Cursor(subject=subject, since=since, turned_on=turned_on)
 
 
-def _evaluate(look: Look) -> dg.SensorResult:
-    before = look.cursor.model_dump_json()
-    kind = _watch(look)
+def _evaluate(evaluation: SensorEvaluation) -> dg.SensorResult:
+    before = evaluation.cursor.model_dump_json()
+    kind = _watch(evaluation)
     requests = []
-    if look.firings:
-        workflow = latest_or_loaded(look.project, look.workflow)
-        if hold := _reason_to_hold(look, workflow):
+    if evaluation.events:
+        workflow = latest_or_loaded(evaluation.project, evaluation.workflow)
+        if hold := _reason_to_hold(evaluation, workflow):
             return dg.SensorResult(skip_reason=hold, cursor=before)
         requests = [
-            request for one in look.firings if (request := _request(look, workflow, one, kind))
+            request
+            for one in evaluation.events
+            if (request := _request(evaluation, workflow, one, kind))
         ]
-    if look.exclusions:
-        look.record_exclusions()
-    reasons = " ".join(f"Excluded. {reason}" for _, reason in look.exclusions.values())
-    skip_reason = None if requests else reasons or look.status
-    return dg.SensorResult(requests, skip_reason, cursor=look.cursor.model_dump_json())
+    if evaluation.exclusions:
+        evaluation.record_exclusions()
+    reasons = " ".join(f"Excluded. {reason}" for _, reason in evaluation.exclusions.values())
+    skip_reason = None if requests else reasons or evaluation.status
+    return dg.SensorResult(requests, skip_reason, cursor=evaluation.cursor.model_dump_json())
 
 
-def _watch(look: Look) -> str:
+def _watch(evaluation: SensorEvaluation) -> str:
     """Gives the trigger's type. Only a project that uses a watcher loads its libraries."""
-    if look.trigger.file_arrival:
+    if evaluation.trigger.file_arrival:
         from notebook_platform.orchestration.automation.file_watcher import watch_files
 
-        watch_files(look, look.trigger.file_arrival)
+        watch_files(evaluation, evaluation.trigger.file_arrival)
         return "file_arrival"
-    if look.trigger.output_update:
+    if evaluation.trigger.output_update:
         from notebook_platform.orchestration.automation.output_watcher import watch_outputs
 
-        watch_outputs(look, look.trigger.output_update)
+        watch_outputs(evaluation, evaluation.trigger.output_update)
         return "table"
     from notebook_platform.orchestration.automation.run_watcher import watch_runs
 
-    watch_runs(look)
+    watch_runs(evaluation)
     return "after"
 
 
-def _reason_to_hold(look: Look, latest: Workflow) -> str | None:
+def _reason_to_hold(evaluation: SensorEvaluation, latest: Workflow) -> str | None:
     """Why the events must stay unread for now."""
-    was_broken = any(task.script and task.script.path == UNREADABLE for task in look.workflow.tasks)
-    if was_broken and latest is not look.workflow:
+    was_broken = any(
+        task.script and task.script.path == UNREADABLE for task in evaluation.workflow.tasks
+    )
+    if was_broken and latest is not evaluation.workflow:
         # The mistake spans files, as a cycle of triggers does, so the run itself would not see it.
         return "Events wait until the workflow is valid. `nbp validate` shows its mistakes."
-    if look.trigger not in latest.triggers:
+    if evaluation.trigger not in latest.triggers:
         return "The trigger has changed. Events wait until the project has been reloaded."
     return None
 
 
-def _request(look: Look, workflow: Workflow, firing: Firing, kind: str) -> dg.RunRequest | None:
+def _request(
+    evaluation: SensorEvaluation, workflow: Workflow, event: TriggerEvent, kind: str
+) -> dg.RunRequest | None:
     try:
-        window = _window(workflow, firing)
+        window = _window(workflow, event)
     except NbpError as error:
-        look.exclusions[firing.key] = (firing.time, str(error))
+        evaluation.exclusions[event.key] = (event.time, str(error))
         return None
     return run_request(
         workflow,
-        look.trigger,
-        key=firing.key,
+        evaluation.trigger,
+        key=event.key,
         kind=kind,
-        due=firing.time,
+        due=event.time,
         window=window,
-        details=firing.details,
+        details=event.details,
     )
 
 
-def _window(workflow: Workflow, firing: Firing) -> str | None:
+def _window(workflow: Workflow, event: TriggerEvent) -> str | None:
     if workflow.window is None:
         return None
-    if firing.window:
-        return window_key(workflow, firing.window)
-    if span := closed_window(workflow, firing.time):
+    if event.window:
+        return window_key(workflow, event.window)
+    if span := closed_window(workflow, event.time):
         return span.key
     raise NbpError("The window that just closed is outside the window's start and end.")

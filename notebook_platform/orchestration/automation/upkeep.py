@@ -7,8 +7,12 @@ from collections.abc import Callable
 import dagster as dg
 
 from notebook_platform.dagster_compat.instigators import Instigators, reloader
-from notebook_platform.orchestration.automation.stamps import last_change, served_since, stamps_of
-from notebook_platform.orchestration.instance import LOCATION_NAME
+from notebook_platform.orchestration.automation.registry_changes import (
+    last_change,
+    served_since,
+    stamps_of,
+)
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.registry.project import Project
 
 NAME = "nbp_upkeep"
@@ -41,8 +45,8 @@ class _Upkeep:
         self._reloading: threading.Thread | None = None
 
     def tick(self, context: dg.SensorEvaluationContext) -> str:
-        from notebook_platform.orchestration.alert_watch import watch_alerts
-        from notebook_platform.orchestration.recovery import close_abandoned_runs
+        from notebook_platform.orchestration.automation.alert_watch import watch_alerts
+        from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 
         project = Project(self._root)
         is_current = stamps_of(project) == self._loaded

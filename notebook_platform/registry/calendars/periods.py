@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.calendars.calendar import WEEKDAYS, Calendar
 from notebook_platform.registry.calendars.cron import month_length
 

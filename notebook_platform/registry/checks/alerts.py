@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.alerts import MAIL_SERVER, Alert, is_email_address
 from notebook_platform.registry.models.workflow import Task, Workflow

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.compute import Compute
 from notebook_platform.registry.models.workflow import Task, Workflow

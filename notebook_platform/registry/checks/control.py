@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.checks.chains import calls_among, shortest_chain
 from notebook_platform.registry.checks.references import check_text
 from notebook_platform.registry.comparisons import as_number

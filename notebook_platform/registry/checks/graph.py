@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.conditions import rules_of
 from notebook_platform.registry.findings import Finding, KeyPath
 from notebook_platform.registry.models.conditions import Rule
 from notebook_platform.registry.models.workflow import Task, Workflow
-from notebook_platform.registry.parsing import UNREADABLE
+from notebook_platform.registry.parser import UNREADABLE
 from notebook_platform.registry.project import Project
 
 _TRUE_OF_NO_UPSTREAM = (Rule.ALL_SUCCESS, Rule.ALL_DONE, Rule.NONE_FAILED, Rule.NONE_SKIPPED)

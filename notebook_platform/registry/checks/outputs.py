@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.checks.references import check_text
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.outputs import IDENTIFIER, Mode

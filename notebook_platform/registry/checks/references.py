@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import islice, pairwise
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.checks.chains import calls_among, shortest_chain
 from notebook_platform.registry.checks.formulas import check_formulas
 from notebook_platform.registry.conditions import rules_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.findings import Finding
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.models.workflow import Workflow

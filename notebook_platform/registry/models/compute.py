@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from notebook_platform.errors import suggest
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.models.base import Abbreviated, Duration, Lower, Many, Model, Name
 
 GIB = 2**30

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from notebook_platform.registry.calendars.calendar import LAST_YEAR, Calendar, instants_of
 from notebook_platform.registry.calendars.cron import parse_cron
+from notebook_platform.registry.calendars.descriptions import cron_in_words, listed, period_in_words
 from notebook_platform.registry.calendars.periods import periodic
-from notebook_platform.registry.calendars.wording import cron_in_words, listed, period_in_words
 from notebook_platform.registry.models.base import Duration, Lower, Many, Model, Name, TimeZone
 from notebook_platform.registry.models.conditions import ALL_SUCCESS, RunCondition
 from notebook_platform.registry.models.parameters import ParameterName

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.models.base import Model
 
 

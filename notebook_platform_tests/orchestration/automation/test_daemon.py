@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from notebook_platform.orchestration.automation.status import Status
-from notebook_platform.orchestration.history import run_result
-from notebook_platform.orchestration.instance import LOCATION_NAME, open_instance
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import LOCATION_NAME, open_instance
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.projects import free_port, is_alive, wait_for
 from notebook_platform_tests.servers.git_server import GitServer, notebook_text
 from notebook_platform_tests.servers.inboxes import MailServer, WebhookServer

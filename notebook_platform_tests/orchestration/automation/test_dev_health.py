@@ -6,8 +6,8 @@ import dagster as dg
 import pytest
 
 from notebook_platform.orchestration.automation.status import Status
-from notebook_platform.orchestration.instance import open_instance
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.orchestration.state.instance import open_instance
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.web_ui import serving
 

@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration import tags
 from notebook_platform.orchestration.automation import file_watcher, triggers
 from notebook_platform.orchestration.automation.status import Status
-from notebook_platform.orchestration.instance import open_instance
-from notebook_platform.orchestration.jobs import build_definitions
-from notebook_platform.orchestration.launching import start_repair, start_run
-from notebook_platform.registry.loading import load_workflow
+from notebook_platform.orchestration.defs.jobs import build_definitions
+from notebook_platform.orchestration.runs.start import start_repair, start_run
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.instance import open_instance
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.outputs.publishers import catalog_of, draft, finish
 from notebook_platform_tests.servers.s3_server import BUCKET, KEY, SECRET, client, s3_server
 

@@ -1,6 +1,6 @@
 import pytest
 
-from notebook_platform.registry.loading import load_registry
+from notebook_platform.registry.loader import load_registry
 
 CONDITION = 'condition: {left: 1, op: "==", right: 1}'
 

@@ -1,8 +1,8 @@
 import pytest
 
-from notebook_platform.errors import NbpError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs.environments import find_environment
-from notebook_platform.registry.loading import load_registry
+from notebook_platform.registry.loader import load_registry
 
 DAILY = "window: {every: day, start: 2026-01-01}\n"
 

@@ -1,0 +1,1 @@
+"""Plumbing that every layer may use. It imports only the standard library."""

@@ -1,0 +1,1 @@
+"""Drives a Jupyter kernel, and keeps the executed notebook."""

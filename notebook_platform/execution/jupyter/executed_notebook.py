@@ -1,0 +1,172 @@
+"""The notebook that an attempt leaves behind: saved as it goes, and of bounded size."""
+
+import html
+import json
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+from notebook_platform.base.atomic import replace_text
+from notebook_platform.execution.attempt import LOG_FILE
+from notebook_platform.execution.jupyter.engine_classes import NotebookExecutionManager
+from notebook_platform.execution.redaction import Redactor
+
+SAVE_INTERVAL = 1.0
+CELL_TEXT = 1_000_000
+"""Printed characters that a cell keeps: half from the start, half from the end."""
+NOTEBOOK_TEXT = 10_000_000
+"""Once a notebook holds this many, each further cell keeps only `SPARING_CELL_TEXT`."""
+SPARING_CELL_TEXT = 4_000
+NOTEBOOK_DISPLAYS = 64_000_000
+"""Characters of plots, tables and other rich output in one notebook."""
+_OUTPUT_OVERHEAD = 200
+
+
+class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
+    """papermill's record of cell states and times, without its full save around every cell."""
+
+    def __init__(self, notebook: NotebookNode, path: Path, redactor: Redactor) -> None:
+        notebook.metadata["papermill"] = NotebookNode()
+        notebook.metadata.pop("widgets", None)
+        super().__init__(notebook, progress_bar=False, autosave_cell_every=0)
+        self.path = path
+        self._redactor = redactor
+        self.printed = PrintedText([], 0)
+        self._text = 0
+        self._displays = 0
+        self._changed = False
+        self._due = 0.0
+
+    def get_cell_description(self, cell: NotebookNode, escape_str: str = "") -> None:
+        """Only a progress bar uses it, and papermill's raises on some sources."""
+
+    def save(self, **options: Any) -> None:
+        self._changed = True
+
+    def save_if_due(self) -> None:
+        if self._changed and time.monotonic() >= self._due:
+            self.write()
+
+    def write(self) -> None:
+        began = time.monotonic()
+        self.printed.settle()
+        # nbformat's writer copies, validates and indents in Python, at many times the cost.
+        cells = [{**cell, "source": self._redactor.text(cell.source)} for cell in self.nb.cells]
+        replace_text(self.path, json.dumps({**self.nb, "cells": cells}, ensure_ascii=False))
+        self._changed = False
+        # Saving takes at most a tenth of the time, however large the notebook grows.
+        self._due = time.monotonic() + max(SAVE_INTERVAL, 10 * (time.monotonic() - began))
+
+    def finish(self) -> None:
+        # papermill's notebook_complete would call the cells after an early end completed.
+        end = self.now()
+        duration = (end - self.start_time).total_seconds()
+        self.nb.metadata.papermill.update(end_time=end.isoformat(), duration=duration)
+        self.write()
+
+    def direct_text_to(self, outputs: list[NotebookNode]) -> None:
+        self.printed.settle()
+        self._text += self.printed.size
+        self.printed = PrintedText(outputs, self._allowance())
+
+    def forget_text(self) -> None:
+        self.printed = PrintedText(self.printed.outputs, self._allowance())
+
+    def _allowance(self) -> int:
+        return CELL_TEXT if self._text < NOTEBOOK_TEXT else SPARING_CELL_TEXT
+
+    def has_room_for(self, size: int) -> bool:
+        """Counts a rich output in, unless that would pass the limit."""
+        size += _OUTPUT_OVERHEAD
+        if self._displays + size > NOTEBOOK_DISPLAYS:
+            return False
+        self._displays += size
+        return True
+
+    def release(self, size: int) -> None:
+        self._displays = max(0, self._displays - size - _OUTPUT_OVERHEAD)
+
+    def mark(self, cell: NotebookNode | None, message: str, *, failed: bool) -> None:
+        """Says at the top, and at the cell, why the notebook stopped there."""
+        text = html.escape(message).translate({ord(mark): f"&#{ord(mark)};" for mark in "$*_`[\\"})
+        if not failed:
+            if cell is not None:
+                data = NotebookNode({"text/plain": message})
+                cell.outputs.append(
+                    NotebookNode(output_type="display_data", data=data, metadata={})
+                )
+            return
+        self.nb.metadata.papermill["exception"] = True
+        banner = f'<span style="color:#c00; font-weight:bold">{text}</span>'
+        if cell is not None:
+            self.cell_exception(cell)
+            position = next(at for at, other in enumerate(self.nb.cells) if other is cell)
+            anchor = '<span id="papermill-error-cell" style="color:#c00">It failed here.</span>'
+            self.nb.cells.insert(position, self._marker("nbp-failed-here", anchor))
+            banner += ' <a href="#papermill-error-cell">Go to the cell.</a>'
+        self.nb.cells.insert(0, self._marker("nbp-failure", banner))
+
+    def _marker(self, name: str, source: str) -> NotebookNode:
+        # With papermill's tag, running this file again drops the marks.
+        metadata = NotebookNode(tags=["papermill-error-cell-tag"])
+        return NotebookNode(cell_type="markdown", id=name, metadata=metadata, source=source)
+
+
+class PrintedText:
+    """The head and the tail of what one cell prints."""
+
+    def __init__(self, outputs: list[NotebookNode], allowance: int) -> None:
+        self.outputs = outputs
+        self._half = allowance // 2
+        self._head_size = 0
+        self._open: tuple[NotebookNode, list[str]] | None = None
+        self._end: NotebookNode | None = None
+        self._tail: deque[str] = deque()
+        self._tail_size = 0
+        self._left_out = 0
+
+    @property
+    def size(self) -> int:
+        return self._head_size + self._tail_size
+
+    def add(self, stream: str, text: str) -> None:
+        if (room := self._half - self._head_size) > 0:
+            self._add_to_head(stream, text[:room])
+            text = text[room:]
+        if text:
+            self._add_to_tail(stream, text)
+
+    def _add_to_head(self, stream: str, text: str) -> None:
+        last = self.outputs[-1] if self.outputs else None
+        if not (self._open and self._open[0] is last and last["name"] == stream):
+            self.settle()
+            self._open = self._append(stream), []
+            self._head_size += _OUTPUT_OVERHEAD
+        self._open[1].append(text)
+        self._head_size += len(text)
+
+    def _add_to_tail(self, stream: str, text: str) -> None:
+        self._end = self._end or self._append(stream)
+        self._tail.append(text)
+        self._tail_size += len(text)
+        while (excess := self._tail_size - self._half) > 0:
+            oldest = self._tail.popleft()
+            if len(oldest) > excess:
+                self._tail.appendleft(oldest[excess:])
+            self._tail_size -= min(excess, len(oldest))
+            self._left_out += min(excess, len(oldest))
+
+    def _append(self, stream: str) -> NotebookNode:
+        self.outputs.append(NotebookNode(output_type="stream", name=stream, text=""))
+        return self.outputs[-1]
+
+    def settle(self) -> None:
+        """Brings the cell's outputs up to date. Joining on every write would be quadratic."""
+        if self._open:
+            self._open[0]["text"] = "".join(self._open[1])
+        if self._end:
+            gap = f"\n... {self._left_out:,} characters are left out here; {LOG_FILE} has all ...\n"
+            self._end["text"] = (gap if self._left_out else "") + "".join(self._tail)

@@ -1,0 +1,1 @@
+"""Installs a task's requirements into cached virtualenvs."""

@@ -1,0 +1,129 @@
+"""Gathers requirements from their several places, and fingerprints the local files they name."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+
+_FILE_OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))[ =]*(.+)")
+_NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*(?:[<>=!~@(].*)?")
+_LOCAL = re.compile(r"(?P<name>[\w.\[\], -]+@\s*)?(?P<path>.+?)(?P<rest>(\[[\w, -]*\])?(\s*;.*)?)")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
+_LARGE_FILE = 1_000_000
+
+
+@dataclass
+class RequirementSet:
+    lines: list[str] = field(default_factory=list)
+    """As in a requirements file, with every path absolute."""
+    files: dict[str, str] = field(default_factory=dict)
+    """A digest of each local file or folder, so that a rebuilt wheel is installed anew."""
+
+
+def gather(groups: Iterable[tuple[Sequence[str], Path]], workspace: Path) -> RequirementSet:
+    """Each group comes with the folder that its paths start at.
+
+    Where a later group names a package with a version, that replaces an earlier group's.
+    """
+    gathered = RequirementSet()
+    for lines, folder in groups:
+        added = _Reader(gathered.files, workspace).read(lines, folder, ())
+        versioned = {_package(line) for line in added if re.search("[<>=~@]", line)} - {None}
+        kept = [line for line in gathered.lines if _package(line) not in versioned]
+        gathered.lines = kept + added
+    gathered.lines = sorted(set(gathered.lines))
+    return gathered
+
+
+def _package(line: str) -> str | None:
+    named = None if ";" in line or "[" in line else _NAMED.fullmatch(line)
+    return re.sub(r"[-_.]+", "-", named[1]).lower() if named else None
+
+
+@dataclass
+class _Reader:
+    files: dict[str, str]
+    workspace: Path
+
+    def read(self, lines: Iterable[str], folder: Path, within: tuple[Path, ...]) -> list[str]:
+        found = []
+        for raw in lines:
+            if line := re.sub(r"(^|\s)#.*", "", raw).strip():
+                found += self._expand(line, folder, within)
+        return found
+
+    def _expand(self, line: str, folder: Path, within: tuple[Path, ...]) -> list[str]:
+        option = _FILE_OPTION.fullmatch(line)
+        if option and not _is_remote(option[2]):
+            if option[1] in ("-e", "--editable"):
+                return [f"-e {self._local(option[2], folder)}"]
+            path = self._existing(option[2].strip("\"'"), folder)
+            if option[1] not in ("-r", "--requirement"):
+                self.files[str(path)] = _digest(path)
+                return [f"{option[1]} {path.as_uri()}"]
+            if path in within:
+                raise _mistake(f"The requirements file {path} includes itself.")
+            try:
+                text = path.read_text("utf-8-sig").replace("\\\n", " ")
+            except (OSError, UnicodeError) as error:
+                raise _mistake(f"Cannot read {path} as UTF-8 text: {error}") from None
+            return self.read(text.splitlines(), path.parent, (*within, path))
+        target = line.partition(";")[0].partition("[")[0].strip()
+        is_path = "/" in line.partition(";")[0] or target.endswith(_ARCHIVES) or target == "."
+        if is_path and not line.startswith("-") and not _is_remote(line):
+            return [self._local(line, folder)]
+        return [line]
+
+    def _local(self, line: str, folder: Path) -> str:
+        parts = _LOCAL.fullmatch(line)
+        assert parts
+        path = self._existing(parts["path"], folder)
+        self.files[str(path)] = _digest(path)
+        return f"{parts['name'] or ''}{path.as_uri()}{parts['rest'].replace(';', ' ;')}"
+
+    def _existing(self, text: str, folder: Path) -> Path:
+        if text.startswith("file:"):
+            text = url2pathname(urlparse(text).path)
+        if text.startswith("/Workspace/"):
+            places = [self.workspace / text.removeprefix("/Workspace/")]
+        else:
+            places = [folder / text, self.workspace / text]
+        if found := next((place for place in places if place.exists()), None):
+            return Path(os.path.normpath(found))
+        raise _mistake(f"The requirements name {text}, and {places[0]} does not exist.")
+
+
+def _is_remote(text: str) -> bool:
+    return "${" in text or ("://" in text and not re.search(r"(^|[@\s])file://", text))
+
+
+def _digest(path: Path) -> str:
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for parent, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if _is_source(Path(parent, name), path))
+        for inner in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
+            status = inner.stat()
+            # The folder may be a whole project, with its data.
+            large = status.st_size > _LARGE_FILE
+            mark = (status.st_size, status.st_mtime_ns) if large else _digest(inner)
+            digest.update(os.fsencode(f"{inner}\0{mark}\0"))
+    return digest.hexdigest()
+
+
+def _is_source(folder: Path, package: Path) -> bool:
+    built = folder.parent == package and folder.name in ("build", "dist")
+    return not (built or _NOT_SOURCE.fullmatch(folder.name) or (folder / "pyvenv.cfg").exists())
+
+
+def _mistake(message: str) -> TaskError:
+    return TaskError(ErrorCode.ENVIRONMENT_ERROR, message)

@@ -1,0 +1,1 @@
+"""Starts a task's processes, and sees that all of them end."""

@@ -1,0 +1,199 @@
+"""What a notebook's and a script's attempt have in common."""
+
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
+from notebook_platform.execution.attempt import LOG_FILE, Attempt, Outcome
+from notebook_platform.execution.deadline import Deadline
+from notebook_platform.execution.failures import Failure, one_line
+from notebook_platform.execution.host import answering
+from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, make_layer
+from notebook_platform.execution.processes.supervised import Placement
+from notebook_platform.execution.processes.warm_kernels import make_scratch
+from notebook_platform.execution.redaction import why_unreadable
+from notebook_platform.execution.secrets import Secrets
+from notebook_platform.execution.task_log import TaskLog
+from notebook_platform.execution.variables import task_variables
+from notebook_platform.notebooks.api_settings import api_settings
+from notebook_platform.notebooks.formats.cells import Notebook
+from notebook_platform.notebooks.includes import Includer
+from notebook_platform.notebooks.parameters.system_names import asked_for
+
+API_EXTENSION = "notebook_platform.runtime.api"
+MAX_VALUES = 250
+
+
+class RunningAttempt:
+    """One attempt while it runs: its resources, and what its code has told the step."""
+
+    def __init__(self, attempt: Attempt, secrets: Secrets, deadline: Deadline) -> None:
+        self.attempt = attempt
+        self.secrets = secrets
+        self.deadline = deadline
+        self.outcome = Outcome()
+        self.ended_early = False
+        self.own_failure: str | None = None
+        """What the notebook gave as its reason to fail."""
+        self.wants_restart = False
+        self.over = threading.Event()
+        """Set once nothing that the task asked for may go on."""
+        self.handlers: dict[str, Callable[..., Any]] = {}
+        self.resources = ExitStack()
+        self._kept: dict[str, Any] = {}
+        source = attempt.source
+        self.includer = Includer(
+            source.root,
+            source.as_pinned,
+            attempt.may_run,
+            attempt.parameters,
+            attempt.system_parameters,
+            asked_for=asked_for(attempt.project, attempt.has_window),
+            is_used=attempt.is_used,
+        )
+        env = task_variables(attempt)
+        attempt.folder.mkdir(parents=True, exist_ok=True)
+        self.log = TaskLog(attempt.folder / LOG_FILE, secrets.in_output, attempt.on_output)
+        self.scratch = make_scratch()
+        self.address = self.scratch / "host"
+        self.placement = Placement(
+            source.path.parent,
+            env,
+            attempt.folder,
+            self.scratch,
+            attempt.memory_limit,
+            self.log.write,
+        )
+
+    def close(self) -> None:
+        self.resources.close()
+        self.log.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def notice(self, message: str) -> None:
+        self.attempt.on_notice(self.secrets.in_output.text(message))
+
+    def enter_layer(self, environment: Virtualenv) -> Virtualenv:
+        """Gives the task a private layer, in which all that it installs ends up."""
+        self._shared_python = environment.python
+        layer = make_layer(self.scratch / "env", environment)
+        self.placement = replace(self.placement, env=activated(layer, dict(self.placement.env)))
+        return layer
+
+    @contextmanager
+    def serving(self, layer: Virtualenv, notebook: Notebook | None) -> Iterator[None]:
+        """Answers the session's calls."""
+        attempt = self.attempt
+        handlers: dict[str, Callable[..., Any]] = {
+            "settings": lambda: self._settings(layer, notebook),
+            "set_value": self._set_value,
+            "values_of": self._values_of,
+            "secret": self.secrets.get,
+            "secret_names": self.secrets.names,
+            "included_cells": self.includer.cells,
+            "script_content": self.includer.script_content,
+            "succeed": self._succeed,
+            "fail": self._fail,
+            "restart_python": self._restart_python,
+            "keep": self._keep,
+            **self.handlers,
+            **{name: self._watched(handler) for name, handler in attempt.handlers.items()},
+        }
+        with answering(self.address, handlers):
+            try:
+                yield
+            finally:
+                self.over.set()
+
+    def _watched(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            try:
+                # A feature's handler may store what it is given, as in Dagster's event log.
+                return handler(*self.secrets.in_results.data(arguments))
+            finally:
+                for secret in self.attempt.redacted:
+                    self.secrets.add(secret)
+
+        return call
+
+    def _settings(self, layer: Virtualenv, notebook: Notebook | None) -> dict[str, Any]:
+        attempt, source = self.attempt, self.attempt.source
+        api = api_settings(notebook, attempt.project, attempt.has_window)
+        return {
+            "root": str(source.root),
+            "path": str(source.path),
+            "files_root": str(attempt.files_root or attempt.project.state / "files"),
+            "python": str(layer.python),
+            "packages": str(layer.packages[0]),
+            "extensions": {API_EXTENSION: api, **attempt.extensions},
+            "session": {
+                "parameters": {
+                    name: self.secrets.get(*given.secret) if given.secret else given.text
+                    for name, given in attempt.parameters.items()
+                },
+                "system_parameters": attempt.system_parameters,
+                "facts": dict(attempt.facts),
+                "alone": attempt.upstream_values is None,
+                "import_folders": [str(folder) for folder in source.import_folders],
+                "shared_python": str(self._shared_python),
+                "scratch": str(self.scratch),
+                "kept": self._kept,
+            },
+        }
+
+    def _set_value(self, key: str, value: Any) -> None:
+        values = self.outcome.values
+        if key not in values and len(values) >= MAX_VALUES:
+            raise NbpError(
+                f"A task may set {MAX_VALUES} task values. Put several in one list or dictionary."
+            )
+        values[key] = value
+
+    def _values_of(self, task: str, key: str) -> dict[str, Any]:
+        if key in self.attempt.redacted_values.get(task, ()):
+            raise NbpError(why_unreadable(task, key))
+        upstream = self.attempt.upstream_values or {}
+        known = {**upstream, self.attempt.task.name: self.outcome.values}
+        if task not in known:
+            raise NbpError(
+                f'"{task}" is not upstream of this task, so its task values cannot be read. '
+                f"Check the name and depends_on. {suggest(task, upstream)}"
+            )
+        return dict(known[task])
+
+    def _succeed(self, exit_value: str | None) -> None:
+        if not self.ended_early:
+            self.ended_early, self.outcome.exit_value = True, exit_value
+
+    def _fail(self, message: str) -> None:
+        self.own_failure = self.own_failure or message
+
+    def _restart_python(self) -> None:
+        self.wants_restart = True
+
+    def _keep(self, kept: dict[str, Any]) -> None:
+        self._kept = kept
+
+    def check_own_failure(self) -> None:
+        if self.own_failure:
+            message = one_line(self.secrets.in_output.text(self.own_failure))
+            raise Failure(ErrorCode.NOTEBOOK_ERROR, message)
+
+    def record(self, error: Failure | NbpError, place: str | None = None) -> None:
+        if not isinstance(error, Failure):
+            code = error.code if isinstance(error, TaskError) else ErrorCode.INVALID_WORKFLOW
+            error = Failure(code, self.secrets.in_output.text(str(error)))
+        self.outcome.error_code = error.code
+        self.outcome.message = f"{place}: {error.message}" if place else error.message
+        self.outcome.traceback = error.traceback
+        self.outcome.exit_value = None
+
+    @property
+    def content(self) -> Path:
+        """Where to read the notebook or script."""
+        return self.attempt.source.as_pinned(self.attempt.source.path)

@@ -1,0 +1,126 @@
+"""Finds, among the project's files, the code that a job names."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from notebook_platform.importers.databricks.export import PROJECT_ROOT, Job
+from notebook_platform.notebooks.formats.reader import EXTENSIONS, find_notebook
+
+MAX_SEARCHED_FILES = 200_000
+
+_PATH_KEYS = ("notebook_path", "python_file", "path")
+_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
+
+
+class Located(NamedTuple):
+    path: str
+    """As the registry takes it."""
+    exists: bool
+    is_guess: bool = False
+
+
+class Locator:
+    def __init__(self, root: Path, jobs: Iterable[Job]) -> None:
+        self.root = root
+        self._jobs = list(jobs)
+
+    def locate(self, written: str, job_folder: Path, *, is_notebook: bool) -> Located:
+        places = self.places(written, job_folder)
+        for place in places:
+            if file := find_notebook(place):
+                return Located(self.label(file), exists=True)
+        # A notebook that was saved again in another format has another extension.
+        others = (
+            find_notebook(place.with_name(_stem(place.name))) for place in places if place.stem
+        )
+        resaved = next(filter(None, others), None) if is_notebook else None
+        if file := resaved or self._by_its_ending(written, is_notebook):
+            return Located(self.label(file), exists=True, is_guess=True)
+        return Located(self.label(places[0]), exists=False)
+
+    def places(self, written: str, job_folder: Path) -> list[Path]:
+        """Where a path may point on this machine, the likeliest first."""
+        path = written.strip().replace("\\", "/")
+        if path.startswith(PROJECT_ROOT):
+            places = [self.root / path.removeprefix(PROJECT_ROOT).lstrip("/")]
+        elif _is_remote(path):
+            inner = path.rpartition(":")[2].removeprefix("/Workspace/").lstrip("/")
+            places = [self.root / inner, job_folder / inner]
+            places += [Path(path)] if Path(path).is_relative_to(self.root) else []
+        else:
+            # Early bundles counted from their root rather than from the file.
+            places = [getattr(written, "folder", job_folder) / path, job_folder / path]
+            places.append(self.root / path)
+        return [Path(os.path.normpath(place)) for place in places]
+
+    def label(self, file: Path) -> str:
+        return Path(os.path.relpath(file, self.root)).as_posix()
+
+    def namesakes(self, written: str) -> list[str]:
+        return sorted(map(self.label, self._files_by_stem.get(_parts(written)[-1], ())))[:3]
+
+    def _by_its_ending(self, written: str, is_notebook: bool) -> Path | None:
+        """The one file whose path ends as a workspace path does, in the most folders."""
+        if not _is_remote(written):
+            return None
+        wanted = _parts(written)
+        by_length = defaultdict(list)
+        files = self._files_by_stem.get(wanted[-1], [])
+        exact = [file for file in files if file.name == PurePosixPath(written).name]
+        for file in exact or (files if is_notebook else ()):
+            by_length[_shared_ending(wanted, _parts(self.label(file)))].append(file)
+        if not by_length or len(by_length[length := max(by_length)]) > 1:
+            return None
+        # With bronze/load and silver/load in the jobs, a lone file named load is neither.
+        rivals = (path for path in self._remote_paths if path != wanted)
+        file = by_length[length][0]
+        if any(_shared_ending(path, _parts(self.label(file))) >= length for path in rivals):
+            return None
+        return file
+
+    @cached_property
+    def _remote_paths(self) -> set[tuple[str, ...]]:
+        return {_parts(path) for job in self._jobs for path in _paths(job.settings)}
+
+    @cached_property
+    def _files_by_stem(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        seen = 0
+        for folder, folders, names in os.walk(self.root):
+            folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
+            for name in names:
+                if name.endswith(EXTENSIONS):
+                    files[_stem(name)].append(Path(folder, name))
+            if (seen := seen + len(names)) > MAX_SEARCHED_FILES:
+                return {}
+        return files
+
+
+def _is_remote(path: str) -> bool:
+    return path.startswith("/") or ":/" in path
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] or name if name.endswith(EXTENSIONS) else name
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    *folders, name = PurePosixPath(path.removeprefix("/Workspace/").lstrip("/")).parts or ("",)
+    return (*folders, _stem(name))
+
+
+def _shared_ending(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    pairs = list(zip(reversed(one), reversed(other), strict=False))
+    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+
+def _paths(value: Any, key: object = None) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _paths(item, inner)
+    elif isinstance(value, str) and key in _PATH_KEYS and _is_remote(value):
+        yield value

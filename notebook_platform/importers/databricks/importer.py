@@ -1,0 +1,192 @@
+"""Imports Databricks jobs into a project. It starts nothing and contacts no one."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from notebook_platform.importers.connections import Connections
+from notebook_platform.importers.databricks.code_paths import Locator
+from notebook_platform.importers.databricks.export import Export, ExportReader, Job
+from notebook_platform.importers.databricks.fields import Fields
+from notebook_platform.importers.databricks.jobs import JOB_ID_TAG, summary, translate_job
+from notebook_platform.importers.databricks.portability import obstacles
+from notebook_platform.importers.databricks.translation import Surroundings, Translation
+from notebook_platform.importers.drafts import WorkflowDraft, load_draft, new_file
+from notebook_platform.importers.report import Imported, Kind, Refusal, Report
+from notebook_platform.registry.checks import control, schedules
+from notebook_platform.registry.editor import save
+from notebook_platform.registry.findings import Severity
+from notebook_platform.registry.loader import load_registry, name_of
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.project import Project
+
+
+def import_jobs(
+    project: Project,
+    path: Path,
+    *,
+    target: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Report:
+    """Raises `NbpError`, with nothing written, where the input as a whole is unusable."""
+    report = Report()
+    export = ExportReader(project.root, target, variables or {}, report).read(path.resolve())
+    return _Import(project, export, report, overwrite).run()
+
+
+class _Import:
+    def __init__(self, project: Project, export: Export, report: Report, overwrite: bool) -> None:
+        self.project, self.export, self.report, self.overwrite = project, export, report, overwrite
+        project.platform_file.require()
+        files = [file for file in load_registry(project).files if file.file not in export.files]
+        self.file_of = {name_of(file): file.file for file in files}
+        self.existing = {name_of(file): file.partial for file in files if file.partial}
+        self.jobs = _with_distinct_names(export.jobs)
+        self.connections = Connections(project)
+        self.around = Surroundings(
+            project,
+            Locator(project.root, self.jobs),
+            self.connections,
+            _workflow_names(self.existing.values(), self.jobs),
+            export.packages,
+        )
+        self.drafts: dict[str, WorkflowDraft] = {}
+        self.workflows: dict[str, Workflow] = {}
+
+    def run(self) -> Report:
+        for job in self.jobs:
+            try:
+                self._draft(job)
+            except Refusal as refusal:
+                self.report.refused.append((job.name, str(refusal)))
+        self._refuse_broken_calls()
+        self._write()
+        return self.report
+
+    def _draft(self, job: Job) -> None:
+        translation = Translation(job, Fields(job.settings), self.around)
+        title = f'Imported from the Databricks job "{job.name}".'
+        draft = WorkflowDraft(title, translate_job(translation), translation.notes)
+        loaded = load_draft(draft, self.connections)
+        workflow = loaded.require()
+        if cause := self._why_trigger_is_unusable(workflow):
+            del draft.data["triggers"]
+            draft.notes.add(Kind.LEFT_OUT, f"The table trigger: {cause}")
+        draft.notes.add(Kind.CARRIED, summary(draft.data))
+        for warning in loaded.diagnostics:
+            if warning.severity is Severity.WARNING:
+                draft.notes.add(Kind.TO_DO, f"{warning.message} {warning.hint}")
+        self._note_obstacles(draft, workflow)
+        _note_switches(draft)
+        self._claim_file(draft)
+        self.drafts[job.name], self.workflows[job.name] = draft, workflow
+
+    def _why_trigger_is_unusable(self, workflow: Workflow) -> str:
+        if not any(trigger.output_update for trigger in workflow.triggers):
+            return ""
+        found = schedules.check_together(self.existing | {workflow.name: workflow}, self.project)
+        return " ".join(
+            finding.message
+            for name, finding in found
+            if name == workflow.name and finding.severity is Severity.ERROR
+        )
+
+    def _note_obstacles(self, draft: WorkflowDraft, workflow: Workflow) -> None:
+        for task in workflow.tasks:
+            code = task.code
+            if code and code.git:
+                text = "The code is in Git, so it was not checked for what needs Databricks."
+                draft.notes.add(Kind.TO_DO, text)
+            elif code and (file := self.project.resolve(code.path)).is_file():
+                for text in obstacles(self.project.root, file, is_notebook=bool(task.notebook)):
+                    draft.notes.add(Kind.WILL_NOT_RUN, text, task.name)
+
+    def _claim_file(self, draft: WorkflowDraft) -> None:
+        taken = [*self.file_of.values()]
+        taken += (
+            file for file in self.export.files if file.parent == self.project.workflows_folder
+        )
+        file = self.file_of.get(draft.name) or new_file(self.project, draft.name, taken)
+        occupied = file.exists() or file.is_symlink()
+        if occupied and not self.overwrite and not _holds(file, draft.text):
+            label = file.relative_to(self.project.root)
+            raise Refusal(f"{label} already exists, and differs. To replace it, give --force.")
+        self.file_of[draft.name] = file
+
+    def _refuse_broken_calls(self) -> None:
+        """Refusing a job can strand those that run it, so this goes on until all stand."""
+        reasons = {"": ""}
+        while reasons:
+            together = self.existing | self.workflows
+            reasons = {
+                name: f"{finding.message} {finding.hint}"
+                for name, finding in control.check_together(together, self.project)
+                if name in self.drafts and finding.severity is Severity.ERROR
+            }
+            for name, reason in reasons.items():
+                tasks = self.workflows.pop(name).tasks
+                lost = sorted({t.workflow for t in tasks if t.workflow} - together.keys())
+                if lost:
+                    reason = f"It runs the job {', '.join(lost)}, which could not be imported."
+                self.report.refused.append((name, reason))
+                del self.drafts[name]
+
+    def _write(self) -> None:
+        codes = (task.code for workflow in self.workflows.values() for task in workflow.tasks)
+        used = {code.git for code in codes if code}
+        if urls := {name: url for name, url in self.connections.new.items() if name in used}:
+            file = self.project.platform_file.file
+            save(file, self.connections.platform_text(urls))
+            text = f"Added the Git connection {', '.join(urls)} to {file.name}."
+            self.report.notes.add(Kind.CHANGED, text)
+        for name, draft in self.drafts.items():
+            save(self.file_of[name], draft.text)
+            label = self.file_of[name].relative_to(self.project.root).as_posix()
+            self.report.imported.append(Imported(name, label, draft.notes))
+
+
+def _holds(file: Path, text: str) -> bool:
+    try:
+        return file.read_text("utf-8") == text
+    except (OSError, UnicodeError):
+        return False
+
+
+def _with_distinct_names(jobs: list[Job]) -> list[Job]:
+    """A workspace lets jobs share a name."""
+    counts = Counter(job.name for job in jobs)
+    return [
+        replace(job, name=f"{job.name}_{job.job_id or position}") if counts[job.name] > 1 else job
+        for position, job in enumerate(jobs, 1)
+    ]
+
+
+def _workflow_names(existing: Iterable[Workflow], jobs: list[Job]) -> dict[str, str]:
+    names = {}
+    for workflow in existing:
+        names[workflow.name] = names[workflow.tags.get(JOB_ID_TAG, workflow.name)] = workflow.name
+    for job in jobs:
+        title = job.settings.get("name") if isinstance(job.settings, dict) else None
+        names |= {known: job.name for known in (title, job.job_id) if isinstance(known, str)}
+    return names | {job.name: job.name for job in jobs}
+
+
+def _note_switches(draft: WorkflowDraft) -> None:
+    for kind in ("schedule", "trigger"):
+        for item in draft.data.get(f"{kind}s", ()):
+            command = shlex.join(["nbp", "schedule", "resume", draft.name, item["name"]])
+            text = (
+                f"The {kind} is paused. To turn it on, run `{command}` and keep `nbp dev` running."
+            )
+            draft.notes.add(Kind.TO_DO, text)
+    holders = (draft.data, *draft.data["tasks"])
+    recipients = [to for one in holders for alert in one.get("alerts", ()) for to in alert["to"]]
+    if needed := dict.fromkeys("email" if "@" in to else to for to in recipients):
+        draft.notes.add(
+            Kind.TO_DO,
+            f"The alerts are off. To turn them on, add {', '.join(needed)} under destinations: in "
+            "platform.yaml, and remove their `disabled: true`.",
+        )

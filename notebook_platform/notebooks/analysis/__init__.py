@@ -1,0 +1,1 @@
+"""Inspects a notebook's code without running it."""

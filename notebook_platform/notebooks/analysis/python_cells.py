@@ -1,0 +1,139 @@
+"""A notebook's Python as syntax trees."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from notebook_platform.notebooks.formats.cells import (
+    PARAMETERS_TAG,
+    Notebook,
+    authored_code,
+    has_tag,
+    language_of,
+)
+from notebook_platform.runtime.kernel.magic_syntax import (
+    CELL_MAGICS,
+    PYTHON_MAGICS,
+    join_run_lines,
+    leading_magic,
+)
+
+_WRAPPER = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*")
+_LINE_MAGIC = re.compile(r"(?m)^([ \t]*)(?:%(\w+)[ \t]*|!(?!=))(.*)(?<!\\)$")
+NOT_LITERAL: Any = object()
+
+
+@dataclass(frozen=True)
+class PythonCell:
+    number: int
+    source: str
+    tree: ast.Module
+    """Magics are calls on `get_ipython()`. Empty where the cell is not valid Python. Shared."""
+    is_parameters: bool
+
+
+def python_cells(notebook: Notebook) -> Iterator[PythonCell]:
+    """The author's cells that hold Python, in order."""
+    if language_of(notebook) != "python":
+        return
+    for number, cell in authored_code(notebook):
+        magic, rest = leading_magic(cell["source"])
+        if magic in CELL_MAGICS - PYTHON_MAGICS:
+            continue
+        source = rest if magic in PYTHON_MAGICS else join_run_lines(cell["source"])
+        tree = parse_python(_WRAPPER.sub("", source))
+        yield PythonCell(number, source, tree, has_tag(cell, PARAMETERS_TAG))
+
+
+@lru_cache(maxsize=512)
+def parse_python(source: str) -> ast.Module:
+    # Importing IPython takes longer than checking a project, so it is kept for the hard cases.
+    tree = _parsed(source) or _parsed(_LINE_MAGIC.sub(_as_call, source))
+    if tree is None:
+        from IPython.core.inputtransformer2 import TransformerManager
+
+        try:
+            tree = _parsed(TransformerManager().transform_cell(source))
+        except (SyntaxError, RuntimeError, IndexError):
+            tree = None
+    return tree or ast.Module(body=[], type_ignores=[])
+
+
+def _as_call(found: re.Match[str]) -> str:
+    indent, magic, line = found.groups()
+    call = f"run_line_magic({magic!r}, {line!r})" if magic else f"system({line!r})"
+    return f"{indent}get_ipython().{call}"
+
+
+def _parsed(source: str) -> ast.Module | None:
+    try:
+        # The kernel reports the author's odd escapes when the cell runs.
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def literal(node: ast.AST | None) -> Any:
+    """The value of a literal expression, else `NOT_LITERAL`."""
+    if not isinstance(node, ast.expr):
+        return NOT_LITERAL
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return NOT_LITERAL
+
+
+def dotted_name(node: ast.AST) -> str:
+    """`a.b.c` for a chain of attributes. What is not a name, such as a call, counts as empty."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+
+
+def argument(call: ast.Call, position: int, *keywords: str) -> ast.expr | None:
+    if position < len(call.args):
+        return call.args[position]
+    return next((given.value for given in call.keywords if given.arg in keywords), None)
+
+
+def text_argument(call: ast.Call, position: int, *keywords: str) -> str | None:
+    """An argument that is written out as a string."""
+    value = literal(argument(call, position, *keywords))
+    return value if isinstance(value, str) else None
+
+
+def outer_statements(node: ast.AST) -> Iterator[ast.AST]:
+    """What runs in the notebook's own scope, however deep in `if` or `try`."""
+    # Each elif is one level deeper, so a long chain of them is too deep to recurse into.
+    waiting = [*ast.iter_child_nodes(node)][::-1]
+    while waiting:
+        if not isinstance(child := waiting.pop(), ast.expr):
+            yield child
+            if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                waiting += [*ast.iter_child_nodes(child)][::-1]
+
+
+def assignments(statement: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
+    """Each name that a statement assigns, with its expression where that can be told."""
+    if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+        yield statement.target.id, statement.value
+    elif isinstance(statement, ast.Assign):
+        for target in statement.targets:
+            yield from _unpacked(target, statement.value)
+
+
+def _unpacked(target: ast.expr, value: ast.expr | None) -> Iterator[tuple[str, ast.expr | None]]:
+    if isinstance(target, ast.Name):
+        yield target.id, value
+    elif isinstance(target, ast.Tuple | ast.List):
+        values = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+        paired = len(values) == len(target.elts)
+        for at, part in enumerate(target.elts):
+            yield from _unpacked(part, values[at] if paired else None)

@@ -1,0 +1,1 @@
+"""Reads each supported notebook format into one form."""

@@ -1,0 +1,190 @@
+"""Reads a notebook in any format that people keep."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.notebooks.formats.cells import cell_number
+from notebook_platform.notebooks.formats.databricks_source import (
+    comment_mark,
+    parse_databricks_source,
+)
+from notebook_platform.notebooks.formats.normalizer import normalize
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+__all__ = ["cell_number", "find_notebook", "is_script", "read_notebook", "read_plain", "read_text"]
+
+MAX_FILE_BYTES = 256 * 1024 * 1024
+MAX_SOURCE_CHARACTERS = 20_000_000
+MAX_CELLS = 10_000
+EXTENSIONS = (".ipynb", ".py", ".sql", ".r", ".R", ".scala")
+
+_PERCENT_MARKER = re.compile(r"(?m)^(?:#|//|--) ?%%(?:\s|$)")
+_JUPYTEXT_HEADER = re.compile(r"(?m)^(?:# )? *(?:jupytext|kernelspec):$")
+_WORDY_COMMENT = re.compile(r"(\s*)# ?((?![%!]|\w+ *= *[%!]).+)")
+_FORMATS = "Use an .ipynb file, Databricks source format or jupytext's percent format."
+
+
+def find_notebook(path: Path, exists: Callable[[Path], bool] = Path.is_file) -> Path | None:
+    """The file that a path means, which may leave out its extension."""
+    try:
+        return next(filter(exists, (Path(f"{path}{end}") for end in ("", *EXTENSIONS))), None)
+    except OSError:
+        return None
+
+
+def is_script(path: Path) -> bool:
+    """Whether a file is plain Python, with nothing that marks it as a notebook."""
+    if path.suffix.lower() != ".py":
+        return False
+    text = read_text(path, str(path))
+    return not (comment_mark(text) or _is_jupytext(text))
+
+
+def read_notebook(path: Path, label: str) -> "NotebookNode":
+    """nbformat 4.5 with no outputs, whose cells know their `cell_number`. Raises `TaskError`."""
+    import nbformat
+
+    notebook: NotebookNode = nbformat.from_dict(read_plain(path, label))
+    return notebook
+
+
+def read_plain(path: Path, label: str) -> dict[str, Any]:
+    """As `read_notebook`, in plain dictionaries."""
+    text = read_text(path, label)
+    try:
+        raw = parse_databricks_source(text, path.suffix) or _parse(text, path.suffix, label)
+        if len(raw["cells"]) > MAX_CELLS:
+            raise _invalid(f"{label} has more than {MAX_CELLS:,} cells. Split it into tasks.")
+        notebook = normalize(raw)
+    except ValueError as error:
+        raise _invalid(f"{label} is a damaged notebook: {error}. Restore or repair it.") from None
+    if sum(len(cell["source"]) for cell in notebook["cells"]) > MAX_SOURCE_CHARACTERS:
+        raise _invalid(
+            f"The cells of {label} hold more than {MAX_SOURCE_CHARACTERS:,} characters. "
+            "Move the data that they embed into files."
+        )
+    return notebook
+
+
+def _is_jupytext(text: str) -> bool:
+    return bool(_PERCENT_MARKER.search(text) or _JUPYTEXT_HEADER.search(text))
+
+
+def _invalid(message: str) -> TaskError:
+    return TaskError(ErrorCode.INVALID_NOTEBOOK, message)
+
+
+def read_text(path: Path, label: str) -> str:
+    try:
+        if path.is_dir():
+            raise _invalid(f"{label} is a folder, not a notebook. Name a file in it.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            limit = MAX_FILE_BYTES // 2**20
+            raise _invalid(f"{label} is larger than {limit} MiB. Clear its outputs.")
+        return path.read_text("utf-8-sig")
+    except (FileNotFoundError, NotADirectoryError):
+        message = f"{label}: File Does Not Exist at Path"
+        raise TaskError(ErrorCode.FILE_DOES_NOT_EXIST, message) from None
+    except OSError as error:
+        denied = isinstance(error, PermissionError)
+        code = ErrorCode.PERMISSION_DENIED if denied else ErrorCode.INVALID_NOTEBOOK
+        raise TaskError(code, f"Cannot read {label}: {error.strerror}.") from None
+    except UnicodeError:
+        raise _invalid(
+            f"{label} is not a notebook, or is not saved as UTF-8 text. {_FORMATS}"
+        ) from None
+
+
+def _parse(text: str, suffix: str, label: str) -> dict[str, Any]:
+    if text.startswith("version https://git-lfs"):
+        raise _invalid(f"{label} is a Git LFS pointer, not a notebook. Run `git lfs pull`.")
+    if not text.strip():
+        raise _invalid(f"{label} is not a notebook: it is empty.")
+    if text.lstrip().startswith("{"):
+        return _parse_json(text, label)
+    if suffix.lower() == ".rmd" or _is_jupytext(text):
+        return _parse_jupytext(text, suffix, label)
+    remedy = {
+        ".py": "It is a plain Python script: run it with script: in place of notebook:.",
+        ".sql": "It is plain SQL: run it with sql:, or start it with the line "
+        "`-- Databricks notebook source`.",
+    }
+    raise _invalid(f"{label} is not a notebook. {remedy.get(suffix.lower(), _FORMATS)}")
+
+
+def _parse_json(text: str, label: str) -> dict[str, Any]:
+    try:
+        data: dict[str, Any] = json.loads(text)
+    except json.JSONDecodeError as error:
+        if re.search(r"(?m)^<{7} ", text):
+            raise _invalid(f"{label} holds an unresolved merge conflict. Resolve it.") from None
+        raise _invalid(
+            f"{label} is not a notebook: its JSON breaks at line {error.lineno}, column "
+            f"{error.colno} ({error.msg}). Restore the file, or save it again."
+        ) from None
+    except RecursionError:
+        raise _invalid(f"{label} is not a notebook: its JSON is nested too deeply.") from None
+    version = str(data.get("nbformat", 4))
+    if version in ("2", "3") and "worksheets" in data:
+        return _upgraded(data)
+    if not isinstance(data.get("cells"), list):
+        raise _invalid(f"{label} is not a notebook: it is JSON with no list of cells. {_FORMATS}")
+    if version != "4":
+        raise _invalid(f"{label} has nbformat {version}, which is unknown. Save it as version 4.")
+    return data
+
+
+def _upgraded(data: dict[str, Any]) -> dict[str, Any]:
+    """The cells of nbformat 2 and 3. Their outputs, the hard part of an upgrade, are not needed."""
+    cells, language = [], "python"
+    try:
+        for cell in (cell for sheet in data["worksheets"] for cell in sheet["cells"]):
+            kind, source = cell["cell_type"], cell.get("input", cell.get("source", ""))
+            # The oldest files list their lines without the line ends.
+            if isinstance(source, list) and not any(line.endswith("\n") for line in source):
+                source = "\n".join(source)
+            if kind == "heading":
+                source = f"{'#' * min(cell.get('level', 1), 6)} {''.join(source)}"
+            kind = "markdown" if kind in ("heading", "html") else kind
+            language = cell.get("language", language)
+            cells.append({"cell_type": kind, "source": source, "metadata": cell.get("metadata")})
+        metadata = {"language_info": {"name": language}, **data.get("metadata", {})}
+    except (KeyError, TypeError, AttributeError):
+        raise ValueError("its worksheets do not hold cells") from None
+    return {"metadata": metadata, "cells": cells}
+
+
+def _parse_jupytext(text: str, suffix: str, label: str) -> dict[str, Any]:
+    import jupytext
+
+    form = {"extension": ".py" if suffix.lower() in (".ipynb", ".py") else suffix}
+    # jupytext would guess another format for a file whose magics are not commented out.
+    if _PERCENT_MARKER.search(text) and suffix.lower() not in (".md", ".rmd"):
+        form["format_name"] = "percent"
+    try:
+        notebook = dict(jupytext.reads(text, fmt=form))
+    except Exception as error:  # jupytext passes on whatever its YAML and JSON parsers raise.
+        cause = " ".join(str(error).split())[:200]
+        raise _invalid(f"{label} is not a notebook that jupytext reads: {cause}") from None
+    if not _JUPYTEXT_HEADER.search(text):
+        _restore_comments(notebook["cells"], text)
+    return notebook
+
+
+def _restore_comments(cells: list[Any], text: str) -> None:
+    """jupytext takes `# rm old rows` for a command that it escaped, but a person typed this."""
+    lines = set(text.split("\n"))
+    comments = {
+        found[1] + found[2]: line for line in lines if (found := _WORDY_COMMENT.fullmatch(line))
+    }
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            read = cell["source"].split("\n")
+            kept = (line if line in lines else comments.get(line, line) for line in read)
+            cell["source"] = "\n".join(kept)

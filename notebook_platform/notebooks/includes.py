@@ -1,0 +1,106 @@
+"""Finds and reads the notebooks that `%run` and `notebook.run` name."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.notebooks.analysis.api_usage import stored_widgets
+from notebook_platform.notebooks.formats.cells import (
+    MAY_RAISE_TAG,
+    Notebook,
+    authored_code,
+    has_tag,
+    language_of,
+)
+from notebook_platform.notebooks.formats.reader import (
+    find_notebook,
+    is_script,
+    read_plain,
+    read_text,
+)
+from notebook_platform.notebooks.parameters.injection import Binding
+from notebook_platform.registry.values import Argument
+
+
+@dataclass(frozen=True)
+class Includer:
+    root: Path
+    """Where absolute paths start."""
+    as_pinned: Callable[[Path], Path] = lambda path: path
+    may_run: Callable[[Path], None] = lambda path: None
+    parameters: Mapping[str, Argument] = field(default_factory=dict)
+    system_parameters: Mapping[str, str] = field(default_factory=dict)
+    asked_for: Collection[str] = ()
+    is_used: Callable[[str], bool] = lambda name: True
+
+    def locate(self, target: str, caller: str | Path) -> Path:
+        """The file that `target` means in the file `caller`. Raises `TaskError`."""
+        if target.startswith("/"):
+            places = [self.root / target.removeprefix("/Workspace/").lstrip("/"), Path(target)]
+        else:
+            places = [Path(caller).parent / target]
+        places = [Path(os.path.normpath(place)) for place in places]
+        for place in places:
+            if path := find_notebook(place, lambda file: self.as_pinned(file).is_file()):
+                self.may_run(path)
+                return path
+        message = f"{self.label(places[0])}: File Does Not Exist at Path"
+        raise TaskError(ErrorCode.FILE_DOES_NOT_EXIST, message)
+
+    def label(self, path: Path) -> str:
+        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
+    def script_content(self, path: str) -> str:
+        """The file to read for a script that IPython's own `%run` has found."""
+        self.may_run(Path(path))
+        return str(self.as_pinned(Path(path)))
+
+    def cells(
+        self, target: str, caller: str, arguments: Mapping[str, str], restored: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """What the kernel needs for a `%run`, as JSON. A script for IPython's own has no `cells`.
+
+        `restored` is what the answer to the enclosing `%run` held under that key.
+        """
+        path = self.locate(target, caller)
+        label, content = self.label(path), self.as_pinned(path)
+        found = {"path": str(path), "label": label, "widgets": {}, "restored": list(restored)}
+        if path.suffix == ".ipy" or is_script(content):
+            # Without its extension it is Databricks' %run, which shares every name.
+            is_shared = not target.endswith(path.suffix)
+            return (
+                {**found, "cells": [[1, read_text(content, label), False]]} if is_shared else found
+            )
+        notebook = read_plain(content, label)
+        if (language := language_of(notebook)) != "python":
+            message = f"%run takes a Python or SQL notebook, and {label} is in {language}."
+            raise TaskError(ErrorCode.INVALID_NOTEBOOK, f"{message} Make it a task of its own.")
+        # It shares the caller's variables, so its defaults and literals could undo a parameter.
+        restored = {*restored, *self._restored_by(Path(caller), target)}
+        binding = self._binding(notebook, label, arguments)
+        binding.require(lambda notice: None, restored)
+        injections = binding.injections(only_declared=True)
+        cells = []
+        for number, cell in authored_code(notebook):
+            cells.append([number, cell["source"], has_tag(cell, MAY_RAISE_TAG)])
+            if number in injections:
+                cells.append([number, injections[number], False])
+        widgets = stored_widgets(notebook)
+        return {**found, "cells": cells, "widgets": widgets, "restored": list(restored)}
+
+    def _binding(self, notebook: Notebook, label: str, arguments: Mapping[str, str]) -> Binding:
+        given = {name: Argument(text, text) for name, text in arguments.items()}
+        parameters = {**self.parameters, **given}
+        system = self.system_parameters
+        return Binding(notebook, parameters, system, label, self.asked_for, self.is_used)
+
+    def _restored_by(self, caller: Path, target: str) -> set[str]:
+        try:
+            notebook = read_plain(self.as_pinned(caller), self.label(caller))
+        except TaskError:
+            # A script, or a notebook that was never saved.
+            return set()
+        return self._binding(notebook, self.label(caller), {}).restored_after(target)

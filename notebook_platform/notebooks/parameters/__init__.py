@@ -1,0 +1,1 @@
+"""Finds a notebook's parameters, and injects their values."""

@@ -1,0 +1,173 @@
+"""What a `parameters` cell declares: names, defaults and their types."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from notebook_platform.notebooks.analysis.python_cells import (
+    NOT_LITERAL,
+    assignments,
+    dotted_name,
+    literal,
+    outer_statements,
+    parse_python,
+    python_cells,
+)
+from notebook_platform.notebooks.formats.cells import (
+    PARAMETERS_TAG,
+    Notebook,
+    authored_code,
+    has_tag,
+    language_of,
+)
+
+_TYPES: dict[str, type] = {
+    **{kind.__name__: kind for kind in (str, int, float, bool, list, dict, tuple, set)},
+    **{kind.__name__: kind for kind in (date, datetime, Decimal, Path)},
+    "List": list,
+    "Dict": dict,
+    "Tuple": tuple,
+    "Set": set,
+    "Timestamp": datetime,
+}
+_DISPLAYS: dict[type, type] = {
+    ast.JoinedStr: str,
+    ast.Compare: bool,
+    **dict.fromkeys((ast.List, ast.ListComp), list),
+    **dict.fromkeys((ast.Dict, ast.DictComp), dict),
+    **dict.fromkeys((ast.Set, ast.SetComp), set),
+    ast.Tuple: tuple,
+}
+_TEXT_METHODS = ("strftime", "isoformat", "format", "join")
+_FOREIGN_ASSIGNMENT = re.compile(
+    r"(?m)^(?:(?:val|var|let|const|export) +)?([\w.]+)(?: *: *\w+)? *(?:<-|=(?!=)) *(.*)$"
+)
+_FOREIGN_LITERAL = re.compile(
+    r"""("(?:[^"\\$]|\\.)*"|'[^'\\]*'|-?\d+L|-?\d+(?:\.\d*)?(?:e-?\d+)?|true|false|TRUE|FALSE)"""
+    r"\s*;?\s*(?:(?:#|//).*)?"
+)
+
+
+@dataclass(frozen=True)
+class Default:
+    name: str
+    cell: int
+    value: Any = None
+    """`None` also where the default is computed."""
+    kind: type | None = None
+    """`None` where neither the default nor an annotation tells."""
+    is_naive: bool = False
+    """A `datetime` with no time zone."""
+    uses: frozenset[str] = frozenset()
+    """The names that the default is computed from."""
+
+
+def declared_defaults(notebook: Notebook) -> list[Default]:
+    """Every assignment in the cells tagged `parameters`, in order."""
+    if (language := language_of(notebook)) != "python":
+        return [
+            _foreign_default(name, number, value, language)
+            for number, cell in authored_code(notebook)
+            if has_tag(cell, PARAMETERS_TAG)
+            for name, value in foreign_assignments(cell["source"])
+        ]
+    found: list[Default] = []
+    kinds: dict[str, type | None] = {}
+    for cell in python_cells(notebook):
+        for statement in outer_statements(cell.tree) if cell.is_parameters else ():
+            for name, node in assignments(statement):
+                annotation = statement.annotation if isinstance(statement, ast.AnnAssign) else None
+                kinds[name] = _annotated_type(annotation) or _expression_type(node, kinds)
+                value = literal(node)
+                parts = list(ast.walk(node)) if node else []
+                uses = frozenset(part.id for part in parts if isinstance(part, ast.Name))
+                is_naive = kinds[name] is datetime and bool(parts) and not _has_zone(parts)
+                value = None if value is NOT_LITERAL else value
+                found.append(Default(name, cell.number, value, kinds[name], is_naive, uses))
+    return found
+
+
+def foreign_assignments(source: str) -> Iterator[tuple[str, Any]]:
+    """The unindented assignments of R, Julia, Scala and the like, each with its literal value."""
+    for name, expression in _FOREIGN_ASSIGNMENT.findall(source):
+        found = _FOREIGN_LITERAL.fullmatch(expression)
+        text = found[1] if found else ""
+        text = text.title() if text.isalpha() else text.removesuffix("L")
+        body = parse_python(text).body
+        yield (
+            name,
+            literal(body[0].value) if body and isinstance(body[0], ast.Expr) else NOT_LITERAL,
+        )
+
+
+def _foreign_default(name: str, cell: int, value: Any, language: str) -> Default:
+    if value is NOT_LITERAL:
+        return Default(name, cell)
+    # These languages have one kind of number, so a default of 1 must not refuse 0.5.
+    is_number = type(value) is int and language in ("r", "javascript", "typescript")
+    return Default(name, cell, value, float if is_number else type(value))
+
+
+def _annotated_type(node: ast.expr | None, depth: int = 0) -> type | None:
+    match node:
+        case _ if depth > 50:
+            return None
+        case ast.BinOp(left=side, right=ast.Constant(value=None)):
+            return _annotated_type(side, depth + 1)
+        case ast.Constant(value=str(text)):
+            body = parse_python(text).body
+            if body and isinstance(body[0], ast.Expr):
+                return _annotated_type(body[0].value, depth + 1)
+        case ast.Subscript(value=outer, slice=inner):
+            is_optional = dotted_name(outer).endswith("Optional")
+            return _annotated_type(inner if is_optional else outer, depth + 1)
+        case ast.Name() | ast.Attribute():
+            return _TYPES.get(dotted_name(node).rpartition(".")[2])
+    return None
+
+
+def _expression_type(
+    node: ast.expr | None, known: Mapping[str, type | None], depth: int = 0
+) -> type | None:
+    if (value := literal(node)) is not NOT_LITERAL:
+        return type(value) if type(value) in _TYPES.values() else None
+    if depth > 50:
+        return None
+    match node:
+        case ast.Name(id=name):
+            return known.get(name)
+        case ast.BinOp(left=left, op=operator, right=right):
+            first, second = (_expression_type(side, known, depth + 1) for side in (left, right))
+            if first in (int, float):
+                whole = first is second is int and not isinstance(operator, ast.Div)
+                return (int if whole else float) if second in (int, float) else None
+            return None if first in (date, datetime) and second is first else first
+        case ast.Call(func=function):
+            owner, _, called = dotted_name(function).rpartition(".")
+            if called in _TYPES:
+                return _TYPES[called]
+            if owner.endswith("environ") or called in ("getenv", *_TEXT_METHODS):
+                return str
+            # Constructors such as date.today() and Path.home().
+            made = _TYPES.get(owner.rpartition(".")[2])
+            return made if made in (date, datetime, Path) else None
+    return _DISPLAYS.get(type(node))
+
+
+def _has_zone(parts: list[ast.AST]) -> bool:
+    for part in parts:
+        match part:
+            case (
+                ast.keyword(arg="tz" | "tzinfo") | ast.Attribute(attr="utc" | "UTC" | "astimezone")
+            ):
+                return True
+            case ast.Name(id="UTC" | "ZoneInfo" | "pytz"):
+                return True
+            case ast.Constant(value=str(text)) if re.search(r":\d\d(Z|[-+]\d\d:?\d\d)$", text):
+                return True
+    return False

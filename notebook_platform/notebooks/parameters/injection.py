@@ -1,0 +1,252 @@
+"""Gives a notebook its parameters, as variables in an injected cell."""
+
+import builtins
+import copy
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.notebooks.analysis.api_usage import api_usage
+from notebook_platform.notebooks.formats.cells import (
+    INJECTED_TAG,
+    Notebook,
+    authored_code,
+    cell_number,
+    language_of,
+)
+from notebook_platform.notebooks.parameters.conversion import variable_value
+from notebook_platform.notebooks.parameters.defaults import Default, declared_defaults
+from notebook_platform.notebooks.parameters.languages import LANGUAGES, PYTHON_IMPORTS
+from notebook_platform.notebooks.parameters.overwrites import overwrites
+from notebook_platform.notebooks.parameters.placement import defined_early, places, unwanted
+from notebook_platform.notebooks.parameters.system_names import paths_among
+from notebook_platform.registry.values import Argument
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+_RESERVED = frozenset(
+    {*dir(builtins), "exit", "quit", "help", "In", "Out", "get_ipython", "__builtins__"}
+    | {"dbutils", "dlcutils", "display", "displayHTML", "getArgument"}
+    | {"spark", "sc", "sqlContext", "_sqldf"}
+)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a parameter would not do what its giver expects."""
+
+    name: str
+    code: str
+    message: str
+    hint: str
+    is_fatal: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}"
+
+
+class Binding:
+    """One notebook and the values that it is to get."""
+
+    def __init__(
+        self,
+        notebook: Notebook,
+        parameters: Mapping[str, Argument],
+        system_parameters: Mapping[str, str | None],
+        label: str,
+        asked_for: Collection[str] = (),
+        is_used: Callable[[str], bool] = lambda name: True,
+    ) -> None:
+        """A system parameter is `None` where only a run knows its value.
+
+        `is_used` says whether a parameter that every task gets takes effect in any of them.
+        """
+        self._is_used = is_used
+        self._notebook = notebook
+        self._label = label
+        self._language = language_of(notebook)
+        self._parameters = parameters
+        self._paths = paths_among(system_parameters)
+        self._asked_for = self._paths | (set(asked_for) - parameters.keys())
+        self._arguments = dict(parameters)
+        for name, text in system_parameters.items():
+            self._arguments.setdefault(name, Argument(text or "", text))
+        self._defaults = declared_defaults(notebook)
+        self._declared = {default.name: default for default in self._defaults}
+        self._taken = _RESERVED | defined_early(notebook) if self._language == "python" else ()
+
+    def problems(self, restored: Collection[str] = ()) -> Iterator[Problem]:
+        """`restored` are the names that a caller of `%run` sets again afterwards."""
+        yield from self._clashes()
+        yield from self._unwritable()
+        yield from self._wrong_types()
+        yield from self._overwritten(restored)
+        yield from self._stale_defaults()
+
+    def require(self, on_notice: Callable[[str], None], restored: Collection[str] = ()) -> None:
+        """Raises `TaskError` for the problems that are fatal, and tells of the others."""
+        problems = list(self.problems(restored))
+        if fatal := [str(problem) for problem in problems if problem.is_fatal]:
+            raise TaskError(ErrorCode.INVALID_PARAMETER, " ".join(fatal))
+        for problem in problems:
+            on_notice(str(problem))
+
+    def injections(self, *, only_declared: bool = False) -> dict[int, str]:
+        """The code to run after each cell, by its number; 0 stands for the start."""
+        if self._language not in LANGUAGES:
+            return {}
+        unasked = {name for name in self._arguments if not self._is_given_or_meant(name)}
+        left_out = unwanted(self._notebook, unasked)
+        names = [name for name in self._arguments if name not in left_out]
+        names = [name for name in names if name in self._declared or not only_declared]
+        return {cell: self._source(found) for cell, found in places(self._notebook, names).items()}
+
+    def restored_after(self, target: str) -> set[str]:
+        """The names that get their value again, by injection or from a widget, after a `%run`."""
+        usage = api_usage(self._notebook)
+        cells = [found.cell for found in usage.inclusions if found.target == target]
+        if not cells:
+            return set()
+        reads = {read.name for read in usage.widget_reads if read.cell > max(cells)}
+        placed = places(self._notebook, self._arguments)
+        injected = {name for cell in placed if cell >= max(cells) for name in placed[cell]}
+        return {name for name in self._arguments if name in injected or reads & {name, None}}
+
+    def _source(self, names: list[str]) -> str:
+        language = LANGUAGES[self._language]
+        imports, lines = set[str](), []
+        for name in names:
+            argument = self._arguments[name]
+            if not self._is_variable(name):
+                lines.append(f"{language.comment} {name!a} cannot be a variable here.")
+                if self._language == "python":
+                    lines[-1] += " Read it with dbutils.widgets.get."
+            elif argument.secret and self._language != "python":
+                lines.append(f"{language.comment} {name!a} is a secret, and is left out.")
+            elif argument.secret:
+                lines.append(f"{name} = dbutils.secrets.get{tuple(argument.secret)!r}")
+            else:
+                value = variable_value(argument, self._declared.get(name))
+                lines.append(language.assignment.format(name, language.literal(value)))
+                if self._language == "python":
+                    imports |= {
+                        line for kind, line in PYTHON_IMPORTS.items() if isinstance(value, kind)
+                    }
+        return "\n".join([f"{language.comment} Parameters", *sorted(imports), *lines])
+
+    def _is_variable(self, name: str) -> bool:
+        if self._language not in LANGUAGES or not LANGUAGES[self._language].is_name(name):
+            return False
+        return name in self._declared or unicodedata.normalize("NFKC", name) not in self._taken
+
+    def _is_meant(self, name: str) -> bool:
+        """Whether the value is for this notebook, rather than one that every task gets."""
+        return self._arguments[name].own or name in self._declared or name in self._asked_for
+
+    def _is_given_or_meant(self, name: str) -> bool:
+        return name in self._parameters or self._is_meant(name)
+
+    def _clashes(self) -> Iterator[Problem]:
+        for name in sorted(self._paths & self._parameters.keys()):
+            message = f'The parameter "{name}" has the name of a system parameter of {self._label}.'
+            yield Problem(name, "reserved-parameter", message, "Give the parameter another name.")
+
+    def _unwritable(self) -> Iterator[Problem]:
+        """Other languages have no widgets and no secrets to fall back on."""
+        if self._language == "python":
+            return
+        for name in self._arguments:
+            is_needed = self._arguments[name].own or name in {*self._declared, *self._paths}
+            if is_needed and (self._arguments[name].secret or not self._is_variable(name)):
+                message = f'{self._label} is in {self._language}, and cannot get "{name}"'
+                cause = "as a secret" if self._arguments[name].secret else "as a variable"
+                hint = "Pass it in the task's env: instead."
+                yield Problem(name, "unsupported-parameter", f"{message} {cause}.", hint)
+
+    def _wrong_types(self) -> Iterator[Problem]:
+        for name, default in self._declared.items():
+            if name not in self._arguments or self._arguments[name].secret:
+                continue
+            try:
+                variable_value(self._arguments[name], default)
+            except ValueError as error:
+                message = (
+                    f'The parameter "{name}" takes its type from its default in cell '
+                    f"{default.cell} of {self._label}, and {error}."
+                )
+                yield Problem(name, "wrong-type", message, "Change the value, or that default.")
+
+    def _overwritten(self, restored: Collection[str]) -> Iterator[Problem]:
+        names = set(filter(self._is_given_or_meant, self._arguments))
+        # `location` only repeats the first output's own variable, and is a common word.
+        if "location" not in self._declared and self._names_its_outputs():
+            names.discard("location")
+        for found in overwrites(self._notebook, names.difference(restored)):
+            name, cell = found.name, found.cell
+            message = (
+                f'Cell {cell} of {self._label} overwrites the parameter "{name}" with a literal.'
+            )
+            hint = (
+                f"Remove that assignment: cell {self._declared[name].cell} holds the default."
+                if name in self._declared
+                else f'Tag cell {cell} "parameters", so that the literal is only a default, '
+                "or rename the variable."
+            )
+            is_fatal = self._is_meant(name) or not self._is_used(name)
+            yield Problem(name, "overwritten-parameter", message, hint, is_fatal)
+
+    def _names_its_outputs(self) -> bool:
+        code = "\n".join(cell["source"] for _, cell in authored_code(self._notebook))
+        outputs = [name for name in self._paths if name.startswith("location_")]
+        return bool(outputs) and all(name in code for name in outputs)
+
+    def _stale_defaults(self) -> Iterator[Problem]:
+        for default in self._defaults:
+            if default.name not in self._arguments:
+                for name in sorted(default.uses & self._arguments.keys()):
+                    if name in self._declared and self._declared[name].cell == default.cell:
+                        yield self._stale_default(default, name)
+
+    def _stale_default(self, default: Default, name: str) -> Problem:
+        message = (
+            f'Cell {default.cell} of {self._label} computes "{default.name}" from the default of '
+            f'"{name}", before the parameter is set.'
+        )
+        hint = f'Move "{default.name}" to a later cell.'
+        return Problem(name, "stale-default", message, hint, is_fatal=False)
+
+
+def bind(
+    notebook: "NotebookNode",
+    parameters: Mapping[str, Argument],
+    system_parameters: Mapping[str, str],
+    label: str,
+    on_notice: Callable[[str], None] = lambda message: None,
+    asked_for: Collection[str] = (),
+    is_used: Callable[[str], bool] = lambda name: True,
+) -> "NotebookNode":
+    """A copy of a notebook from `read_notebook`, with its injected cells. Raises `TaskError`."""
+    binding = Binding(notebook, parameters, system_parameters, label, asked_for, is_used)
+    binding.require(on_notice)
+    bound = copy.deepcopy(notebook)
+    bound["cells"] = with_injections(bound["cells"], binding.injections())
+    return bound
+
+
+def with_injections(cells: list[Any], injections: Mapping[int, str]) -> list[Any]:
+    from nbformat.v4 import new_code_cell
+
+    def injected(after: int) -> list[Any]:
+        if after not in injections:
+            return []
+        identity = f"nbp-parameters-{after}"
+        return [new_code_cell(injections[after], id=identity, metadata={"tags": [INJECTED_TAG]})]
+
+    result = injected(0)
+    for cell in cells:
+        if number := cell_number(cell):
+            result += [cell, *injected(number)]
+    return result

@@ -1,0 +1,73 @@
+"""Where in a notebook each parameter is injected."""
+
+import ast
+from collections.abc import Collection, Iterable
+
+from notebook_platform.notebooks.analysis.api_usage import api_usage
+from notebook_platform.notebooks.analysis.python_cells import (
+    assignments,
+    outer_statements,
+    python_cells,
+)
+from notebook_platform.notebooks.formats.cells import (
+    PARAMETERS_TAG,
+    Notebook,
+    authored_code,
+    has_tag,
+    language_of,
+)
+from notebook_platform.notebooks.parameters.defaults import declared_defaults
+
+
+def first_tagged_cell(notebook: Notebook) -> int:
+    """Its number, or 0, which stands for the notebook's start."""
+    code = authored_code(notebook)
+    return next((number for number, cell in code if has_tag(cell, PARAMETERS_TAG)), 0)
+
+
+def places(notebook: Notebook, names: Iterable[str]) -> dict[int, list[str]]:
+    """The names to set after each cell.
+
+    A value follows every tagged cell that assigns its name, so that no cell sees the default.
+    """
+    declared: dict[str, set[int]] = {}
+    for default in declared_defaults(notebook):
+        declared.setdefault(default.name, set()).add(default.cell)
+    first = first_tagged_cell(notebook)
+    found: dict[int, list[str]] = {}
+    for name in names:
+        for number in declared.get(name, (first,)):
+            found.setdefault(number, []).append(name)
+    return found
+
+
+def defined_early(notebook: Notebook) -> set[str]:
+    """The imports, functions and classes that an injected variable would replace."""
+    names = set()
+    for statement in _early_statements(notebook):
+        if isinstance(statement, ast.alias):
+            names.add(statement.asname or statement.name.partition(".")[0])
+        elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(statement.name)
+    return names
+
+
+def unwanted(notebook: Notebook, unasked: Collection[str]) -> set[str]:
+    """The system parameters that the code never names, or may have given a value of its own.
+
+    Python has them all from its start, so the injected cell is only a record of them.
+    """
+    if language_of(notebook) != "python":
+        return set()
+    first = first_tagged_cell(notebook)
+    if any(inclusion.cell <= first for inclusion in api_usage(notebook).inclusions):
+        return set(unasked)
+    code = "\n".join(cell["source"] for _, cell in authored_code(notebook))
+    assigned = {name for line in _early_statements(notebook) for name, _ in assignments(line)}
+    return {name for name in unasked if name not in code or name in assigned}
+
+
+def _early_statements(notebook: Notebook) -> Iterable[ast.AST]:
+    first = first_tagged_cell(notebook)
+    early = (cell for cell in python_cells(notebook) if cell.number <= first)
+    return (statement for cell in early for statement in outer_statements(cell.tree))

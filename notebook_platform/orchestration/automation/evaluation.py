@@ -1,0 +1,86 @@
+"""What all triggers share: the memory between looks, and what a look finds."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import dagster as dg
+from pydantic import BaseModel
+
+from notebook_platform.registry.models.schedules import Trigger
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.trigger_rounds import Rounds
+
+MAX_EVENTS = 50
+"""For one look. A longer backlog takes several."""
+_KEPT_EXCLUSIONS = 50
+
+
+class Cursor(BaseModel):
+    """Dagster stores it together with the tick's runs, so an event is neither lost nor doubled."""
+
+    format: int = 1
+    subject: str
+    """What is watched. When that changes, watching starts afresh."""
+    since: datetime
+    """Earlier events do not count."""
+    turned_on: float | None = None
+    positions: dict[str, int] = {}
+    """How far each log has been read."""
+    recent: list[str] = []
+    """The latest runs that were read, since a run can report its end twice."""
+    rounds: Rounds = Rounds()
+    last_fired: datetime | None = None
+
+
+@dataclass(frozen=True)
+class TriggerEvent:
+    key: str
+    """The same whenever this event is seen."""
+    time: datetime
+    details: Mapping[str, Any]
+    window: str | None = None
+
+
+@dataclass
+class SensorEvaluation:
+    """One evaluation of a trigger. A watcher moves the cursor, and adds what it finds."""
+
+    project: Project
+    instance: dg.DagsterInstance
+    workflow: Workflow
+    trigger: Trigger
+    name: str
+    """The sensor's."""
+    cursor: Cursor
+    now: datetime
+    events: list[TriggerEvent] = field(default_factory=list)
+    exclusions: dict[str, tuple[datetime, str]] = field(default_factory=dict)
+    """When and why no run was started, by event."""
+    status: str = ""
+
+    def load(self, key: str) -> Any:
+        return _load(self.instance, self.name, key)
+
+    def store(self, key: str, value: Any) -> None:
+        """Keeps what is too large for the cursor, which Dagster copies into every tick."""
+        stored = json.dumps({"format": 1, "value": value})
+        self.instance.daemon_cursor_storage.set_cursor_values({f"nbp/{self.name}/{key}": stored})
+
+    def record_exclusions(self) -> None:
+        found = {key: [at.isoformat(), why] for key, (at, why) in self.exclusions.items()}
+        kept = list(((self.load("exclusions") or {}) | found).items())
+        self.store("exclusions", dict(kept[-_KEPT_EXCLUSIONS:]))
+
+
+def _load(instance: dg.DagsterInstance, name: str, key: str) -> Any:
+    stored = instance.daemon_cursor_storage.get_cursor_values({f"nbp/{name}/{key}"})
+    return next((json.loads(text)["value"] for text in stored.values()), None)
+
+
+def exclusions_of(instance: dg.DagsterInstance, name: str) -> list[tuple[datetime, str]]:
+    stored = _load(instance, name, "exclusions") or {}
+    return [(datetime.fromisoformat(at), why) for at, why in stored.values()]

@@ -1,0 +1,122 @@
+"""Dagster schedules that follow the registry's calendars."""
+
+from collections import deque
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+
+from notebook_platform.dagster_compat.instigators import Crons, Instigators, ScheduleProgress
+from notebook_platform.orchestration.automation.registry_changes import last_change
+from notebook_platform.orchestration.automation.requests import (
+    dagster_name,
+    latest_or_loaded,
+    run_request,
+)
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.registry.calendars.ticks import tick_crons, ticks_between
+from notebook_platform.registry.models.schedules import Schedule
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.windows import closed_window
+
+
+def schedules(project: Project, workflow: Workflow) -> list[dg.ScheduleDefinition]:
+    return [_define(project, workflow, schedule) for schedule in workflow.schedules]
+
+
+def crons_of(schedule: Schedule) -> Crons:
+    crons = tick_crons(schedule)[0]
+    return crons[0] if len(crons) == 1 else crons
+
+
+def _define(project: Project, workflow: Workflow, schedule: Schedule) -> dg.ScheduleDefinition:
+    def evaluate(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        tick = context.scheduled_execution_time.astimezone(UTC)
+        return _evaluate(project, context.instance, workflow, schedule.name, tick)
+
+    status = dg.DefaultScheduleStatus
+    return dg.schedule(
+        name=dagster_name(workflow.name, schedule.name),
+        job_name=safe_name(workflow.name),
+        cron_schedule=crons_of(schedule),
+        execution_timezone=tick_crons(schedule)[1],
+        default_status=status.STOPPED if schedule.paused else status.RUNNING,
+        description=" ".join(filter(None, [f"{schedule.in_words()}.", schedule.description])),
+    )(evaluate)
+
+
+def _evaluate(
+    project: Project, instance: dg.DagsterInstance, loaded: Workflow, name: str, tick: datetime
+) -> list[dg.RunRequest] | dg.SkipReason:
+    workflow = latest_or_loaded(project, loaded)
+    schedule = next((one for one in workflow.schedules if one.name == name), None)
+    if schedule is None:
+        return dg.SkipReason("The schedule has been removed from the workflow's file.")
+    stored_name = dagster_name(workflow.name, name)
+    stored = Instigators(instance, LOCATION_NAME, only=stored_name)
+    was_paused = next(one.paused for one in loaded.schedules if one.name == name)
+    if schedule.paused and not was_paused and not stored.switch(stored_name):
+        return dg.SkipReason("The schedule has been paused in the workflow's file.")
+    first = _first_open_tick(project, workflow, schedule, stored.progress(stored_name), tick)
+    if first < tick and (started := _last_started(instance, stored_name)):
+        first = min(max(first, started + timedelta(seconds=1)), tick)
+    requests = [
+        run_request(
+            workflow,
+            schedule,
+            key=window or due.isoformat(),
+            kind="periodic",
+            due=due,
+            window=window,
+        )
+        for window, due in _due_runs(workflow, schedule, first, tick).items()
+    ]
+    if requests:
+        return requests
+    if any(ticks_between(schedule, first, tick)):
+        return dg.SkipReason("The window that just closed is outside the window's start and end.")
+    return dg.SkipReason(f"No run is due. The schedule is: {schedule.in_words()}.")
+
+
+def _first_open_tick(
+    project: Project,
+    workflow: Workflow,
+    schedule: Schedule,
+    progress: ScheduleProgress | None,
+    tick: datetime,
+) -> datetime:
+    """From when on nothing has been run. After an outage Dagster evaluates only its last tick."""
+    # The web UI's preview may ask about any tick, and about a schedule that never ran.
+    if progress is None or progress.turned_on.timestamp() == 0 or progress.last_tick >= tick:
+        return tick
+    first = max(progress.turned_on, progress.last_tick + timedelta(seconds=1))
+    if workflow.window:
+        return min(first, tick)
+    first = min(max(first, progress.last_checked), tick)
+    # A time that had passed when it was written into the file was not missed.
+    return first if progress.crons == crons_of(schedule) else max(first, last_change(project))
+
+
+def _last_started(instance: dg.DagsterInstance, name: str) -> datetime | None:
+    """When the schedule's latest run was due. A tick can be cut off after it has started runs."""
+    submitted = [one for one in dg.DagsterRunStatus if one is not dg.DagsterRunStatus.NOT_STARTED]
+    own = dg.RunsFilter(tags={"dagster/schedule_name": name}, statuses=submitted)
+    for record in instance.get_run_records(own, limit=1):
+        due = record.dagster_run.tags.get(tags.TRIGGER_TIME)
+        # The web UI's preview can launch a future tick's run, which is no sign of progress.
+        if due and datetime.fromisoformat(due) <= record.create_timestamp:
+            return datetime.fromisoformat(due).astimezone(UTC)
+    return None
+
+
+def _due_runs(
+    workflow: Workflow, schedule: Schedule, first: datetime, last: datetime
+) -> dict[str | None, datetime]:
+    """When each run was due, by window: one for each window, or without windows only the latest."""
+    ticks = ticks_between(schedule, first, last)
+    if workflow.window is None:
+        latest = deque(ticks, maxlen=1)
+        return {None: latest[0]} if latest else {}
+    return {span.key: due for due in ticks if (span := closed_window(workflow, due))}

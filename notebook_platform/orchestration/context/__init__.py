@@ -1,0 +1,1 @@
+"""Describes a run and a task to the code that executes them."""

@@ -1,0 +1,50 @@
+"""Keeps the workflow file that a run began with, for processes that load it later."""
+
+import os
+from pathlib import Path
+
+import dagster as dg
+
+from notebook_platform.orchestration.context.run_config import LoadedWorkflow, run_context_of
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.registry.loader import load_workflow
+from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.project import PROJECT_VARIABLE, Project
+
+_VARIABLE = "NBP_PINNED_WORKFLOWS"
+
+
+def pinned_folder(project: Project, run_id: str) -> Path:
+    return project.run_folder(run_id) / "workflows"
+
+
+def pin(loaded: LoadedWorkflow, run_id: str) -> None:
+    folder = pinned_folder(loaded.project, run_id) / safe_name(loaded.workflow.name)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / loaded.file_name).write_text(loaded.text, "utf-8")
+
+
+def pinned_run_context(
+    project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, name: str
+) -> RunContext:
+    """A workflow's launch as seen from outside the run's worker, without its parameters."""
+    pinned = pinned_folder(project, run.run_id)
+    workflow = load_workflow(Project(project.root, pinned if pinned.is_dir() else None), name)
+    return run_context_of(instance, run, project, workflow)
+
+
+def worker_environment(run_context: RunContext) -> dict[str, str]:
+    folder = pinned_folder(run_context.project, run_context.run_id)
+    return {PROJECT_VARIABLE: str(run_context.project.root), _VARIABLE: str(folder)}
+
+
+def as_this_worker_sees(project: Project, job_name: str | None = None) -> Project:
+    """The project, with the pinned files in place of the current ones inside a step's worker."""
+    folder = os.environ.get(_VARIABLE)
+    if (
+        folder
+        and Path(folder).is_relative_to(project.runs)
+        and Path(folder, job_name or "").is_dir()
+    ):
+        return Project(project.root, Path(folder))
+    return project

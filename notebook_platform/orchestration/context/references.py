@@ -1,0 +1,144 @@
+"""What dynamic references mean in a run, and the arguments that a task gets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.execution.redaction import why_unreadable
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.results import TaskResult
+from notebook_platform.registry import references
+from notebook_platform.registry.models.workflow import Task
+from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.references import Moment, Unavailable, find_references
+from notebook_platform.registry.scalars import json_data
+from notebook_platform.registry.values import Argument, untyped_argument
+
+
+def render(context: TaskContext, text: str) -> str:
+    return references.render(text, _task_scope(context)) if "{{" in text else str(text)
+
+
+def resolve(context: TaskContext, raw: Any) -> Argument:
+    """A value from the registry with its references resolved, also inside lists and mappings."""
+    if isinstance(raw, str) and find_references(raw):
+        return references.resolve(raw, _task_scope(context))
+    return untyped_argument(_resolve_inside(context, raw) if isinstance(raw, dict | list) else raw)
+
+
+def arguments_of(context: TaskContext) -> dict[str, Argument]:
+    arguments = dict(context.run.parameters)
+    for name, raw in context.task.parameters.items():
+        try:
+            arguments[name] = replace(resolve(context, raw), own=True)
+        except TaskError as error:
+            raise TaskError(error.code, f'Parameter "{name}": {error}') from None
+    return arguments
+
+
+def run_scope(run_context: RunContext) -> dict[str, Any]:
+    """The references that need no task. A run and its repairs count as one run."""
+
+    def job(*, pads_month: bool) -> dict[str, Any]:
+        return {
+            "id": safe_name(run_context.workflow.name),
+            "name": run_context.workflow.name,
+            "run_id": run_context.root_run_id,
+            "repair_count": len(run_context.earlier_run_ids),
+            "parameters": run_context.parameters,
+            "start_time": Moment(run_context.first_created, pads_month),
+            "trigger": {
+                **tags.gathered(run_context.tags, tags.TRIGGER_DETAILS),
+                "type": run_context.tags.get(tags.TRIGGER_TYPE, "one_time"),
+                "time": Moment(run_context.trigger_time, pads_month),
+            },
+        }
+
+    return {
+        "job": job(pads_month=False),
+        "workflow": job(pads_month=True),
+        "workspace": {
+            "id": run_context.project.root.name,
+            "url": run_context.project.platform.url,
+            "file_path": str(run_context.project.root),
+        },
+        "job_id": safe_name(run_context.workflow.name),
+        "parent_run_id": run_context.root_run_id,
+    }
+
+
+def _resolve_inside(context: TaskContext, raw: Any) -> Any:
+    if isinstance(raw, dict):
+        return {key: _resolve_inside(context, item) for key, item in raw.items()}
+    if isinstance(raw, list):
+        return [_resolve_inside(context, item) for item in raw]
+    if isinstance(raw, str) and find_references(raw):
+        argument = resolve(context, raw)
+        is_json = isinstance(argument.value, dict | list | int | float | None)
+        return argument.value if is_json else argument.text
+    return json_data(raw)
+
+
+def _task_scope(context: TaskContext) -> dict[str, Any]:
+    run_context, task = context.run, context.task
+    own = _task_members(task, run_context.run_id, context.attempt, context.executions)
+    if context.iteration:
+        own["run_id"] += f"-{context.iteration}"
+    started = Moment(context.started).members()
+    return {
+        **run_scope(run_context),
+        "task": own,
+        "tasks": _Upstreams(context),
+        "run_id": own["run_id"],
+        "task_key": task.name,
+        "task_retry_count": context.attempt - 1,
+        "start_date": started["iso_date"],
+        "start_time": started["timestamp_ms"],
+        **context.references,
+    }
+
+
+def _task_members(task: Task, run_id: str | None, attempt: int, executions: int) -> dict[str, Any]:
+    code = task.notebook or task.script
+    return {
+        "name": task.name,
+        "run_id": f"{run_id}-{safe_name(task.name)}-{attempt}" if attempt else "",
+        "execution_count": executions,
+        "notebook_path": code.path if code else "",
+    }
+
+
+class _Upstreams(Mapping[str, Any]):
+    def __init__(self, context: TaskContext) -> None:
+        self._tasks = context.run.workflow.task_by_name
+        self._results = context.upstream
+
+    def __getitem__(self, name: str) -> dict[str, Any]:
+        result = self._results[name]
+        return {
+            **_task_members(self._tasks[name], result.run_id, result.attempts, result.executions),
+            "result_state": _result_state(result),
+            "error_code": result.error_code or "",
+            "values": result.values
+            | {key: Unavailable(why_unreadable(name, key)) for key in result.redacted_values},
+            "output": _output(result),
+        }
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+
+def _output(result: TaskResult) -> dict[str, Any]:
+    output = dict(result.output)
+    reasons = output.pop("unavailable", {})
+    return output | {member: Unavailable(reason) for member, reason in reasons.items()}
+
+
+def _result_state(result: TaskResult) -> str:
+    return "timedout" if result.error_code is ErrorCode.TIMEOUT else result.state.lower()

@@ -1,0 +1,231 @@
+"""A workflow's run config: its schema for the Launchpad, and the launch that it describes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import dagster as dg
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.orchestration.context.compute_config import compute_field
+from notebook_platform.orchestration.context.references import run_scope
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.records import as_config, from_config, survives_launchpad
+from notebook_platform.outputs.environments import default_environment
+from notebook_platform.registry.formulas import evaluate_parameters
+from notebook_platform.registry.models.parameters import Parameter
+from notebook_platform.registry.models.platform import Platform
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.references import render
+from notebook_platform.registry.values import (
+    Argument,
+    ValueType,
+    to_text,
+    typed_argument,
+    untyped_argument,
+)
+from notebook_platform.validation.launch import check_launch_names
+
+SETTINGS_SUFFIX = "_settings"
+"""Ends the key of each workflow's settings resource."""
+
+_CONFIG_TYPES = {
+    ValueType.INTEGER: int,
+    ValueType.DOUBLE: float,
+    ValueType.BOOLEAN: bool,
+    ValueType.JSON: dg.Any,
+}
+
+
+@dataclass(frozen=True)
+class LoadedWorkflow:
+    """A workflow as its job was built from it."""
+
+    project: Project
+    workflow: Workflow
+    file_name: str
+    text: str
+    error: str | None = None
+    """Why the file cannot run. `workflow` is then a stand-in, whose only task reports this."""
+
+
+class Settings(dg.ResourceDefinition):
+    """The resource that carries a workflow's run config, and tells the executor of the workflow."""
+
+    def __init__(self, loaded: LoadedWorkflow) -> None:
+        self.loaded = loaded
+        super().__init__(
+            resource_fn=lambda context: context.resource_config,
+            config_schema=dg.Permissive() if loaded.error else _schema(loaded),
+            description=f"The parameters and compute of {loaded.workflow.name}.",
+        )
+
+
+def settings_key(workflow_name: str) -> str:
+    """Returns the key of the resource that holds a workflow's run config."""
+    key = safe_name(workflow_name) + SETTINGS_SUFFIX
+    # Dagster needs an identifier here. No safe name has two underscores in a row, so none clashes.
+    return f"workflow__{key}" if key[0].isdigit() else key
+
+
+def run_config(
+    workflow: Workflow,
+    parameters: Mapping[str, Any],
+    environment: str | None = None,
+    compute: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The run config for a launch. Text is converted by each parameter's declared type."""
+    declared = {
+        name: _config_value(name, workflow.parameters[name], value)
+        for name, value in parameters.items()
+        if name in workflow.parameters
+    }
+    others = {
+        name: to_text(value) if isinstance(value, str) else as_config(untyped_argument(value).value)
+        for name, value in parameters.items()
+        if name not in declared
+    }
+    parts = {
+        "parameters": declared,
+        "notebook_parameters": others,
+        "environment": environment,
+        "compute": compute,
+    }
+    config = {key: value for key, value in parts.items() if value}
+    return {"resources": {settings_key(workflow.name): {"config": config}}}
+
+
+def settings_of(run: dg.DagsterRun, workflow_name: str) -> dict[str, Any]:
+    resources: Any = run.run_config.get("resources") or {}
+    settings = dict((resources.get(settings_key(workflow_name)) or {}).get("config") or {})
+    for key in settings.keys() & {"parameters", "notebook_parameters"}:
+        settings[key] = {name: from_config(value) for name, value in (settings[key] or {}).items()}
+    return settings
+
+
+def run_context_of(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project, workflow: Workflow
+) -> RunContext:
+    """The launch without its parameters, which `with_parameters` adds and which can fail."""
+    family = [instance.get_run_record_by_id(run.run_id)]
+    while family[-1] and (parent_id := family[-1].dagster_run.parent_run_id):
+        family.append(instance.get_run_record_by_id(parent_id))
+    records = [record for record in family if record]
+    run_tags: dict[str, str] = {}
+    for record in reversed(records):
+        inherited = record.dagster_run.tags.items()
+        run_tags |= {key: value for key, value in inherited if tags.is_kept_by_repairs(key)}
+    run_tags |= run.tags
+    first_created = records[-1].create_timestamp.astimezone(UTC)
+    due = run_tags.get(tags.TRIGGER_TIME)
+    trigger_time = datetime.fromisoformat(due) if due else first_created
+    return RunContext(
+        instance=instance,
+        project=project,
+        workflow=workflow,
+        run_id=run.run_id,
+        earlier_run_ids=tuple(record.dagster_run.run_id for record in records[1:]),
+        tags=run_tags,
+        settings=settings_of(run, workflow.name),
+        created=records[0].create_timestamp.astimezone(UTC),
+        first_created=first_created,
+        trigger_time=trigger_time.astimezone(ZoneInfo(run_tags.get(tags.TRIGGER_ZONE, "UTC"))),
+        parameters={},
+    )
+
+
+def with_parameters(run_context: RunContext) -> RunContext:
+    declared = run_context.workflow.parameters
+    formulas = tags.gathered(run_context.tags, tags.FORMULAS)
+    overrides = run_context.settings.get("parameters") or {}
+    given = {
+        name: _typed(name, parameter, render(parameter.default, run_scope(run_context)))
+        for name, parameter in declared.items()
+        if parameter.has_references and name not in overrides and name not in formulas
+    }
+    for name, value in overrides.items():
+        is_json = declared[name].type is ValueType.JSON
+        argument = _typed(name, declared[name], json.dumps(value) if is_json else value)
+        # The Launchpad sends defaults back as values, which must not turn 1.10 into 1.1.
+        default = _default(declared[name])
+        is_default = default and as_config(default.value) == as_config(argument.value)
+        given[name] = default if default and is_default else argument
+    values = evaluate_parameters(declared, given, run_context.trigger_time, formulas)
+    for name in declared.keys() - values.keys():
+        raise TaskError(ErrorCode.INVALID_PARAMETER, missing_parameter(run_context.workflow, name))
+    others = run_context.settings.get("notebook_parameters") or {}
+    if others and not {tags.CALLER, tags.ALONE} & run_context.tags.keys():
+        check_launch_names(run_context.project, run_context.workflow, others)
+    own = tags.ALONE in run_context.tags
+    loose = {name: untyped_argument(value, own=own) for name, value in others.items()}
+    return replace(run_context, parameters=loose | values)
+
+
+def missing_parameter(workflow: Workflow, name: str) -> str:
+    return (
+        f'The parameter "{name}" of "{workflow.name}" has no default. '
+        f"Give it a value, as with -p {name}=VALUE."
+    )
+
+
+def _typed(name: str, parameter: Parameter, value: Any) -> Argument:
+    try:
+        return typed_argument(value, parameter.type)
+    except ValueError as error:
+        raise TaskError(ErrorCode.INVALID_PARAMETER, f'Parameter "{name}": {error}.') from None
+
+
+def _default(parameter: Parameter) -> Argument | None:
+    is_fixed = parameter.default is not None and not parameter.has_references
+    return typed_argument(parameter.default, parameter.type) if is_fixed else None
+
+
+def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
+    argument = _typed(name, parameter, value)
+    return as_config(argument.value) if parameter.type in _CONFIG_TYPES else argument.text
+
+
+def _schema(loaded: LoadedWorkflow) -> dg.Shape:
+    workflow, platform = loaded.workflow, loaded.project.platform
+    parameters = {name: _field(parameter) for name, parameter in workflow.parameters.items()}
+    fields = {
+        "parameters": dg.Field(dg.Shape(parameters)) if parameters else None,
+        "notebook_parameters": dg.Field(
+            dg.Permissive(),
+            is_required=False,
+            description="Parameters that only the notebooks declare, by name.",
+        ),
+        "environment": _environment_field(platform),
+        "compute": compute_field(workflow, platform),
+    }
+    return dg.Shape({key: field for key, field in fields.items() if field is not None})
+
+
+def _field(parameter: Parameter) -> dg.Field:
+    kind = _CONFIG_TYPES.get(parameter.type, str)
+    notes = [parameter.description or "", f"Type: {parameter.type}."]
+    default = _default(parameter)
+    if default:
+        value = default.value if parameter.type in _CONFIG_TYPES else default.text
+        if survives_launchpad(value):
+            return dg.Field(kind, default_value=value, description=" ".join(notes).strip())
+    if not parameter.is_required:
+        shown = default.text if default else parameter.formula or parameter.default
+        notes.append(f"By default {shown}")
+    # A schedule's formula can stand in for a required value, so that check waits for the launch.
+    return dg.Field(kind, is_required=False, description=" ".join(notes).strip())
+
+
+def _environment_field(platform: Platform) -> dg.Field | None:
+    if not platform.environments:
+        return None
+    description = f"Whose data the run reads and writes: {', '.join(platform.environments)}."
+    if default := default_environment(platform):
+        return dg.Field(str, default_value=default, description=description)
+    return dg.Field(str, description=description)

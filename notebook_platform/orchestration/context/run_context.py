@@ -1,0 +1,83 @@
+"""What is fixed about a run when it starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.orchestration.state.tags import PARTITION
+from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
+from notebook_platform.registry import windows
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.values import Argument
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """One workflow in one run. Every process of the run derives the same."""
+
+    instance: dg.DagsterInstance
+    project: Project
+    workflow: Workflow
+    run_id: str
+    earlier_run_ids: tuple[str, ...]
+    """The runs that this one repairs, latest first."""
+    tags: Mapping[str, str]
+    settings: Mapping[str, Any]
+    """The launch's run config for this workflow: `parameters`, `environment`, `compute`."""
+    created: datetime
+    first_created: datetime
+    """When the first of `earlier_run_ids` was created, or else this run."""
+    trigger_time: datetime
+    """When the run was due, in the zone of its formulas. A repair keeps it."""
+    parameters: Mapping[str, Argument]
+
+    @property
+    def root_run_id(self) -> str:
+        """The same for a run and all its repairs."""
+        return self.earlier_run_ids[-1] if self.earlier_run_ids else self.run_id
+
+    @property
+    def partition_key(self) -> str | None:
+        return self.tags.get(PARTITION)
+
+    @property
+    def folder(self) -> Path:
+        return self.project.run_folder(self.run_id)
+
+    @property
+    def url(self) -> str:
+        return f"{self.project.platform.url.rstrip('/')}/runs/{self.run_id}"
+
+    @property
+    def environment(self) -> ActiveEnvironment:
+        """The environment whose data the run reads and writes. It raises `TaskError`."""
+        try:
+            return find_environment(self.project, self.settings.get("environment"))
+        except NbpError as error:
+            raise TaskError(ErrorCode.INVALID_PARAMETER, str(error)) from None
+
+    @property
+    def window(self) -> windows.Span | None:
+        """The window that the run processes, if its workflow has any. It raises `TaskError`."""
+        workflow = self.workflow
+        if workflow.window is None:
+            return None
+        first, last = (
+            self.tags.get(f"dagster/asset_partition_range_{end}") for end in ("start", "end")
+        )
+        try:
+            if first != last:
+                raise NbpError(
+                    f"A run processes one window, and this one was given {first} to {last}. "
+                    "Use `nbp backfill`, or a backfill in the web UI."
+                )
+            key = self.partition_key or first or windows.default_key(workflow, self.trigger_time)
+            return windows.window_of_key(workflow, str(key))
+        except NbpError as error:
+            raise TaskError(ErrorCode.INVALID_PARAMETER, str(error)) from None

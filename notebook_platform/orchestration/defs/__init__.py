@@ -1,0 +1,1 @@
+"""Builds Dagster's jobs, assets and partitions from workflows."""

@@ -1,0 +1,1 @@
+"""The Dagster executor, which starts each task when its condition is met."""

@@ -1,0 +1,271 @@
+"""The Dagster executor: starts each step's worker when its task may run, and sees it end."""
+
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from multiprocessing.connection import wait
+from typing import Any
+
+import dagster as dg
+
+from notebook_platform.base.errors import ErrorCode
+from notebook_platform.dagster_compat import speedups
+from notebook_platform.dagster_compat.plan import (
+    ExecutionPlan,
+    GatedPlan,
+    PlanOrchestrationContext,
+    RetryMode,
+    gate,
+)
+from notebook_platform.execution.attempt import Outcome
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
+from notebook_platform.orchestration.context import pinned_workflow
+from notebook_platform.orchestration.context.progress import current_progress
+from notebook_platform.orchestration.context.run_config import LoadedWorkflow, Settings
+from notebook_platform.orchestration.executor import pod_worker
+from notebook_platform.orchestration.executor.local_worker import (
+    STOP_SECONDS,
+    LocalWorker,
+    can_fork,
+)
+from notebook_platform.orchestration.executor.task_scheduler import TaskScheduler
+from notebook_platform.orchestration.executor.worker import Worker
+from notebook_platform.orchestration.runs import dead_workers
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import History
+from notebook_platform.orchestration.tasks import op
+from notebook_platform.orchestration.tasks.outcomes import outcome_of
+from notebook_platform.registry.models.platform import Limits
+from notebook_platform.registry.names import step_key
+
+_POLL_SECONDS = 0.2
+_TICK_SECONDS = 1.0
+_Status = dg.DagsterRunStatus
+
+
+class NotebookExecutor(dg.Executor):
+    @property
+    def retries(self) -> RetryMode:
+        return RetryMode.ENABLED
+
+    def execute(
+        self, plan_context: PlanOrchestrationContext, execution_plan: ExecutionPlan
+    ) -> Iterator[dg.DagsterEvent]:
+        if plan_context.resume_from_failure:
+            raise dg.Failure("The run's worker died. Repair the run to keep what succeeded.")
+        planned = set(execution_plan.step_keys_to_execute)
+        resources = plan_context.job.get_definition().resource_defs.values()
+        workflows = [
+            resource.loaded
+            for resource in resources
+            if isinstance(resource, Settings) and planned & _step_keys(resource.loaded)
+        ]
+        gated = planned & {key for loaded in workflows for key in _step_keys(loaded)}
+        instance, run = plan_context.instance, plan_context.dagster_run
+        if workflows and tags.WORKFLOW not in run.tags:
+            facts = {tags.WORKFLOW: workflows[0].workflow.name} if len(workflows) == 1 else {}
+            instance.add_run_tags(
+                run.run_id, facts | {tags.PROJECT: str(workflows[0].project.root)}
+            )
+        with ExitStack() as stack:
+            for loaded in workflows:
+                pinned_workflow.pin(loaded, run.run_id)
+            if workflows:
+                stack.enter_context(warm_kernels())
+            for project in {loaded.project for loaded in workflows}:
+                stack.enter_context(dead_workers.watched(project, instance, run.run_id))
+            plan = stack.enter_context(gate(plan_context, execution_plan, gated))
+            yield from _Loop(plan, workflows, planned).run()
+
+
+@dg.executor(name="notebook_platform", requirements=dg.multiple_process_executor_requirements())
+def notebook_executor(context: dg.InitExecutorContext) -> dg.Executor:
+    """Runs each task in a process or pod of its own, when its run condition is met."""
+    return NotebookExecutor()
+
+
+def beside(other: dg.ExecutorDefinition) -> dg.ExecutorDefinition:
+    """A default executor that leaves every run without a task to another, config and all."""
+
+    def choose(context: dg.InitExecutorContext) -> dg.Executor:
+        ops = context.job.get_definition().graph.iterate_op_defs()
+        if any(tags.TASK in one.tags for one in ops):
+            return NotebookExecutor()
+        assert other.executor_creation_fn
+        return other.executor_creation_fn(context)
+
+    schema: Any = other.config_schema
+    return dg.ExecutorDefinition(other.name, schema, other.get_requirements, choose)
+
+
+def _step_keys(loaded: LoadedWorkflow) -> set[str]:
+    return {step_key(loaded.workflow.name, task.name) for task in loaded.workflow.tasks}
+
+
+class _Loop:
+    def __init__(self, plan: GatedPlan, workflows: list[LoadedWorkflow], planned: set[str]) -> None:
+        self._plan, self._context = plan, plan.context
+        self._history = History(self._context.instance, self._context.dagster_run)
+        self._unsent: list[dg.DagsterEvent] = []
+        self._last_events: dict[str, dg.DagsterEvent] = {}
+        self._workers: dict[str, Worker] = {}
+        self._kill_at: dict[str, float] = {}
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+        self._is_canceled = self._has_failure = self._is_warm = False
+        self._parts = [
+            TaskScheduler(loaded, planned, plan, self._history, self._read_events)
+            for loaded in workflows
+        ]
+        self._part_of = {key: part for part in self._parts for key in part.tasks}
+        self._is_mixed = len(self._parts) != 1 or len(self._part_of) < len(planned)
+
+    def run(self) -> Iterator[dg.DagsterEvent]:
+        status = _Status.FAILURE
+        inherited = {
+            (self._context.run_id, part.workflow.name): (part.run_context, self._history)
+            for part in self._parts
+        }
+        op.inherited.update(inherited)
+        try:
+            while self._turn():
+                yield from self._take_unsent()
+                self._wait()
+            self._read_events()
+            yield from self._take_unsent()
+            if self._is_canceled:
+                run = self._context.instance.get_run_by_id(self._context.run_id)
+                if run and run.status in (_Status.CANCELING, _Status.CANCELED):
+                    status = _Status.CANCELED
+                raise dg.DagsterExecutionInterruptedError("The run was stopped.")
+            causes = [part.stopped_by.message for part in self._parts if part.stopped_by]
+            if causes and not self._has_failure:
+                raise dg.Failure(causes[0])
+            status = _Status.FAILURE if self._has_failure else _Status.SUCCESS
+        finally:
+            for worker in self._workers.values():
+                worker.kill()
+            for key in inherited:
+                del op.inherited[key]
+            result = self._history.result(status)
+            for part in self._parts:
+                part.observers.tell(lambda observer: observer.run_ended(result))
+
+    def _turn(self) -> bool:
+        """Does all that can be done now, and tells whether more is to come."""
+        # Events are read after the workers are seen gone, so that none of theirs is missed.
+        if gone := [key for key, worker in self._workers.items() if worker.is_gone()]:
+            self._read_events()
+        # A Ctrl-C can itself be what ended a worker that had only just started.
+        if self._plan.check_for_interrupts():
+            self._interrupt()
+        for key in gone:
+            self._finish(key)
+        if time.monotonic() >= self._next_tick:
+            self._tick()
+        for part in self._parts:
+            for key in part.startable():
+                self._start_task(part, key)
+        if self._is_mixed and not self._is_canceled:
+            self._start_other_steps()
+        self._stop_workers()
+        return bool(self._workers) if self._is_canceled else not self._plan.is_complete
+
+    def _wait(self) -> None:
+        if progress := current_progress.get():
+            progress.refresh()
+        if not any(part.has_news for part in self._parts):
+            local = (worker for worker in self._workers.values() if isinstance(worker, LocalWorker))
+            ended = wait([one.sentinel for one in local if one.sentinel], _POLL_SECONDS)
+            # A process closes its files a moment before its exit can be seen.
+            time.sleep(0.001 if ended else 0)
+
+    def _tick(self) -> None:
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+        run = self._context.instance.get_run_by_id(self._context.run_id)
+        if run is None or run.is_finished or run.status is _Status.CANCELING:
+            self._cancel("the run was canceled")
+        for part in self._parts:
+            part.observers.tell(lambda observer: observer.tick())
+            part.reconsider()
+
+    def _interrupt(self) -> None:
+        instance = self._context.instance
+        run = instance.get_run_by_id(self._context.run_id)
+        # A launched run that nobody canceled was evicted or shut down, which is a failure.
+        is_by_hand = run and (
+            run.tags.get(tags.FROM_CLI) == run.run_id or not run.remote_job_origin
+        )
+        if run and run.status is _Status.STARTED and is_by_hand:
+            instance.report_run_canceling(run)
+        self._cancel("the run was canceled")
+
+    def _cancel(self, message: str) -> None:
+        self._is_canceled = True
+        for part in self._parts:
+            part.stop(Outcome(ErrorCode.CANCELED, message))
+
+    def _stop_workers(self) -> None:
+        for key, worker in self._workers.items():
+            part = self._part_of.get(key)
+            if key in self._kill_at:
+                if time.monotonic() > self._kill_at[key]:
+                    worker.kill()
+                    self._kill_at[key] = time.monotonic() + STOP_SECONDS
+            elif self._is_canceled or (part and part.stopped_by):
+                self._kill_at[key] = time.monotonic() + STOP_SECONDS
+                worker.stop()
+
+    def _start_task(self, part: TaskScheduler, key: str) -> None:
+        run_context, env = part.run_context, pinned_workflow.worker_environment(part.run_context)
+        try:
+            context = self._plan.handler_context(key)
+            pod = pod_worker.start_pod(run_context, part.tasks[key], context, env)
+            self._workers[key] = pod or self._fork(key, part.folder(key), env)
+        except Exception as error:
+            outcome = outcome_of(error)
+            part.attempt_ended(key, None, lambda: outcome)
+        else:
+            part.attempt_launched(key)
+
+    def _fork(self, key: str, *arguments: Any) -> Worker:
+        if can_fork() and not self._is_warm:
+            from notebook_platform.execution.runner import preload
+
+            self._is_warm = True
+            preload()
+            speedups.warm_up(self._context.instance)
+            # Collecting in a fork would touch, and so copy, every page that it shares.
+            gc.freeze()
+        return LocalWorker(self._plan, key, *arguments)
+
+    def _start_other_steps(self) -> None:
+        """Runs the ordinary assets that were selected together with tasks."""
+        list(self._plan.plan_events_iterator(self._context))
+        list(self._plan.concurrency_event_iterator(self._context))
+        others = len(self._workers.keys() - self._part_of.keys())
+        for other in self._plan.get_steps_to_execute(Limits().max_concurrent_tasks - others):
+            self._workers[other.key] = self._fork(other.key, None, {})
+
+    def _finish(self, key: str) -> None:
+        worker, event = self._workers.pop(key), self._last_events.pop(key, None)
+        self._kill_at.pop(key, None)
+        if part := self._part_of.get(key):
+            part.attempt_ended(key, event, worker.death)
+        else:
+            self._plan.end(event or self._plan.report_death(key, str(worker.death().message)))
+
+    def _read_events(self) -> None:
+        for event in self._history.refresh():
+            self._unsent.append(event)
+            self._has_failure |= event.is_step_failure
+            if event.is_successful_output:
+                self._plan.handle_event(event)
+            elif event.step_key in self._workers and (
+                event.is_step_success or event.is_step_failure or event.is_step_up_for_retry
+            ):
+                self._last_events[str(event.step_key)] = event
+
+    def _take_unsent(self) -> list[dg.DagsterEvent]:
+        events, self._unsent = self._unsent, []
+        return events

@@ -1,0 +1,1 @@
+"""The features that follow a run or prepare a task's attempt."""

@@ -1,0 +1,235 @@
+"""Gives tasks their system parameters, and makes their outputs Dagster assets."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.execution.attempt import Attempt, Outcome
+from notebook_platform.notebooks.analysis.api_usage import api_usage
+from notebook_platform.notebooks.formats.reader import read_plain, read_text
+from notebook_platform.orchestration.context.parent_run import inherited_window, slot_of
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.io_manager import (
+    IO_MANAGER_KEY,
+    ManagedOutputIOManager,
+    commit,
+)
+from notebook_platform.orchestration.state import tags
+from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.input_folders import private_folder
+from notebook_platform.outputs.publisher import Draft, Producer
+from notebook_platform.outputs.reader import Tables
+from notebook_platform.outputs.views import view_of
+from notebook_platform.registry import windows
+from notebook_platform.registry.loader import workflows_mentioning
+from notebook_platform.registry.models.outputs import Output
+from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.system_parameters import input_name, location_name
+from notebook_platform.validation.output_code import (
+    Piece,
+    data_errors,
+    may_lose_data,
+    notebook_pieces,
+    script_piece,
+)
+
+_tables: dict[tuple[str, str, str], Tables] = {}
+"""What each running attempt reads. A loop's iterations share their task's."""
+
+
+def asset_outs(workflow: Workflow, task: Task) -> dict[str, dg.AssetOut]:
+    return {
+        _out_name(output): dg.AssetOut(
+            key=dg.AssetKey(output.key),
+            description=output.description or f"Written by {workflow.name}/{task.name}.",
+            io_manager_key=IO_MANAGER_KEY,
+            metadata={"mode": str(output.mode_with(workflow.window))},
+            is_required=False,
+        )
+        for output in task.outputs
+    }
+
+
+def _out_name(output: Output) -> str:
+    return f"managed_{output.key}"
+
+
+def resources(project: Project) -> dict[str, Any]:
+    return {IO_MANAGER_KEY: _io_manager(project)}
+
+
+@cache
+def _io_manager(project: Project) -> dg.IOManagerDefinition:
+    return dg.IOManagerDefinition.hardcoded_io_manager(ManagedOutputIOManager(project))
+
+
+def tables_of(context: TaskContext) -> Tables:
+    """The environment's outputs, each at the one version that this attempt sees."""
+    return _tables.get(_attempt_key(context)) or _fresh_tables(context)
+
+
+def _attempt_key(context: TaskContext) -> tuple[str, str, str]:
+    return context.run.run_id, context.run.workflow.name, context.task.name
+
+
+def _fresh_tables(context: TaskContext) -> Tables:
+    run_context = context.run
+    published = {
+        name.lower(): folder
+        for result in context.upstream.values()
+        if result.run_id in (run_context.run_id, *run_context.earlier_run_ids)
+        for name, folder in result.outputs.items()
+    }
+    return Tables(run_context.environment, published, run_context.workflow.output_aliases)
+
+
+def prepare(context: TaskContext, attempt: Attempt) -> None:
+    attempt.files_root = context.run.environment.files_root
+    attempt.has_window = context.run.workflow.window is not None
+    if may_lose_data(context.run.workflow, context.task):
+        source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
+        if context.task.script:
+            refuse_data_errors(context, [script_piece(read_text(source, label), label)])
+        else:
+            notebook = read_plain(source, label)
+            is_complete = not api_usage(notebook).inclusions
+            refuse_data_errors(context, notebook_pieces(notebook, label), is_complete=is_complete)
+
+
+def refuse_data_errors(
+    context: TaskContext, pieces: list[Piece], *, is_complete: bool = True
+) -> None:
+    """`nbp validate` may never have been run, and it cannot read code in Git."""
+    workflow, task = context.run.workflow, context.task
+    for remark in data_errors(workflow, task, pieces, is_complete=is_complete):
+        if remark.stops_task:
+            raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{remark.message} {remark.hint}")
+
+
+class Staging:
+    """The drafts of one attempt's outputs."""
+
+    def __init__(self, context: TaskContext, drafts: list[Draft]) -> None:
+        self._context = context
+        self._drafts = drafts
+
+    def publish(self, outcome: Outcome) -> Iterator[dg.Output[Draft]]:
+        """Checks and stores every output before the IO manager commits the first."""
+        for step in (Draft.seal, Draft.store):
+            for draft in self._drafts:
+                step(draft)
+                if self._context.cancel.is_set():
+                    message = "The task was stopped before its outputs were published."
+                    raise TaskError(ErrorCode.CANCELED, message)
+        dagster = self._context.dagster
+        for draft in self._drafts:
+            draft.together = self._drafts
+            if (
+                name := _out_name(draft.output)
+            ) in dagster.op_execution_context.selected_output_names:
+                yield dg.Output(draft, output_name=name)
+            else:
+                # A task publishes all its outputs, whichever of its assets were selected.
+                partition = self._context.run.partition_key
+                dagster.log_event(
+                    dg.AssetMaterialization(
+                        draft.output.key, metadata=commit(draft), partition=partition
+                    )
+                )
+            outcome.published[draft.output.name] = draft.address
+
+
+@contextmanager
+def staged(context: TaskContext) -> Iterator[Staging]:
+    """Sets an attempt's system parameters, and afterwards deletes what it did not publish."""
+    run_context, task, variables = context.run, context.task, context.system_parameters
+    tables, window = _fresh_tables(context), run_context.window
+    span = window or inherited_window(run_context) or windows.day_of(run_context.trigger_time)
+    variables.update(tables.catalog.environment.variables | span.variables)
+    context.references["backfill"] = _backfill_members(span.start)
+    slot, part = slot_of(run_context), run_context.tags.get(tags.PART, "")
+    producer = Producer(
+        run_context.workflow.name, task.name, run_context.run_id, slot, window, part
+    )
+    with ExitStack() as stack:
+        _tables[_attempt_key(context)] = tables
+        stack.callback(_tables.pop, _attempt_key(context))
+        drafts = []
+        for output in task.outputs:
+            _check_sole_writer(run_context, tables.catalog, output)
+            mode = output.mode_with(run_context.workflow.window)
+            drafts.append(Draft(tables.catalog, output, mode, producer))
+            stack.callback(drafts[-1].close)
+            tables.own[output.key] = drafts[-1].starting_point
+            variables.update(
+                dict.fromkeys(map(location_name, output.names), str(drafts[-1].location))
+            )
+        if drafts:
+            variables["location"] = str(drafts[0].location)
+        for name in task.inputs:
+            folder = _input_folder(context, tables, name)
+            if task.notebook or task.script:
+                folder = stack.enter_context(private_folder(folder))
+            variables[input_name(name)] = str(folder)
+        yield Staging(context, drafts)
+
+
+def _backfill_members(start: datetime) -> dict[str, Any]:
+    return {
+        "year": start.year,
+        "month": start.month,
+        "day": start.day,
+        "hour": start.hour,
+        "minute": start.minute,
+        "second": start.second,
+        "iso_weekday": start.isoweekday(),
+        "is_weekday": start.isoweekday() <= 5,
+        "iso_date": start.date().isoformat(),
+        "iso_datetime": start.isoformat(),
+        "timestamp_ms": int(start.timestamp()) * 1000,
+    }
+
+
+def _input_folder(context: TaskContext, tables: Tables, name: str) -> Path:
+    if table := tables.get(name):
+        return table.folder
+    key = context.run.workflow.output_key(name)
+    if any(output.key == key for output in context.task.outputs):
+        # A task that builds on its own last result has to start from nothing.
+        return view_of(tables.catalog, name, (), ())
+    writers = _writers(context.run.project, name)
+    remedy = f'Run "{writers[0]}" there first.' if writers else suggest(name, tables.names())
+    raise TaskError(
+        ErrorCode.INPUT_NOT_FOUND,
+        f'The input "{name}" has not been published in the environment '
+        f'"{tables.catalog.environment.name}". {remedy}',
+    )
+
+
+def _writers(project: Project, name: str) -> list[str]:
+    return [
+        workflow.name
+        for workflow in workflows_mentioning(project, name)
+        if any(output.key == name.lower() for task in workflow.tasks for output in task.outputs)
+    ]
+
+
+def _check_sole_writer(run_context: RunContext, catalog: Catalog, output: Output) -> None:
+    """A run loads only its own workflow, so the log is what tells of a second writer."""
+    latest = catalog.latest(output.name)
+    if latest is None or latest.workflow == run_context.workflow.name:
+        return
+    if latest.workflow in _writers(Project(run_context.project.root), latest.name):
+        raise TaskError(
+            ErrorCode.INVALID_WORKFLOW,
+            f'The output "{output.name}" would overwrite "{latest.name}" of the workflow '
+            f'"{latest.workflow}". Rename one of them.',
+        )

@@ -1,0 +1,138 @@
+"""Pins a run's code when it starts, and gives each task its file."""
+
+from functools import cached_property
+from pathlib import Path
+
+from notebook_platform.execution.attempt import Attempt
+from notebook_platform.orchestration.context.run_as import account_of
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import compute
+from notebook_platform.orchestration.features.observer import RunObserver
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.results import RunResult
+from notebook_platform.registry.models.sources import CodePath
+from notebook_platform.registry.models.workflow import Task
+from notebook_platform.registry.names import safe_name
+from notebook_platform.runtime import pinned_imports
+from notebook_platform.sources.git_cache import current_commit
+from notebook_platform.sources.git_fetch import Fetch
+from notebook_platform.sources.repositories import local_key
+from notebook_platform.sources.run_code import RunCode
+from notebook_platform.sources.snapshots import version_for_callee
+from notebook_platform.sources.source import Source
+
+
+class CodePinner(RunObserver):
+    def __init__(self, run_context: RunContext) -> None:
+        super().__init__(run_context)
+        self._fetches: list[Fetch] = []
+
+    @cached_property
+    def _code(self) -> RunCode:
+        return _run_code(self.run_context)
+
+    def run_started(self) -> None:
+        code = self._code
+        # A repair inherits the tags of the earlier run, which may no longer be true.
+        facts = {
+            name: ""
+            for name in self.run_context.tags
+            if name.startswith((tags.COMMIT, tags.RUN_AS))
+        }
+        facts |= {tags.RUN_AS: code.run_as.name} if code.run_as else {}
+        facts |= {tags.VERSION: code.version} if code.version else _git_folder_commits(code)
+        if facts:
+            self.run_context.instance.add_run_tags(self.run_context.run_id, facts)
+        self._fetches = code.pin()
+
+    def hold_task(self, task: Task) -> str | None:
+        run_as = self._code.run_as
+        if run_as and (resource := compute.resource_name(self.run_context, task)):
+            run_as.check_compute(resource)
+        # Every task waits, so that not even a commit that a task pushes can reach this run.
+        self.tick()
+        return f"Fetching {self._fetches[0].label}" if self._fetches else None
+
+    def tick(self) -> None:
+        if self._fetches:
+            self._fetches = [fetch for fetch in self._fetches if not fetch.is_over()]
+            if not self._fetches:
+                _record_commits(self.run_context, self._code)
+
+    def run_ended(self, result: RunResult) -> None:
+        for fetch in self._fetches:
+            fetch.stop("The run ended first.")
+        self._fetches = []
+        RunCode(
+            self.run_context.project, self.run_context.workflow, _folder(self.run_context)
+        ).discard()
+
+
+def source_of(context: TaskContext, code: CodePath) -> Source:
+    """The file as the run pinned it. Raises `TaskError` if it is missing or not allowed."""
+    run_code = _run_code(context.run)
+    # A retry is worth nothing if it only reads the first fetch's failure again.
+    if run_code.needs_fetch(code, after_failure=context.attempt > 1):
+        run_code.fetch_again(code, context.cancel)
+        _record_commits(context.run, run_code)
+    return run_code.source(code, context.task.kind)
+
+
+def prepare(context: TaskContext, attempt: Attempt) -> None:
+    """Applies the account's limits, and has the kernel import the pinned modules."""
+    run_code, source, code = _run_code(context.run), attempt.source, context.task.code
+    connection = code.git if code else None
+    attempt.may_run = lambda path: run_code.check_allowed(Source(source.root, path), connection)
+    if run_code.run_as and (scopes := run_code.run_as.account.secret_scopes) is not None:
+        attempt.secret_scopes = frozenset(scopes)
+    if run_code.version is None and source.has_changed:
+        attempt.on_notice(
+            f"{source.label} has changed since the run began, which keeps the old one."
+        )
+    if source.pinned:
+        attempt.extensions[pinned_imports.__name__] = {
+            "root": str(source.root),
+            "mirror": str(source.pinned),
+            "version": run_code.version or "",
+        }
+
+
+def _folder(run_context: RunContext) -> Path:
+    return run_context.folder / "code" / safe_name(run_context.workflow.name)
+
+
+def _run_code(run_context: RunContext) -> RunCode:
+    runs = (run_context.instance.get_run_by_id(run_id) for run_id in run_context.earlier_run_ids)
+    earlier = [run.tags for run in runs if run]
+    version = run_context.tags.get(tags.VERSION) or None
+    caller_id = run_context.tags.get(tags.CALLER)
+    caller = run_context.instance.get_run_by_id(caller_id) if caller_id else None
+    if caller and (pinned := caller.tags.get(tags.VERSION)):
+        name = caller.tags.get(tags.WORKFLOW, caller.job_name)
+        version = version_for_callee(run_context.project, name, pinned)
+        earlier.append(caller.tags)
+    commits: dict[str, str] = {}
+    for run_tags in earlier:
+        if version and run_tags.get(tags.VERSION) == version:
+            commits |= tags.recorded_commits(run_tags)
+    run_as = account_of(run_context)
+    return RunCode(
+        run_context.project, run_context.workflow, _folder(run_context), run_as, version, commits
+    )
+
+
+def _record_commits(run_context: RunContext, code: RunCode) -> None:
+    ready = [origin for origin in code.origins.values() if origin.checkout.is_ready]
+    if commits := {tags.COMMIT + one.key: one.checkout.commit() or "" for one in ready}:
+        run_context.instance.add_run_tags(run_context.run_id, commits)
+
+
+def _git_folder_commits(code: RunCode) -> dict[str, str]:
+    project = code.project
+    folders = {Source(project.root, path).git_folder for path, _ in code.own_files}
+    return {
+        tags.COMMIT + local_key(project, folder): current_commit(folder) or ""
+        for folder in folders
+        if folder
+    }

@@ -1,0 +1,44 @@
+"""Gives a notebook or a script its Spark session."""
+
+from functools import cache
+from typing import Any
+
+from notebook_platform.execution.attempt import Attempt
+from notebook_platform.orchestration.context import references
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import compute, managed_outputs
+from notebook_platform.outputs.spark_host import SparkHost
+
+EXTENSION = "notebook_platform.runtime.integrations.spark"
+
+
+def prepare(context: TaskContext, attempt: Attempt) -> None:
+    """Nothing is worked out, and no secret is read, until the task uses Spark."""
+    run_context, task = context.run, context.task
+
+    @cache
+    def host() -> SparkHost:
+        environment = run_context.environment
+        return SparkHost(environment, managed_outputs.tables_of(context))
+
+    def settings() -> dict[str, Any]:
+        conf = {key: references.render(context, text) for key, text in task.spark.items()}
+        name = f"{run_context.workflow.name}/{task.name} ({run_context.run_id[:8]})"
+        common = host().settings(name, conf, compute.spark_conf(context))
+        return {**common, "executors": compute.awaited_executors(context)}
+
+    def output_names() -> list[str]:
+        # Those of this workflow count before they are first published, so no table takes the name.
+        declared = (output.key for one in run_context.workflow.tasks for output in one.outputs)
+        return sorted({*host().tables.names(), *declared})
+
+    def missing_executors(registered: int) -> None:
+        raise compute.missing_executors(context, registered)
+
+    attempt.extensions[EXTENSION] = None
+    attempt.handlers.update(
+        spark_settings=settings,
+        spark_output_names=output_names,
+        spark_output=lambda name, convert: host().output(name, convert),
+        spark_missing_executors=missing_executors,
+    )

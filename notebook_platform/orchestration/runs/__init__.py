@@ -1,0 +1,1 @@
+"""Starts, repairs, cancels and cleans up runs."""

@@ -1,0 +1,81 @@
+"""The process that is the run worker of a child workflow.
+
+It reads a `Request` from standard input, and cancels its run when that closes. The caller's step
+holds the other end, so the run also ends when the caller is killed.
+"""
+
+import select
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from notebook_platform.base.errors import NbpError
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
+
+
+class Request(BaseModel):
+    root: Path
+    instance: str
+    """The caller's own Dagster instance, serialized."""
+    workflow: str
+    run_id: str
+    repairs: str | None
+    parameters: dict[str, Any]
+    environment: str | None
+    tags: dict[str, str]
+
+
+def _is_dismissed() -> bool:
+    return bool(select.select([sys.stdin], [], [], 0)[0])
+
+
+def _work(request: Request) -> None:
+    import dagster as dg
+
+    from notebook_platform.orchestration.context.progress import Progress, current_progress
+    from notebook_platform.orchestration.runs.start import start_repair, start_run
+    from notebook_platform.orchestration.state.results import TaskResult
+    from notebook_platform.registry.loader import load_workflow
+    from notebook_platform.registry.project import Project
+
+    class Watch(Progress):
+        def waiting(self, task: str | None, reason: str) -> None:
+            print(f"{task or request.workflow} waits: {reason}", flush=True)
+
+        def task_ended(self, task: str, result: TaskResult) -> None:
+            cause = f": {result.message}" if result.error_code else ""
+            print(f"{request.workflow}/{task} {result.state}{cause}", flush=True)
+
+        def refresh(self) -> None:
+            run = instance.get_run_by_id(request.run_id) if _is_dismissed() else None
+            if run and run.status is dg.DagsterRunStatus.STARTED:
+                instance.report_run_canceling(run, "The task that ran this workflow has stopped.")
+
+    project = Project(request.root)
+    reference: Any = dg.deserialize_value(request.instance)
+    current_progress.set(Watch())
+    with dg.DagsterInstance.from_ref(reference) as instance:
+        shared: dict[str, Any] = {"parameters": request.parameters, "tags": request.tags}
+        if _is_dismissed():
+            return
+        if request.repairs:
+            start_repair(project, instance, request.repairs, repair_id=request.run_id, **shared)
+        else:
+            workflow = load_workflow(project, request.workflow)
+            shared |= {"environment": request.environment, "run_id": request.run_id}
+            start_run(project, instance, workflow, **shared)
+
+
+def main() -> None:
+    # The kernels' template warms up while this process imports Dagster.
+    with warm_kernels():
+        try:
+            _work(Request.model_validate_json(sys.stdin.buffer.readline()))
+        except NbpError as error:
+            sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Finds runs, and stops them."""
+
+import time
+
+import dagster as dg
+
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.results import RunResult
+from notebook_platform.registry.project import Project
+
+_CANCEL_SECONDS = 60
+_Status = dg.DagsterRunStatus
+
+
+def find_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> str:
+    """The id of the one run whose id starts so."""
+    close_abandoned_runs(project, instance)
+    if instance.has_run(prefix):
+        return prefix
+    matches = [
+        run_id for run_id in instance.get_run_ids() if prefix and run_id.startswith(prefix.lower())
+    ]
+    if not matches:
+        raise NbpError(f'No run\'s id starts with "{prefix}". `nbp runs` lists them.')
+    if len(matches) > 1:
+        listed = ", ".join(matches[:5])
+        raise NbpError(f'{len(matches)} runs start with "{prefix}": {listed}. Give more of the id.')
+    return matches[0]
+
+
+def recent_runs(
+    project: Project, instance: dg.DagsterInstance, workflow: str | None, limit: int
+) -> list[RunResult]:
+    close_abandoned_runs(project, instance)
+    wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow}) if workflow else None
+    return [run_result(instance, run_id) for run_id in instance.get_run_ids(wanted, limit=limit)]
+
+
+def cancel_run(project: Project, instance: dg.DagsterInstance, run_id: str) -> RunResult:
+    """Asks the run to stop, and waits until it has."""
+    run = instance.get_run_by_id(run_id)
+    if run is None or run.is_finished:
+        raise NbpError(f"The run {run_id} has already ended.")
+    if run.status in (_Status.QUEUED, _Status.NOT_STARTED):
+        instance.report_run_canceling(run)
+        instance.report_run_canceled(run)
+    elif run.status is _Status.STARTING:
+        instance.run_launcher.terminate(run_id)
+    elif run.status is _Status.STARTED:
+        # The run's executor watches this status, wherever it runs.
+        instance.report_run_canceling(run)
+    deadline = time.monotonic() + _CANCEL_SECONDS
+    while (run := instance.get_run_by_id(run_id)) and not run.is_finished:
+        close_abandoned_runs(project, instance)
+        if time.monotonic() > deadline:
+            instance.report_run_canceled(run, "The run's worker did not answer the cancellation.")
+        time.sleep(0.2)
+    return run_result(instance, run_id)

@@ -1,0 +1,192 @@
+"""Starts runs and repairs with this process as their worker, so that no daemon is needed."""
+
+import json
+import uuid
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import dagster as dg
+
+from notebook_platform.base.errors import ErrorCode, NbpError, suggest
+from notebook_platform.dagster_compat.runs import create_run, execute_run
+from notebook_platform.orchestration.context import pinned_workflow
+from notebook_platform.orchestration.context.run_config import (
+    missing_parameter,
+    run_config,
+    settings_of,
+)
+from notebook_platform.orchestration.runs import dead_workers
+from notebook_platform.orchestration.runs.repair_checks import last_accepted
+from notebook_platform.orchestration.state import tags as run_tags
+from notebook_platform.orchestration.state.history import History, run_result
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.results import RunResult
+from notebook_platform.orchestration.state.tags import PARTITION
+from notebook_platform.outputs.environments import find_environment
+from notebook_platform.registry import windows
+from notebook_platform.registry.calls import refuse_cycles
+from notebook_platform.registry.loader import load_workflow
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.names import step_key
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.states import RunState
+from notebook_platform.registry.values import ValueType
+
+_NONE: Mapping[str, Any] = MappingProxyType({})
+
+
+def start_run(
+    project: Project,
+    instance: dg.DagsterInstance,
+    workflow: Workflow,
+    *,
+    parameters: Mapping[str, Any] = _NONE,
+    environment: str | None = None,
+    compute: Mapping[str, Any] = _NONE,
+    tags: Mapping[str, str] = _NONE,
+    tasks: Collection[str] = (),
+    run_id: str | None = None,
+) -> RunResult:
+    for name, parameter in workflow.parameters.items():
+        if parameter.is_required and name not in parameters:
+            raise NbpError(missing_parameter(workflow, name))
+    for name in set(tasks) - workflow.task_by_name.keys():
+        hint = suggest(name, workflow.task_by_name)
+        raise NbpError(f'"{workflow.name}" has no task "{name}". {hint}')
+    environment = find_environment(project, environment).name
+    named = environment if project.platform.environments else None
+    config = run_config(workflow, parameters, named, dict(compute))
+    if workflow.window and PARTITION not in tags:
+        tags = {**tags, PARTITION: str(windows.default_key(workflow))}
+    return _execute(project, instance, workflow, config, tags, tasks, None, run_id)
+
+
+def repaired_workflow(
+    project: Project, instance: dg.DagsterInstance, run_id: str
+) -> tuple[Project, Workflow]:
+    """The workflow that a repair of this run would run, and the project to read it from."""
+    run = instance.get_run_by_id(run_id)
+    name = run.tags.get(run_tags.WORKFLOW) if run else None
+    if run is None or name is None:
+        raise NbpError(f"{run_id} is not a run of one workflow. Re-execute it in the web UI.")
+    if not is_own(project, run):
+        other = run.tags[run_tags.PROJECT]
+        raise NbpError(f"{run_id} is a run of the project in {other}. Repair it there, with -C.")
+    if run_tags.ALONE in run.tags:
+        project = Project(project.root, pinned_workflow.pinned_folder(project, run_id))
+    return project, load_workflow(project, name)
+
+
+def start_repair(
+    project: Project,
+    instance: dg.DagsterInstance,
+    run_id: str,
+    *,
+    parameters: Mapping[str, Any] = _NONE,
+    tags: Mapping[str, str] = _NONE,
+    repair_id: str | None = None,
+) -> RunResult:
+    project, workflow = repaired_workflow(project, instance, run_id)
+    parent = latest_repair(instance, run_id)
+    past = History(instance, parent)
+    result = past.result(parent.status)
+    if not result.state.is_final:
+        raise NbpError(f"The run {parent.run_id} has not ended. Wait for it, or cancel it.")
+    if result.state is RunState.SUCCESS:
+        repaired = f", whose repair is {parent.run_id}," if parent.run_id != run_id else ""
+        raise NbpError(f"The run {run_id}{repaired} succeeded, so there is nothing to repair.")
+    while not past.workflows and past.earlier:
+        past = past.earlier
+    known = past.result(past.run.status).tasks
+    unselected = {name for name, one in known.items() if one.error_code is ErrorCode.NOT_SELECTED}
+    unfinished = {
+        name for name in workflow.task_by_name if name not in known or known[name].state.is_failure
+    }
+    tasks = workflow.with_descendants(unfinished) - unselected
+    if not tasks:
+        raise NbpError(f'What failed is no longer in "{workflow.name}". Start a new run.')
+
+    settings = settings_of(parent, workflow.name)
+    kept = dict(settings.get("notebook_parameters") or {})
+    for name, value in (settings.get("parameters") or {}).items():
+        if declared := workflow.parameters.get(name):
+            kept[name] = json.dumps(value) if declared.type is ValueType.JSON else value
+    record = last_accepted(past, workflow.name)
+    environment = record.environment if record and project.platform.environments else None
+    config = run_config(
+        workflow,
+        kept | dict(parameters),
+        environment or settings.get("environment"),
+        settings.get("compute"),
+    )
+    lasting = {
+        key: value
+        for key, value in parent.tags.items()
+        if key == PARTITION or run_tags.is_kept_by_repairs(key) or "dagster/" not in key
+    }
+    return _execute(
+        project, instance, workflow, config, lasting | dict(tags), tasks, parent, repair_id
+    )
+
+
+def latest_repair(instance: dg.DagsterInstance, run_id: str) -> dg.DagsterRun:
+    """Repairing a run again goes on from its last repair, rather than redo what that one did."""
+    while later := instance.get_runs(
+        dg.RunsFilter(tags={"dagster/parent_run_id": run_id}), limit=1
+    ):
+        run_id = later[0].run_id
+    run = instance.get_run_by_id(run_id)
+    assert run is not None
+    return run
+
+
+def _execute(
+    project: Project,
+    instance: dg.DagsterInstance,
+    workflow: Workflow,
+    config: Mapping[str, Any],
+    tags: Mapping[str, str],
+    tasks: Collection[str],
+    parent: dg.DagsterRun | None,
+    run_id: str | None,
+) -> RunResult:
+    if any(task.workflow for task in workflow.tasks):
+        refuse_cycles(project, workflow)
+    run_id = run_id or str(uuid.uuid4())
+    pinned = str(project.pinned_workflows) if project.pinned_workflows else None
+    job = dg.build_reconstructable_job(
+        "notebook_platform.orchestration.jobs",
+        "reconstruct_job",
+        reconstructable_kwargs={
+            "root": str(project.root),
+            "workflows": pinned,
+            "name": workflow.name,
+        },
+        reconstructor_working_directory=str(project.state),
+    )
+    identity = {} if run_tags.waiting_caller(run_id, tags) else {run_tags.FROM_CLI: run_id}
+    # The command shows progress itself.
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    with dead_workers.watched(project, instance, run_id):
+        try:
+            run = create_run(
+                instance,
+                job,
+                run_id=run_id,
+                location=LOCATION_NAME,
+                run_config={**config, **quiet},
+                tags={**tags, **identity},
+                steps=[step_key(workflow.name, name) for name in tasks] or None,
+                parent=parent,
+            )
+        except dg.DagsterInvalidConfigError as error:
+            raise NbpError("\n".join(found.message for found in error.errors)) from None
+        try:
+            execute_run(instance, job, run)
+        except Exception as error:
+            if (left := instance.get_run_by_id(run_id)) and not left.is_finished:
+                instance.report_run_failed(left, f"The run could not start: {error}")
+            raise
+    return run_result(instance, run_id)

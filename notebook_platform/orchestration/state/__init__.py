@@ -1,0 +1,1 @@
+"""Reads and writes what the Dagster instance holds about runs."""

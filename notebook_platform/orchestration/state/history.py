@@ -1,0 +1,278 @@
+"""Reads what became of a run from Dagster's event log, which is the only record of it.
+
+Beside Dagster's own step events, the log holds two kinds of engine event with a JSON record: one
+about a workflow's part in the run, and one for each attempt or decision of a task.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+import dagster as dg
+from pydantic import BaseModel
+
+from notebook_platform.base.errors import ErrorCode, NbpError
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.records import as_record, from_record
+from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.registry.names import step_key
+from notebook_platform.registry.states import RunState, TaskState
+
+_WORKFLOW_RECORD = "nbp workflow"
+_TASK_RECORD = "nbp result"
+_Kind = dg.DagsterEventType
+_READ = {
+    _Kind.ENGINE_EVENT,
+    _Kind.STEP_START,
+    _Kind.STEP_RESTARTED,
+    _Kind.STEP_OUTPUT,
+    _Kind.STEP_SUCCESS,
+    _Kind.STEP_FAILURE,
+    _Kind.STEP_UP_FOR_RETRY,
+    _Kind.RESOURCE_INIT_FAILURE,
+    _Kind.RUN_FAILURE,
+}
+_DAGSTER_ERRORS: dict[str | None, ErrorCode] = {
+    "DagsterExecutionHandleOutputError": ErrorCode.OUTPUT_ERROR,
+    "DagsterExecutionInterruptedError": ErrorCode.CANCELED,
+}
+_NOT_SELECTED = TaskResult(
+    state=TaskState.EXCLUDED, error_code=ErrorCode.NOT_SELECTED, message="it was not selected"
+)
+
+
+class WorkflowRecord(BaseModel):
+    """A later record for the same workflow replaces the earlier one."""
+
+    workflow: str
+    tasks: list[str]
+    not_planned: list[str] = []
+    parameters: dict[str, str] = {}
+    environment: str | None = None
+    window: str | None = None
+    """Its bounds, in words."""
+    started: datetime | None = None
+    """`None` while the run waits in the queue."""
+    message: str | None = None
+
+    def metadata(self) -> dict[str, Any]:
+        return {_WORKFLOW_RECORD: as_record(self.model_dump(mode="json"))}
+
+
+def task_metadata(result: TaskResult, run: dg.DagsterRun, *, is_final: bool) -> dict[str, Any]:
+    """An event's metadata for a task. A step's own word is not final until Dagster's follows."""
+    record = {"final": is_final, **result.model_dump(mode="json", exclude_defaults=True)}
+    return {**link_metadata(result, run), _TASK_RECORD: as_record(record)}
+
+
+def link_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
+    links = {"Executed notebook": notebook_url(result.notebook, run)} if result.notebook else {}
+    return {label: dg.MetadataValue.url(url) for label, url in (links | result.links).items()}
+
+
+def notebook_url(path: str, run: dg.DagsterRun) -> str:
+    location = run.remote_job_origin.location_name if run.remote_job_origin else LOCATION_NAME
+    return f"/notebook?{urlencode({'path': path, 'repoLocName': location})}"
+
+
+class History:
+    """A run's results so far. `refresh` reads only what is new."""
+
+    def __init__(self, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+        self.instance = instance
+        self.run = run
+        self.workflows: dict[str, WorkflowRecord] = {}
+        self._by_step: dict[str, TaskResult] = {}
+        self._unplanned: set[str] = set()
+        self._failure: str | None = None
+        self._cursor: str | None = None
+        self.refresh()
+
+    def refresh(self) -> list[dg.DagsterEvent]:
+        found = self.instance.get_records_for_run(self.run.run_id, self._cursor, of_type=_READ)
+        self._cursor = found.cursor
+        events = []
+        for record in found.records:
+            events.append(record.event_log_entry.get_dagster_event())
+            self._apply(events[-1], datetime.fromtimestamp(record.timestamp, UTC))
+        return events
+
+    @cached_property
+    def earlier(self) -> "History | None":
+        """The history of the run that this one repairs."""
+        parent = self.run.parent_run_id and self.instance.get_run_by_id(self.run.parent_run_id)
+        return History(self.instance, parent) if parent else None
+
+    def task(self, workflow: str, task: str) -> TaskResult:
+        """A task's result in this run or, where a repair kept it, in an earlier one."""
+        key = step_key(workflow, task)
+        if key in self._unplanned:
+            return self.before(workflow, task) or _NOT_SELECTED
+        return self._by_step.get(key) or TaskResult()
+
+    def _repaired(self, workflow: str) -> "History | None":
+        """The latest earlier run in which the workflow has a record."""
+        earlier = self.earlier
+        while earlier and workflow not in earlier.workflows:
+            earlier = earlier.earlier
+        return earlier
+
+    def unfinished_output(self, workflow: str, task: str) -> dict[str, Any]:
+        """What the task last said of its work, in the repaired runs since its last success."""
+        history: History | None = self
+        while history and (before := history.before(workflow, task)):
+            if before.state is TaskState.SUCCESS:
+                break
+            if before.output:
+                return before.output
+            history = history._repaired(workflow)
+        return {}
+
+    def before(self, workflow: str, task: str) -> TaskResult | None:
+        """A task's result as the repaired run left it."""
+        earlier = self._repaired(workflow)
+        if earlier is None or task not in earlier.workflows[workflow].tasks:
+            return None
+        return _closed(earlier.task(workflow, task), earlier.run.status)
+
+    def result(self, status: dg.DagsterRunStatus) -> RunResult:
+        """The whole result, given the status that Dagster has recorded or is about to."""
+        record = self.instance.get_run_record_by_id(self.run.run_id)
+        if record is None:
+            raise NbpError(f"The run {self.run.run_id} has been deleted.")
+        ended = (
+            datetime.fromtimestamp(record.end_time, UTC) if record.end_time else datetime.now(UTC)
+        )
+        parts = list(self.workflows.values())
+        tasks = {
+            name if len(parts) == 1 else f"{part.workflow}.{name}": _closed(
+                self.task(part.workflow, name), status
+            )
+            for part in parts
+            for name in part.tasks
+        }
+        started = min((part.started for part in parts if part.started), default=None)
+        message = next((part.message for part in parts if part.message), None)
+        is_unexplained = status is dg.DagsterRunStatus.FAILURE and not any(
+            result.state is TaskState.FAILED for result in tasks.values()
+        )
+        return RunResult(
+            run_id=self.run.run_id,
+            workflow=", ".join(self.workflows)
+            or self.run.tags.get(tags.WORKFLOW, self.run.job_name),
+            state=_run_state(status, tasks, has_started=started is not None),
+            message=message or (self._failure if is_unexplained else None),
+            created=record.create_timestamp,
+            started=started,
+            ended=ended if status in _FINAL_STATES else None,
+            repairs=self.run.parent_run_id,
+            window=self.run.tags.get(tags.PARTITION),
+            parameters={name: text for part in parts for name, text in part.parameters.items()},
+            commits=tags.recorded_commits(record.dagster_run.tags),
+            tasks=tasks,
+            workflows=list(self.workflows),
+        )
+
+    def _apply(self, event: dg.DagsterEvent, time: datetime) -> None:
+        if event.event_type is _Kind.RUN_FAILURE:
+            error = getattr(event.event_specific_data, "error", None)
+            self._failure = error.message.strip() if error else self._failure or event.message
+        elif event.is_engine_event and not event.step_key and event.engine_event_data.error:
+            # Dagster follows this with a failure that gives no cause, as when a job cannot load.
+            self._failure = _why_not_started(event)
+        metadata = event.engine_event_data.metadata if event.is_engine_event else {}
+        if _WORKFLOW_RECORD in metadata:
+            record = WorkflowRecord.model_validate(from_record(metadata[_WORKFLOW_RECORD]))
+            self.workflows[record.workflow] = record
+            self._unplanned.update(step_key(record.workflow, name) for name in record.not_planned)
+        elif event.step_key:
+            before = self._by_step.get(event.step_key) or TaskResult(run_id=self.run.run_id)
+            self._by_step[event.step_key] = _after(before, event, metadata, time)
+
+
+def _why_not_started(event: dg.DagsterEvent) -> str:
+    error = event.engine_event_data.error
+    assert error
+    cause = error.message.strip()
+    if error.cls_name in ("DagsterInvalidConfigError", "DagsterInvalidSubsetError"):
+        # Dagster calls these a framework error, and prints the whole schema.
+        shown = " ".join(cause.split())[:400]
+        return f"The workflow changed after this run was launched. Launch it again. ({shown})"
+    return f"{event.message} {cause}"
+
+
+def _after(
+    result: TaskResult, event: dg.DagsterEvent, metadata: Mapping[str, Any], time: datetime
+) -> TaskResult:
+    if _TASK_RECORD in metadata:
+        record = from_record(metadata[_TASK_RECORD])
+        state = {} if record["final"] else {"state": TaskState.RUNNING}
+        return TaskResult.model_validate({**record, **state})
+    if event.event_type in (_Kind.STEP_START, _Kind.STEP_RESTARTED):
+        return TaskResult(
+            state=TaskState.RUNNING,
+            attempts=result.attempts + 1,
+            executions=result.executions + 1,
+            started=result.started or time,
+            output=result.output,
+            run_id=result.run_id,
+        )
+    if event.is_step_success:
+        return result.model_copy(update={"state": TaskState.SUCCESS, "ended": result.ended or time})
+    if event.is_step_failure:
+        update: dict[str, Any] = {}
+        if (code := result.error_code) is None:
+            # The step failed outside the task's own code, as when an IO manager raises.
+            error = event.step_failure_data.error
+            code = _DAGSTER_ERRORS.get(error.cls_name if error else None, ErrorCode.INTERNAL_ERROR)
+            while error and error.cause:
+                error = error.cause
+            update = {
+                "error_code": code,
+                "message": error.message.strip() if error else event.message,
+            }
+        update["state"] = TaskState.CANCELED if code is ErrorCode.CANCELED else TaskState.FAILED
+        return result.model_copy(update={**update, "ended": result.ended or time})
+    return result
+
+
+_FINAL_STATES = {
+    dg.DagsterRunStatus.SUCCESS: RunState.SUCCESS,
+    dg.DagsterRunStatus.FAILURE: RunState.FAILED,
+    dg.DagsterRunStatus.CANCELED: RunState.CANCELED,
+}
+
+
+def _closed(result: TaskResult, status: dg.DagsterRunStatus) -> TaskResult:
+    """A task of a finished run is finished too, even if its worker never said so."""
+    if result.state.is_final or status not in _FINAL_STATES:
+        return result
+    update: dict[str, Any] = {
+        "state": TaskState.CANCELED,
+        "error_code": ErrorCode.CANCELED,
+        "message": "the run ended before this task did",
+    }
+    if result.state is TaskState.RUNNING and status is not dg.DagsterRunStatus.CANCELED:
+        update |= {"state": TaskState.FAILED, "error_code": ErrorCode.WORKER_DIED}
+    return result.model_copy(update=update)
+
+
+def _run_state(
+    status: dg.DagsterRunStatus, tasks: Mapping[str, TaskResult], *, has_started: bool
+) -> RunState:
+    state = _FINAL_STATES.get(status, RunState.RUNNING if has_started else RunState.QUEUED)
+    # Re-executing a few steps can succeed while a failure that it kept still stands.
+    if state is RunState.SUCCESS and any(result.state.is_failure for result in tasks.values()):
+        return RunState.FAILED
+    return state
+
+
+def run_result(instance: dg.DagsterInstance, run_id: str) -> RunResult:
+    run = instance.get_run_by_id(run_id)
+    if run is None:
+        raise NbpError(f"There is no run {run_id}. `nbp runs` lists them.")
+    # The status is read first: a run that ends in between must not close tasks that are unread.
+    return History(instance, run).result(run.status)

@@ -1,0 +1,102 @@
+"""The Dagster instance that keeps a project's runs, schedules and sensor cursors."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import yaml
+from filelock import FileLock
+
+from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.errors import NbpError
+from notebook_platform.dagster_compat import speedups
+from notebook_platform.dagster_compat.instances import instance_from_folder, own_settings
+from notebook_platform.registry.project import Project
+
+LOCATION_NAME = "notebook_platform.definitions"
+"""Dagster files switches and ticks under it. `dagster dev -m` gives the location this name too."""
+
+QUEUE_LIMITS = (*range(1, 11), 12, 16, 24, 32, 64)
+"""Dagster's queue limits runs only by tag keys that the instance declares beforehand."""
+
+_QUEUE_KEYS = {"concurrency", "run_queue", "run_coordinator"}
+_HEADER = (
+    "# Dagster's settings for this project. Edit them freely: the file is written only once.\n"
+)
+
+
+def queue_tag(limit: int) -> str:
+    return f"nbp/at_most_{limit}"
+
+
+def default_settings() -> dict[str, Any]:
+    """What dagster.yaml holds in a new instance."""
+    limits = [
+        {"key": queue_tag(limit), "value": {"applyLimitPerUniqueValue": True}, "limit": limit}
+        for limit in QUEUE_LIMITS
+    ]
+    return {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        "run_queue": {
+            "max_concurrent_runs": max(10, os.cpu_count() or 1),
+            "tag_concurrency_limits": limits,
+            "dequeue_interval_seconds": 1,
+            # A run that leaves the queue just as the code server restarts goes back into it.
+            "max_user_code_failure_retries": 10,
+            "user_code_failure_retry_delay": 10,
+        },
+        "run_monitoring": {"enabled": True, "poll_interval_seconds": 30},
+        # Dagster would give an occurrence up at its first error, such as a busy database.
+        "scheduler": {
+            "module": "dagster._core.scheduler",
+            "class": "DagsterDaemonScheduler",
+            "config": {"max_tick_retries": 1440},
+        },
+        "retention": {"sensor": {"purge_after_days": {"skipped": 2, "failure": 30}}},
+        # Dagster would print every event of a launched run. The event log keeps them all the same.
+        "python_logs": {"python_log_level": "INFO"},
+        "code_servers": {"local_startup_timeout": 600},
+    }
+
+
+def instance_folder(project: Project) -> Path:
+    given = os.environ.get("DAGSTER_HOME")
+    return Path(given).expanduser().resolve() if given else project.state / "dagster"
+
+
+def open_instance(project: Project) -> dg.DagsterInstance:
+    """The instance in DAGSTER_HOME, else the project's own. It is made on first use."""
+    speedups.apply()
+    folder = instance_folder(project)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Two processes that create SQLite's tables at once trip over each other.
+        with FileLock(folder / ".nbp.lock"):
+            if not os.environ.get("DAGSTER_HOME"):
+                _write_once(project.state / ".gitignore", "*\n")
+                if not (folder / "dagster.yaml").exists():
+                    settings = yaml.safe_dump(default_settings(), sort_keys=False)
+                    _write_once(folder / "dagster.yaml", _HEADER + settings)
+            return instance_from_folder(folder, _settings(folder))
+    except OSError as error:
+        raise NbpError(
+            f"Cannot keep run history in {folder}: {error.strerror}. Make it writable."
+        ) from None
+    except (dg.DagsterInvalidConfigError, yaml.YAMLError) as error:
+        raise NbpError(f"{folder / 'dagster.yaml'} has a mistake. Correct it.\n{error}") from None
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    """The instance's own, and the defaults for the keys that it leaves out."""
+    own = own_settings(folder)
+    given = set(own)
+    if given & _QUEUE_KEYS:
+        given |= _QUEUE_KEYS
+    return {key: value for key, value in default_settings().items() if key not in given} | own
+
+
+def _write_once(file: Path, text: str) -> None:
+    if not file.exists():
+        replace_text(file, text)

@@ -1,0 +1,60 @@
+"""What became of tasks and runs."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from notebook_platform.base.errors import ErrorCode
+from notebook_platform.registry.states import RunState, TaskState
+
+
+class TaskResult(BaseModel):
+    state: TaskState = TaskState.PENDING
+    error_code: ErrorCode | None = None
+    message: str | None = None
+    attempts: int = 0
+    """In the run that decided this task."""
+    started: datetime | None = None
+    ended: datetime | None = None
+    values: dict[str, Any] = {}
+    redacted_values: list[str] = []
+    """The keys of those that held a secret."""
+    exit_value: str | None = None
+    notebook: str | None = None
+    outputs: dict[str, str] = {}
+    cell: int | None = None
+    traceback: str | None = None
+    output: dict[str, Any] = {}
+    links: dict[str, str] = {}
+    run_id: str | None = None
+    """The run that decided this task: an earlier one, for a task that a repair kept."""
+    executions: int = 0
+    """Attempts in this run and in those that it repairs."""
+
+
+class RunResult(BaseModel):
+    run_id: str
+    workflow: str
+    state: RunState
+    message: str | None = None
+    """Why the run ended, where no task explains it."""
+    created: datetime
+    started: datetime | None = None
+    ended: datetime | None = None
+    repairs: str | None = None
+    """The id of the run that this one repairs."""
+    window: str | None = None
+    parameters: dict[str, str] = {}
+    commits: dict[str, str] = {}
+    """The Git commits that the run used, by connection and ref."""
+    tasks: dict[str, TaskResult] = {}
+    """By name; in a run of several workflows' assets, by `workflow.task`."""
+    workflows: list[str] = Field(default=[], exclude=True)
+
+    def split(self, name: str) -> tuple[str, str]:
+        """The workflow and the task that a key of `tasks` stands for."""
+        if len(self.workflows) <= 1:
+            return self.workflow, name
+        workflow = max((one for one in self.workflows if name.startswith(f"{one}.")), key=len)
+        return workflow, name.removeprefix(f"{workflow}.")

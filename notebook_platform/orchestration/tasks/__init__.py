@@ -1,0 +1,1 @@
+"""The body of a task's op, and one runner for each task type."""

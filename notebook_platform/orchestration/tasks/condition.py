@@ -1,0 +1,24 @@
+"""Runs a `condition` task."""
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.execution.attempt import Outcome
+from notebook_platform.orchestration.context.references import render
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.registry.comparisons import compare
+from notebook_platform.registry.values import to_text
+
+
+def run(context: TaskContext) -> Outcome:
+    condition = context.task.condition
+    assert condition is not None
+    left, right = render(context, condition.left), render(context, condition.right)
+    try:
+        outcome = compare(left, condition.op, right)
+    except ValueError as error:
+        raise TaskError(
+            ErrorCode.INVALID_PARAMETER,
+            f"{condition} compares numbers, and {error}. Give it a number, or use EQUAL_TO.",
+        ) from None
+    compared = f"{left[:200]!r} {condition.op.symbol} {right[:200]!r}"
+    context.dagster.log.info(f"{compared} is {to_text(outcome)}.")
+    return Outcome(output={"outcome": outcome})

@@ -1,0 +1,185 @@
+"""The body of a task's Dagster op."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+
+from notebook_platform.base.errors import ErrorCode
+from notebook_platform.dagster_compat.plan import report_from_step
+from notebook_platform.execution.attempt import Outcome
+from notebook_platform.orchestration.context.run_config import (
+    LoadedWorkflow,
+    run_context_of,
+    with_parameters,
+)
+from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import managed_outputs
+from notebook_platform.orchestration.state.history import History, link_metadata, task_metadata
+from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.records import for_display
+from notebook_platform.orchestration.state.results import TaskResult
+from notebook_platform.orchestration.tasks import loop
+from notebook_platform.orchestration.tasks.outcomes import outcome_of, result_line, result_of
+from notebook_platform.orchestration.tasks.retries import should_retry
+from notebook_platform.orchestration.tasks.runners import run_task
+from notebook_platform.registry.models.workflow import Task
+from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.states import TaskState
+
+TASK_OUTPUT = "task"
+
+inherited: dict[tuple[str, str], tuple[RunContext, History]] = {}
+"""By run id and workflow: what a forked step gets from its run worker, and need not read again."""
+
+
+def task_key(workflow: str, task: str) -> dg.AssetKey:
+    return dg.AssetKey([safe_name(workflow), safe_name(task)])
+
+
+def execute_task(
+    dagster: dg.AssetExecutionContext, loaded: LoadedWorkflow, task: Task
+) -> Iterator[Any]:
+    cancel = threading.Event()
+    _stop_on_signals(cancel)
+    run_context, history = _recall(dagster, loaded)
+    context = _task_context(dagster, run_context, history, task, cancel)
+    outcome = Outcome()
+    try:
+        context.folder.mkdir(parents=True, exist_ok=True)
+        with managed_outputs.staged(context) as staging:
+            outcome = loop.run(context) if task.for_each else run_task(context)
+            if outcome.error_code is None and cancel.is_set():
+                outcome.error_code, outcome.message = ErrorCode.CANCELED, "it was canceled"
+            if outcome.error_code is None:
+                yield from staging.publish(outcome)
+    except Exception as error:
+        failure = outcome_of(error)
+        outcome.error_code, outcome.message = failure.error_code, failure.message
+        outcome.traceback = failure.traceback
+
+    before = history.task(run_context.workflow.name, task.name)
+    result = result_of(outcome, run_context.run_id, context.attempt, context.executions)
+    result.started = before.started or context.started
+    report_from_step(
+        dagster, result_line(task, result), task_metadata(result, dagster.run, is_final=False)
+    )
+    if outcome.error_code is None:
+        metadata = _asset_metadata(result, dagster.run)
+        if TASK_OUTPUT in dagster.op_execution_context.selected_output_names:
+            yield dg.Output(None, TASK_OUTPUT, metadata=metadata)
+        else:
+            key = task_key(run_context.workflow.name, task.name)
+            yield dg.AssetMaterialization(
+                key, metadata=metadata, partition=run_context.partition_key
+            )
+        return
+    description = "\n\n".join(filter(None, (result_line(task, result), result.traceback)))
+    failure_event = dg.Failure(description, link_metadata(result, dagster.run), allow_retries=False)
+    if context.attempt <= outcome.retries_asked or should_retry(
+        task, outcome.error_code, context.attempt
+    ):
+        raise dg.RetryRequested(
+            context.attempt, outcome.retry_delay_asked or task.retry_delay
+        ) from failure_event
+    raise failure_event
+
+
+def _stop_on_signals(cancel: threading.Event) -> None:
+    # Dagster would raise at an arbitrary line, with the kernel alive and the notebook half saved.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: cancel.set())
+
+
+def _recall(
+    dagster: dg.AssetExecutionContext, loaded: LoadedWorkflow
+) -> tuple[RunContext, History]:
+    if known := inherited.get((dagster.run.run_id, loaded.workflow.name)):
+        return known
+    history = History(dagster.instance, dagster.run)
+    if loaded.workflow.name not in history.workflows:
+        raise dg.Failure(
+            "Tasks run only under Notebook Platform's executor, which applies their run "
+            "conditions. Use execute_job, not execute_in_process or materialize."
+        )
+    run_context = run_context_of(dagster.instance, dagster.run, loaded.project, loaded.workflow)
+    return with_parameters(run_context), history
+
+
+def _task_context(
+    dagster: dg.AssetExecutionContext,
+    run_context: RunContext,
+    history: History,
+    task: Task,
+    cancel: threading.Event,
+) -> TaskContext:
+    workflow, attempt = run_context.workflow, dagster.retry_number + 1
+    upstream = {name: history.task(workflow.name, name) for name in workflow.ancestors(task.name)}
+    for name, result in upstream.items():
+        if result.error_code is ErrorCode.NOT_SELECTED:
+            upstream[name] = _last_success(run_context, history, name) or result
+    before = history.before(workflow.name, task.name)
+    previous = history.task(workflow.name, task.name) if attempt > 1 else before
+    if task.workflow and previous and not previous.output:
+        # A repair that ended before it reached the child must not hide the child's run.
+        output = history.unfinished_output(workflow.name, task.name)
+        previous = previous.model_copy(update={"output": output})
+    return TaskContext(
+        dagster=dagster,
+        run=run_context,
+        task=task,
+        attempt=attempt,
+        started=datetime.now(UTC),
+        folder=run_context.project.attempt_folder(
+            run_context.run_id, workflow.name, task.name, attempt
+        ),
+        upstream=upstream,
+        previous=previous,
+        cancel=cancel,
+        earlier_executions=before.executions if before else 0,
+    )
+
+
+def _last_success(run_context: RunContext, history: History, task: str) -> TaskResult | None:
+    """An upstream that was left out of the run counts with its last success.
+
+    That must be of the same window and environment, or its values would describe other data.
+    """
+    name, partition = run_context.workflow.name, run_context.partition_key
+    wanted = dg.AssetRecordsFilter(task_key(name, task), [partition] if partition else None)
+    for record in _materializations(run_context.instance, wanted):
+        if (run := run_context.instance.get_run_by_id(record.run_id)) and is_own(
+            run_context.project, run
+        ):
+            past = History(run_context.instance, run)
+            then, result = past.workflows.get(name), past.task(name, task)
+            is_alike = then and then.environment == history.workflows[name].environment
+            if is_alike and result.state is TaskState.SUCCESS:
+                return result
+    return None
+
+
+def _materializations(
+    instance: dg.DagsterInstance, wanted: dg.AssetRecordsFilter
+) -> Iterator[dg.EventLogRecord]:
+    """Latest first."""
+    page = None
+    while page is None or page.has_more:
+        page = instance.fetch_materializations(wanted, 25, page.cursor if page else None)
+        yield from page.records
+
+
+def _asset_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
+    metadata = link_metadata(result, run)
+    if result.notebook:
+        metadata["Notebook file"] = dg.MetadataValue.notebook(result.notebook)
+    if result.values:
+        metadata["Task values"] = for_display(result.values)
+    if result.started and result.ended:
+        metadata["Seconds"] = round((result.ended - result.started).total_seconds(), 3)
+    return metadata

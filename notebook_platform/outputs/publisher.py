@@ -1,0 +1,155 @@
+"""Turns a staged folder into the next version of an output."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs.catalog import Catalog, data_folder
+from notebook_platform.outputs.commit_rules import OutputState, change_of, stays
+from notebook_platform.outputs.manifest import Submission, Version, Write, new_write_id
+from notebook_platform.outputs.staged_files import seal
+from notebook_platform.outputs.storage import discard
+from notebook_platform.outputs.tabular import Profile, profile
+from notebook_platform.registry.models.outputs import Mode, Output
+from notebook_platform.registry.system_parameters import location_name
+from notebook_platform.registry.windows import Span
+
+
+@dataclass(frozen=True)
+class Producer:
+    """The work that an attempt does."""
+
+    workflow: str
+    task: str
+    run_id: str
+    slot: str
+    """The same for a run and all its repairs."""
+    window: Span | None = None
+    part: str = ""
+
+
+class Draft:
+    """One attempt's data for one output: `seal`, `store`, then `commit`, and always `close`."""
+
+    def __init__(self, catalog: Catalog, output: Output, mode: Mode, producer: Producer) -> None:
+        self.catalog = catalog
+        self.output = output
+        self.producer = producer
+        self.write = Write(
+            id=new_write_id(producer.run_id),
+            mode=mode,
+            slot=producer.slot,
+            part=producer.part,
+            window=producer.window,
+            files={},
+        )
+        self.profile = Profile()
+        self.together: Sequence[Draft] = (self,)
+        """All the attempt's drafts. Committing one commits them all."""
+        self._version: Version | None = None
+        self._stored = self._may_be_published = False
+        with catalog.storage.explaining(f'make a folder for the output "{output.name}"'):
+            self.location.mkdir(parents=True)
+
+    @property
+    def location(self) -> Path:
+        return self.catalog.storage.staging / self.write.id
+
+    @property
+    def address(self) -> str:
+        """Where the files are once they are published."""
+        return self.catalog.storage.address(self._folder)
+
+    @property
+    def _folder(self) -> str:
+        return data_folder(self.output.name, self.write.id)
+
+    def starting_point(self) -> OutputState | None:
+        """What the task reads of its own output: nothing that an earlier try at this work wrote.
+
+        A task that adds only the rows that are not there yet would find none to add, and its
+        write would then replace the one that holds them. One that adds to a total would add twice.
+        """
+        name = self.output.name
+        current = self.catalog.current(name)
+        if current is None:
+            return None
+        if self.write.mode is Mode.APPEND:
+            staying = (old for old in current.writes if stays(old, self.write, name))
+            return OutputState(current.version, tuple(staying))
+        if not self._is_earlier_try(current.version):
+            return current
+        for version in self.catalog.history(name):
+            if not self._is_earlier_try(version):
+                return self.catalog.snapshot(version)
+        if self.catalog.oldest_kept(name) == 1:
+            return None
+        raise TaskError(
+            ErrorCode.INPUT_NOT_FOUND,
+            f'The version of "{name}" that this run started from is no longer kept. '
+            "Start a new run.",
+        )
+
+    def _is_earlier_try(self, version: Version) -> bool:
+        return any(
+            write.id == version.write_id and write.slot == self.write.slot
+            for write in version.added
+        )
+
+    def seal(self) -> None:
+        """Takes stock of the files, and raises whatever stands in the way of publishing them."""
+        name = self.output.name
+        files = seal(self.location, name)
+        if not any(files.values()):
+            if not self.output.allow_empty:
+                raise TaskError(
+                    ErrorCode.OUTPUT_NOT_WRITTEN,
+                    f'The task wrote no data for its output "{name}". Write files into the folder '
+                    f"{location_name(name)}, or set allow_empty: true on the output.",
+                )
+            files = {}
+        self.profile = profile(self.location, files, name)
+        found = {
+            "table_format": self.profile.table_format,
+            "rows": self.profile.rows,
+            "schema_digest": hashlib.sha256(repr(self.profile.columns).encode()).hexdigest()[:12],
+        }
+        self.write = self.write.model_copy(update={"files": files, **found})
+        change_of(self._submission(), self.catalog.current(name))
+
+    def store(self) -> None:
+        self._stored = True
+        with self.catalog.storage.explaining(f'store the output "{self.output.name}"'):
+            self.catalog.storage.store(self.location, self.write.files, self._folder)
+
+    def commit(self) -> Version:
+        if self._version is None:
+            for draft in self.together:
+                # A commit that reports a failure may still have reached the storage.
+                draft._may_be_published = True
+            versions = self.catalog.publish([draft._submission() for draft in self.together])
+            for draft, version in zip(self.together, versions, strict=True):
+                draft._version = version
+        assert self._version
+        return self._version
+
+    def close(self) -> None:
+        """Deletes whatever is certain not to be published."""
+        discard(self.location)
+        if self._stored and not self._may_be_published:
+            with self.catalog.storage.explaining("delete unpublished files"):
+                self.catalog.storage.remove(self._folder)
+
+    def _submission(self) -> Submission:
+        return Submission(
+            name=self.output.name,
+            write=self.write,
+            workflow=self.producer.workflow,
+            task=self.producer.task,
+            run_id=self.producer.run_id,
+            columns=self.profile.columns,
+            kinds=self.profile.kinds,
+            allow_schema_change=self.output.allow_schema_change,
+        )

@@ -1,0 +1,114 @@
+"""Reads managed outputs, each at one version however often it is asked for."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs import tabular
+from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.commit_rules import OutputState
+from notebook_platform.outputs.environments import ActiveEnvironment
+from notebook_platform.outputs.manifest import TableFormat, Version, Write
+from notebook_platform.outputs.sql_text import identifier
+from notebook_platform.outputs.views import lay_out, view_of
+from notebook_platform.registry.models.outputs import Mode
+
+
+@dataclass(frozen=True)
+class Table:
+    """One version of an output, on this machine."""
+
+    name: str
+    version: int
+    folder: Path
+    data: Mapping[TableFormat, Sequence[str]]
+    """The paths in `folder` that hold rows. There is one format, unless the output changed it."""
+    columns: Mapping[str, str]
+
+    @property
+    def partition_columns(self) -> dict[str, str]:
+        """The type of each Hive partition column: `BIGINT`, `DATE` or `VARCHAR`."""
+        return tabular.partition_types(name for names in self.data.values() for name in names)
+
+    @property
+    def query(self) -> str:
+        """A DuckDB query for its rows."""
+        if self.data:
+            return tabular.select(self.folder, self.data)
+        if self.columns:
+            nulls = (f"NULL::{kind} AS {identifier(name)}" for name, kind in self.columns.items())
+            return f"SELECT {', '.join(nulls)} WHERE false"
+        raise TaskError(
+            ErrorCode.OUTPUT_ERROR,
+            f'The output "{self.name}" holds no .parquet, .csv or .json file, so it is not a '
+            "table. Read it as a folder.",
+        )
+
+
+def table_of(catalog: Catalog, version: Version, writes: Sequence[Write]) -> Table:
+    layouts = lay_out(writes)
+    data: dict[TableFormat, list[str]] = {}
+    for write, layout in zip(writes, layouts, strict=True):
+        if kind := write.table_format:
+            names = tabular.data_files(write.files, kind)
+            data.setdefault(kind, []).extend(layout[name] for name in names)
+    folder = view_of(catalog, version.name, writes, layouts)
+    ordered = {kind: sorted(names) for kind, names in data.items()}
+    return Table(version.name, version.number, folder, ordered, version.columns)
+
+
+class Tables:
+    """An environment's outputs as one task sees them. Safe to share between threads."""
+
+    def __init__(
+        self,
+        environment: ActiveEnvironment,
+        upstream: Mapping[str, str] | None = None,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        """`upstream` gives, by lower-case name, the folders that the task's ancestors published."""
+        self.catalog = Catalog(environment)
+        self.own: dict[str, Callable[[], OutputState | None]] = {}
+        """How the task sees each output that it writes itself, by lower-case name."""
+        self.aliases = aliases or {}
+        self._upstream = upstream or {}
+        self._read: dict[str, Table] = {}
+        self._lock = threading.Lock()
+
+    def names(self) -> list[str]:
+        names = self.catalog.names()
+        return [
+            *names,
+            *(one for one, key in self.aliases.items() if key in names and one not in names),
+        ]
+
+    def get(self, name: str) -> Table | None:
+        key = self.aliases.get(name.lower(), name.lower())
+        with self._lock:
+            if key not in self._read:
+                snapshot = self._snapshot(key)
+                if snapshot is None:
+                    return None
+                self._read[key] = table_of(self.catalog, snapshot.version, snapshot.writes)
+            return self._read[key]
+
+    def _snapshot(self, key: str) -> OutputState | None:
+        if key in self.own:
+            return self.own[key]()
+        current = self.catalog.current(key)
+        if key not in self._upstream or current is None:
+            return current
+        # An overlapping run may have replaced what this run's own upstream task published.
+        write_id = self._upstream[key].rpartition("/")[2]
+        is_current = any(write.id == write_id for write in current.writes)
+        if is_current or current.version.action != Mode.REPLACE:
+            return current
+        for version in self.catalog.history(key):
+            if version.write_id == write_id:
+                return self.catalog.snapshot(version)
+        raise TaskError(
+            ErrorCode.INPUT_NOT_FOUND,
+            f'The version of "{key}" that this run published is no longer kept. Start a new run.',
+        )

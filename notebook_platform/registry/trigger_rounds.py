@@ -1,0 +1,65 @@
+"""Turns a stream of upstream results into decisions, one round at a time.
+
+A round holds each upstream's latest result since the last decision. It ends as soon as the
+trigger's condition is decided, either way.
+"""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from notebook_platform.registry.conditions import Decision, decide
+from notebook_platform.registry.models.conditions import Rule, RunIf
+from notebook_platform.registry.states import TaskState
+
+_MAX_OPEN = 1000
+_MAX_REPAIRABLE = 10
+_EAGER = (Rule.ONE_SUCCESS, Rule.ONE_FAILED, Rule.ONE_DONE)
+
+
+class UpstreamResult(BaseModel):
+    state: TaskState
+    source: str
+    """The same for a run and its repairs."""
+    window: str | None = None
+    """The window that a run for this result should take, if it names one."""
+
+
+Round = dict[str, UpstreamResult]
+
+
+class Rounds(BaseModel):
+    open: dict[str, Round] = {}
+    """By lane. Results meet only those of their own lane, such as their window."""
+    decided: list[Round] = []
+    """The latest, which a repair can reopen."""
+
+    def add(
+        self, run_if: RunIf, upstreams: Sequence[str], lane: str, results: Round
+    ) -> tuple[Decision, Round]:
+        """Takes what one run gave, and says what follows from which results."""
+        waited_for = list(run_if.states or upstreams)
+        results = {name: result for name, result in results.items() if name in waited_for}
+        sources = {result.source for result in results.values()}
+        repaired = next((old for old in self.decided if _has(old, sources)), None)
+        if repaired is not None:
+            self.decided.remove(repaired)
+        earlier = self.open.pop(lane, {}) if repaired is None else repaired
+        current = {name: earlier[name] for name in waited_for if name in earlier} | results
+        states = {n: current[n].state if n in current else TaskState.PENDING for n in waited_for}
+        decision = decide(run_if, states)
+        if decision.state is TaskState.PENDING:
+            self.open[lane] = current
+            self.open = dict(list(self.open.items())[-_MAX_OPEN:])
+        elif len(waited_for) > 1 and run_if.rule not in _EAGER:
+            self.decided = [*self.decided, current][-_MAX_REPAIRABLE:]
+        return decision, current
+
+    def missing(self, run_if: RunIf, upstreams: Sequence[str]) -> list[str]:
+        """What the newest open round still waits for."""
+        newest = next(reversed(self.open.values()), {})
+        return [name for name in run_if.states or upstreams if name not in newest]
+
+
+def _has(decided: Round, sources: set[str]) -> bool:
+    return any(result.source in sources for result in decided.values())

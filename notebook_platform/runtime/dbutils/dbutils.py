@@ -1,0 +1,196 @@
+"""`dbutils` and `dlcutils`. Their names and signatures are the vendors'."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple, NoReturn
+
+from notebook_platform.runtime.dbutils.files import DlcFiles, Files
+from notebook_platform.runtime.dbutils.notebook_context import Context, EntryPoint
+from notebook_platform.runtime.dbutils.storage import Storage, task_folders
+from notebook_platform.runtime.dbutils.unsupported import Utility
+from notebook_platform.runtime.dbutils.widgets import DlcWidgets, Widgets, WidgetValues
+from notebook_platform.runtime.session import Session
+
+
+class TaskValues(Utility):
+    _name = "dbutils.jobs.taskValues"
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def set(self, key: str, value: Any) -> None:
+        """Gives downstream tasks a JSON value of up to 100 KiB."""
+        self._session.set_value(key, value)
+
+    def get(self, taskKey: str, key: str, default: Any = None, debugValue: Any = None) -> Any:
+        """A value that an upstream task set. Outside a workflow, `debugValue`."""
+        if self._session.alone:
+            if debugValue is None:
+                raise TypeError(
+                    "Must pass debugValue when calling get outside of a job context: this "
+                    f'notebook runs alone, so no task "{taskKey}" has set "{key}".'
+                )
+            return debugValue
+        values = self._session.values_of(taskKey, key)
+        if key in values:
+            return values[key]
+        if default is not None:
+            return default
+        near = get_close_matches(str(key), values, n=1)
+        hint = f'Did you mean "{near[0]}"?' if near else "Set it there, or pass a default."
+        raise ValueError(f'No task values with key "{key}" were found in "{taskKey}". {hint}')
+
+
+class DlcTaskValues(Utility):
+    _name = "dlcutils.jobs.taskValues"
+
+    def __init__(self, session: Session) -> None:
+        self._values = TaskValues(session)
+        self.set = self._values.set
+
+    def get(self, taskKey: str, key: str, debugValue: Any = None, *, default: Any = None) -> Any:
+        """A value that an upstream task set. Outside a workflow, `debugValue`."""
+        return self._values.get(taskKey, key, default, debugValue)
+
+
+class Jobs(Utility):
+    def __init__(self, name: str, values: TaskValues | DlcTaskValues) -> None:
+        self._name = name
+        self.taskValues = values
+
+
+class Notebooks(Utility):
+    _name = "dbutils.notebook"
+
+    def __init__(self, session: Session, widgets: WidgetValues) -> None:
+        self._session = session
+        self.entry_point = EntryPoint(session, widgets.own)
+
+    def run(
+        self, path: str, timeout_seconds: float = 0, arguments: Mapping[str, Any] | None = None
+    ) -> str | None:
+        """Runs a notebook in a kernel of its own, and returns its exit value. 0 is no timeout."""
+        if not isinstance(timeout_seconds, int | float) or timeout_seconds < 0:
+            raise ValueError(
+                f"The timeout of notebook.run is {timeout_seconds!r}. Give seconds, or 0 for none."
+            )
+        texts = {str(name): str(value) for name, value in (arguments or {}).items()}
+        return self._session.run_notebook(str(path), self._session.path, timeout_seconds, texts)
+
+    def exit(self, value: Any = None) -> NoReturn:
+        """Ends the notebook as a success, with a value as text."""
+        self._session.succeed(None if value is None else str(value))
+
+    def getContext(self) -> Context:
+        """The notebook's path and its run."""
+        return Context(self._session)
+
+
+class DlcNotebooks(Utility):
+    _name = "dlcutils.notebook"
+
+    def __init__(self, notebooks: Notebooks) -> None:
+        self._notebooks = notebooks
+        self.exit = notebooks.exit
+
+    def run(
+        self, path: str, timeout: float = 0, parameters: Mapping[str, Any] | None = None
+    ) -> str | None:
+        """Runs a notebook in a kernel of its own, and returns its exit value. 0 is no timeout."""
+        return self._notebooks.run(path, timeout, parameters)
+
+
+class SecretMetadata(NamedTuple):
+    key: str
+
+
+class SecretScope(NamedTuple):
+    name: str
+
+    def getName(self) -> str:
+        return self.name
+
+
+class Secrets(Utility):
+    _name = "dbutils.secrets"
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get(self, scope: str, key: str) -> str:
+        """A secret from platform.yaml, which shows as [REDACTED] in all output."""
+        return self._session.secret(scope, key)
+
+    def getBytes(self, scope: str, key: str) -> bytes:
+        """As `get`, in UTF-8."""
+        return self.get(scope, key).encode()
+
+    def listScopes(self) -> list[SecretScope]:
+        """The scopes that the task may read."""
+        return [SecretScope(name) for name in self._session.secret_names()]
+
+    def list(self, scope: str) -> list[SecretMetadata]:
+        """The keys of a scope."""
+        names = self._session.secret_names()
+        if scope not in names:
+            known = ", ".join(names) or "none"
+            raise ValueError(f'This task has no secret scope "{scope}". Its scopes: {known}.')
+        return [SecretMetadata(key) for key in names[scope]]
+
+
+class DlcSecrets(Utility):
+    _name = "dlcutils.secrets"
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get(self, secretName: str, secretVersion: str | None = None, region: Any = None) -> str:
+        """The name is a scope in platform.yaml and the version a key. The region is not used."""
+        if secretVersion is None:
+            versions = [found.key for found in Secrets(self._session).list(secretName)]
+            if len(versions) != 1:
+                raise ValueError(f'Name a version of the secret "{secretName}": {versions}.')
+            secretVersion = versions[0]
+        return self._session.secret(secretName, secretVersion)
+
+
+class Library(Utility):
+    _name = "dbutils.library"
+    _remedies = dict.fromkeys(
+        ("install", "installPyPI", "updateCondaEnv"), "Use %pip install, or requirements:."
+    )
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def restartPython(self) -> None:
+        """The cells after this one run in a new Python. Widgets and parameters stay."""
+        self._session.restart_python()
+
+
+def _storage(session: Session) -> Storage:
+    return Storage(session.files_root, task_folders(session.system_parameters), session.root)
+
+
+class DbUtils(Utility):
+    _name = "dbutils"
+
+    def __init__(self, session: Session, widgets: WidgetValues) -> None:
+        self.widgets = Widgets(widgets)
+        self.jobs = Jobs("dbutils.jobs", TaskValues(session))
+        self.notebook = Notebooks(session, widgets)
+        self.entry_point = self.notebook.entry_point
+        self.fs = Files(_storage(session))
+        self.secrets = Secrets(session)
+        self.library = Library(session)
+
+
+class DlcUtils(Utility):
+    _name = "dlcutils"
+
+    def __init__(self, session: Session, widgets: WidgetValues) -> None:
+        self.widgets = DlcWidgets(widgets)
+        self.jobs = Jobs("dlcutils.jobs", DlcTaskValues(session))
+        self.notebook = DlcNotebooks(Notebooks(session, widgets))
+        self.fs = DlcFiles(_storage(session))
+        self.secrets = DlcSecrets(session)

@@ -1,0 +1,154 @@
+"""`dbutils.fs`."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from notebook_platform.base.atomic import replacing
+from notebook_platform.runtime.dbutils.storage import Storage
+from notebook_platform.runtime.dbutils.unsupported import Utility
+
+_NO_MOUNTS = "dbfs:/mnt is an ordinary folder here. Read cloud storage by its own address."
+
+
+class FileInfo(NamedTuple):
+    path: str
+    name: str
+    size: int
+    modificationTime: int
+
+    def isDir(self) -> bool:
+        return self.name.endswith("/")
+
+    def isFile(self) -> bool:
+        return not self.isDir()
+
+
+class Files(Utility):
+    _name = "dbutils.fs"
+    _remedies = dict.fromkeys(
+        ("mount", "mounts", "unmount", "updateMount", "refreshMounts"), _NO_MOUNTS
+    )
+    _head_bytes = 65536
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def ls(self, dir: str) -> list[FileInfo]:
+        """The entries of a folder, or the one file. A folder's name ends with a slash."""
+        local = self._existing(dir)
+        address = self._storage.locate(dir)[1]
+        if not local.is_dir():
+            return [_info(local, address)]
+        entries = (entry for entry in sorted(local.iterdir()) if entry.exists())
+        return [_info(entry, f"{address.rstrip('/')}/{entry.name}") for entry in entries]
+
+    def head(self, file: str, max_bytes: int | None = None, *, maxBytes: int | None = None) -> str:
+        """The start of a file, as text."""
+        limit = next(n for n in (max_bytes, maxBytes, self._head_bytes) if n is not None)
+        with self._existing(file).open("rb") as stream:
+            return stream.read(limit).decode(errors="replace")
+
+    def put(self, file: str, contents: str, overwrite: bool = False) -> bool:
+        """Writes text as UTF-8."""
+        local = self._storage.resolve(file)
+        if local.exists() and not overwrite:
+            raise FileExistsError(
+                f"{file} already exists (FileAlreadyExistsException). Pass overwrite=True."
+            )
+        with replacing(local) as draft:
+            draft.write_text(contents, encoding="utf-8", newline="")
+        return True
+
+    def mkdirs(self, dir: str) -> bool:
+        """Makes a folder and its parents."""
+        self._storage.resolve(dir).mkdir(parents=True, exist_ok=True)
+        return True
+
+    def cp(self, from_: str, to: str, recurse: bool = False) -> bool:
+        """Copies a file, or with `recurse` the contents of a folder."""
+        for source, target in self._pairs(from_, to, recurse):
+            _copy(source, target)
+        return True
+
+    def mv(self, from_: str, to: str, recurse: bool = False) -> bool:
+        """Moves a file, or with `recurse` the contents of a folder."""
+        self.cp(from_, to, recurse)
+        return self.rm(from_, recurse)
+
+    def rm(self, dir: str, recurse: bool = False) -> bool:
+        """Removes a file, or with `recurse` a folder. False where there is nothing."""
+        local = self._storage.resolve(dir)
+        if not os.path.lexists(local):
+            return False
+        if local in (self._storage.files_root, self._storage.workspace, Path("/")):
+            raise PermissionError(f"{dir} is a root, and cannot be removed. Name a path in it.")
+        if local.is_symlink() or not local.is_dir():
+            local.unlink()
+        elif recurse or not any(local.iterdir()):
+            shutil.rmtree(local)
+        else:
+            raise IsADirectoryError(f"{dir} is a folder that is not empty. Pass recurse=True.")
+        return True
+
+    def _existing(self, path: str) -> Path:
+        local = self._storage.resolve(path)
+        if local == self._storage.files_root:
+            local.mkdir(parents=True, exist_ok=True)
+        if not local.exists():
+            # Notebooks test whether a path exists by looking for this name in the message.
+            raise FileNotFoundError(f"{path} does not exist (java.io.FileNotFoundException).")
+        return local
+
+    def _pairs(self, from_: str, to: str, recurse: bool) -> list[tuple[Path, Path]]:
+        """Each file and folder to copy with its place, all checked before any is written."""
+        source = self._existing(from_)
+        if not source.is_dir():
+            into = str(to).endswith("/") or self._storage.resolve(to).is_dir()
+            pairs = [(source, self._storage.resolve(f"{to}/{source.name}" if into else to))]
+        elif not recurse:
+            raise IsADirectoryError(f"{from_} is a folder. Pass recurse=True.")
+        else:
+            names = [".", *(entry.relative_to(source) for entry in sorted(source.rglob("*")))]
+            resolve = self._storage.resolve
+            pairs = [(resolve(f"{from_}/{name}"), resolve(f"{to}/{name}")) for name in names]
+        if any(target.resolve().is_relative_to(source.resolve()) for _, target in pairs):
+            raise ValueError(f"That would copy {from_} onto or into itself. Choose another target.")
+        if link := next(
+            (path for path, _ in pairs[1:] if path.is_symlink() and path.is_dir()), None
+        ):
+            raise ValueError(f"{from_} holds {link.name}, a link to a folder. Copy that by itself.")
+        return pairs
+
+
+class DlcFiles(Files):
+    _name = "dlcutils.fs"
+    _head_bytes = 1024
+
+    def mkdir(self, dir: str) -> bool:
+        """Makes a folder and its parents."""
+        return self.mkdirs(dir)
+
+    def rsync(self, from_: str, to: str) -> bool:
+        """Copies the files that are new or changed. It removes nothing."""
+        from filecmp import cmp
+
+        for source, target in self._pairs(from_, to, recurse=True):
+            if not (target.is_file() and cmp(source, target, shallow=False)):
+                _copy(source, target)
+        return True
+
+
+def _info(local: Path, address: str) -> FileInfo:
+    status = local.stat()
+    slash, size = ("/", 0) if local.is_dir() else ("", status.st_size)
+    return FileInfo(address + slash, local.name + slash, size, status.st_mtime_ns // 1_000_000)
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        target.mkdir(parents=True, exist_ok=True)
+    else:
+        with replacing(target) as draft:
+            shutil.copyfile(source, draft)

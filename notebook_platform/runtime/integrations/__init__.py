@@ -1,0 +1,1 @@
+"""Adapts other libraries to a task, each when the task imports it."""

@@ -1,0 +1,101 @@
+"""The extension that ties a task's MLflow runs to the task."""
+
+import fcntl
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from notebook_platform.runtime.integrations.patches import after_import, wrap
+from notebook_platform.runtime.session import Session
+
+STORE_FILE = "mlflow.db"
+
+
+def install(session: Session, settings: dict[str, Any]) -> Callable[[bool], None]:
+    open_store = partial(_open_store, Path(settings["folder"]))
+    create_run = partial(_create_run, session, settings["tags"])
+    for store in ("tracking", "model_registry"):
+        after_import(
+            f"mlflow.store.{store}.sqlalchemy_store",
+            lambda module: wrap(module.SqlAlchemyStore, "__init__", open_store),
+        )
+    after_import(
+        "mlflow.tracking._tracking_service.client",
+        lambda module: wrap(module.TrackingServiceClient, "create_run", create_run),
+    )
+    after_import("mlflow.tracking.fluent", lambda module: wrap(module.ActiveRun, "__exit__", _exit))
+    return _end_runs
+
+
+def embedded_address(folder: Path) -> str:
+    return f"sqlite:///{folder / STORE_FILE}"
+
+
+def _open_store(
+    folder: Path, original: Any, store: Any, db_uri: str, *arguments: Any, **options: Any
+) -> None:
+    if db_uri != embedded_address(folder):
+        original(store, db_uri, *arguments, **options)
+        return
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    # MLflow's own default is ./mlruns, beside whichever notebook makes the experiment.
+    artifacts = str(folder / "artifacts")
+    if isinstance(store, SqlAlchemyStore) and arguments:
+        arguments = (artifacts, *arguments[1:])
+    folder.mkdir(parents=True, exist_ok=True)
+    # MLflow makes its tables by dozens of migrations, which neither a second process nor a kill
+    # may interrupt. So the file gets its name only once it is whole.
+    with (folder / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / STORE_FILE).exists():
+            for leftover in folder.glob("draft.db*"):
+                leftover.unlink()
+            draft: Any = SqlAlchemyStore(f"sqlite:///{folder / 'draft.db'}", artifacts)  # type: ignore[no-untyped-call]
+            draft.engine.dispose()
+            (folder / "draft.db").rename(folder / STORE_FILE)
+        original(store, db_uri, *arguments, **options)
+
+
+def _create_run(
+    session: Session,
+    own_tags: dict[str, str],
+    original: Any,
+    client: Any,
+    experiment_id: str,
+    start_time: int | None = None,
+    tags: dict[str, Any] | None = None,
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    tags = own_tags | (tags or {})
+    run = original(client, experiment_id, start_time, tags, *arguments, **options)
+    session.call(
+        "mlflow_run",
+        {
+            "address": str(client.tracking_uri),
+            "experiment_id": run.info.experiment_id,
+            "run_id": run.info.run_id,
+            "name": run.info.run_name,
+            "is_nested": "mlflow.parentRunId" in tags,
+        },
+    )
+    return run
+
+
+def _exit(original: Any, run: Any, kind: Any, error: Any, traceback: Any) -> Any:
+    # dbutils.notebook.exit() inside `with mlflow.start_run():` is no failure.
+    if isinstance(error, SystemExit) and not error.code:
+        original(run, None, None, None)
+        return False
+    return original(run, kind, error, traceback)
+
+
+def _end_runs(succeeded: bool) -> None:
+    """Ends the runs left open, which MLflow would mark as finished even after an error."""
+    fluent = sys.modules.get("mlflow.tracking.fluent")
+    while fluent and fluent.active_run():
+        fluent.flush_async_logging()
+        fluent.end_run("FINISHED" if succeeded else "FAILED")

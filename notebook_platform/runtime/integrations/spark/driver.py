@@ -1,0 +1,158 @@
+"""The life of a task's Spark driver, from its first use to the task's end."""
+
+import math
+import os
+import re
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from notebook_platform.runtime.integrations.spark import delta, metastore, properties
+from notebook_platform.runtime.integrations.spark.catalog import SessionCatalog
+from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.sql_text import quote_name
+from notebook_platform.runtime.integrations.spark.statements import Access
+from notebook_platform.runtime.integrations.spark.unity_names import UnityNames
+from notebook_platform.runtime.session import current
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
+        self.properties: dict[str, str] = {}
+        self.catalog: SessionCatalog | None = None
+        self.names: UnityNames | None = None
+        self.unwatched_streams: list[Any] = []
+        """Streaming queries whose end the notebook has not asked about."""
+        self._spark: Any = None
+        self._mutex = threading.RLock()
+
+    def launch(self, own: Mapping[str, str]) -> Any:
+        """Starts the JVM, and returns the SparkConf for a context in it."""
+        from pyspark import SparkConf, SparkContext
+        from pyspark.find_spark_home import _find_spark_home
+
+        session, java = current(), _java()
+        settings = self.settings = session.call("spark_settings")
+        home = Path(_find_spark_home())
+        session.files_root.mkdir(parents=True, exist_ok=True)
+        given = {
+            "spark.app.name": settings["name"],
+            "spark.executorEnv.PYTHONPATH": os.pathsep.join(session.import_folders),
+            **properties.dbfs_properties(session.files_root),
+        }
+        if session.scratch:
+            # The task's own folder is deleted even if the JVM is killed with its shuffle files.
+            given["spark.driver.defaultJavaOptions"] = f'"-Djava.io.tmpdir={session.scratch}"'
+        if settings["metastore"]:
+            metastore.ensure_schema(settings["metastore"], java, home)
+            given |= metastore.metastore_properties(settings["metastore"])
+        layered = settings | {"conf": properties.add(given, settings["conf"])}
+        self.properties = delta.with_delta(properties.combine(layered, own), home)
+        # The task's own interpreter, which has what %pip installed, exists only on this machine.
+        is_local = self.properties["spark.master"].startswith("local")
+        python = sys.executable if is_local else session.shared_python
+        os.environ["PYSPARK_PYTHON"] = self.properties.get("spark.pyspark.python", python)
+        if self.properties.get("spark.driver.bindAddress") == "127.0.0.1":
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        public = properties.for_command_line(settings, self.properties)
+        SparkContext._ensure_initialized(conf=SparkConf().setAll(list(public.items())))
+        # spark-submit has by now expanded some of them, such as spark.jars.
+        conf = SparkConf()
+        expanded = ("spark.jars", "spark.files", "spark.submit.pyFiles")
+        for key, value in self.properties.items():
+            if not (key in expanded and conf.contains(key)):
+                conf.set(key, value)
+        return conf
+
+    def await_executors(self, context: Any) -> None:
+        """Spark itself waits for ever, and says nothing, when the cluster has no room for them."""
+        if not self.settings.get("executors"):
+            return
+        wanted, patience = self.settings["executors"]
+        deadline = time.monotonic() + (patience or math.inf)
+        while (registered := context._jsc.sc().getExecutorIds().size()) < wanted:
+            if time.monotonic() > deadline or context._jsc.sc().isStopped():
+                try:
+                    current().call("spark_missing_executors", registered)
+                finally:
+                    context.stop()
+            time.sleep(0.2)
+
+    def attach(self, spark: Any) -> None:
+        """Gives the first session of a context its catalog and its current database."""
+        with self._mutex:
+            if self._spark is not None and self._spark._sc is spark._sc:
+                return
+            self._spark, self.catalog = spark, None
+            database = self.settings["database"]
+            folder = Path(self.settings["folder"])
+            is_built_in = self.properties.get(properties.IMPLEMENTATION) != "hive"
+            catalog = SessionCatalog(
+                spark,
+                folder / ("catalog" if is_built_in else "metastore"),
+                database,
+                is_built_in=is_built_in,
+            )
+            with catalog.connecting():
+                spark._jsparkSession.sql(f"CREATE DATABASE IF NOT EXISTS {quote_name(database)}")
+            spark._jsparkSession.catalog().setCurrentDatabase(quote_name(database))
+            self.catalog = catalog
+            self.names = UnityNames(folder / "catalog" / "owners", partial(_is_catalog, spark))
+
+    @contextmanager
+    def using(self, spark: Any, access: Access) -> Iterator[None]:
+        if self.catalog is None:
+            yield
+            return
+        if self.names and any(one.kind == "table" and len(one.name) == 1 for one in access.targets):
+            self.names.claim(spark._jsparkSession.catalog().currentDatabase().lower())
+        with delta.explained(self.properties), self.catalog.access(spark, access):
+            yield
+            if self.names and re.match(r"DROP (DATABASE|SCHEMA|NAMESPACE) ", access.shape):
+                for target in access.targets:
+                    self.names.release(target.name[-1])
+
+    def finish(self, succeeded: bool) -> None:
+        spark = self._spark
+        if spark is None or spark._sc._jsc is None:
+            return
+        try:
+            if succeeded:
+                # Otherwise a stream would be cut short, or its failure lost, in a green task.
+                for query in (*self.unwatched_streams, *spark.streams.active):
+                    query.awaitTermination()
+                if self.catalog:
+                    self.catalog.publish_the_rest()
+        finally:
+            # A cluster gets its executors back at once. The JVM may be what failed the task.
+            with suppress(Exception):
+                spark.stop()
+
+
+def _is_catalog(spark: Any, name: str) -> bool:
+    if name in ("spark_catalog", "system"):
+        return True
+    # In a plugin's catalog, a name can have any number of parts.
+    in_plugin = spark._jsparkSession.catalog().currentCatalog() != "spark_catalog"
+    return in_plugin or spark.conf.get(f"spark.sql.catalog.{name}", None) is not None
+
+
+def _java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    if java := shutil.which("java", path=home and str(Path(home, "bin"))):
+        return java
+    cause = f"JAVA_HOME is {home}, which has no bin/java" if home else "there is no java on PATH"
+    raise SparkError(
+        f"Spark needs Java 17 or later, and {cause}. "
+        "Install it (on Debian, openjdk-17-jre-headless), or set JAVA_HOME to its folder."
+    )
+
+
+driver = Driver()

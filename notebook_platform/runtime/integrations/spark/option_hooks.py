@@ -1,0 +1,135 @@
+"""Records the options of PySpark's readers and writers, and checks them before each operation."""
+
+import inspect
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from notebook_platform.runtime.integrations.patches import first_argument, wrap
+from notebook_platform.runtime.integrations.spark.delta_options import (
+    OVERWRITE_MODE,
+    PLAIN_FORMATS,
+    Columns,
+    Operation,
+    delta_options,
+    refusal,
+)
+from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.sql_text import quote_name
+from notebook_platform.runtime.integrations.spark.statements import terms_of
+
+_SETTERS = {"format": "format", "using": "format", "mode": "mode"}
+_REPLACE_METHODS = ("replace", "createOrReplace")
+_CREATE_METHODS = ("saveAsTable", "toTable", "create", *_REPLACE_METHODS)
+_TABLE_METHODS = ("table", "insertInto", "append", "overwrite", "overwritePartitions")
+_FORMAT_METHODS = ("csv", "jdbc", "json", "orc", "parquet", "text", "xml")
+_PATH_METHODS = ("load", "save", "start", *_FORMAT_METHODS)
+
+
+def check_options(*classes: Any) -> None:
+    """Makes these readers and writers refuse Delta's options on a target that is not Delta."""
+    for owner in classes:
+        for method in vars(owner).keys() & {"option", "options", *_SETTERS}:
+            wrap(owner, method, _record)
+        for method in vars(owner).keys() & {*_CREATE_METHODS, *_TABLE_METHODS, *_PATH_METHODS}:
+            wrap(owner, method, partial(_check, "Reader" in owner.__name__))
+
+
+def _record(original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    # The JVM's objects keep their options private.
+    result = original(owner, *arguments, **keywords)
+    first = first_argument(original, arguments, keywords)
+    if setting := _SETTERS.get(original.__name__):
+        if first is not None:
+            vars(owner).setdefault("_given_settings", {})[setting] = first
+        return result
+    if original.__name__ == "option":
+        keywords = {first: keywords["value"] if "value" in keywords else arguments[1]}
+    owner._given_options = _merged(owner, keywords)
+    return result
+
+
+def _merged(owner: Any, later: dict[str, Any]) -> dict[str, Any]:
+    # Spark ignores the case of a name, so the order must show which spelling was set last.
+    earlier = vars(owner).get("_given_options", {})
+    return {name: value for name, value in earlier.items() if name not in later} | later
+
+
+def _check(reads: bool, original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    method, options = original.__name__, _merged(owner, keywords)
+    if delta_options(options, reads=reads) or method == "saveAsTable":
+        call = inspect.signature(original).bind(owner, *arguments, **keywords).arguments
+        given = vars(owner).get("_given_settings", {}) | {
+            name: value for name, value in call.items() if value is not None
+        }
+        operation = _operation(owner, method, given, options, reads=reads)
+        if operation and (message := refusal(operation, options)):
+            raise SparkError(message)
+    return original(owner, *arguments, **keywords)
+
+
+def _operation(
+    owner: Any, method: str, given: dict[str, Any], options: dict[str, Any], *, reads: bool
+) -> Operation | None:
+    """Returns what a call is about to do, or `None` if there is nothing to check."""
+    from pyspark.errors import AnalysisException
+
+    spark = owner._spark
+    session_mode = spark.conf.get(OVERWRITE_MODE).lower()
+    if session_mode == "static" and not delta_options(options, reads=reads):
+        return None
+    named = {name.lower(): value for name, value in options.items()} | given | vars(owner)
+    keys = ("_table_name", "name", "tableName", "table", "dbtable", "paths", "path")
+    target = next((named[key] for key in keys if named.get(key)), "this source")
+    source = method if method in _FORMAT_METHODS else given.get("format")
+    overwrites = method in _REPLACE_METHODS or str(given.get("mode")).lower() == "overwrite"
+    operation = Operation(
+        method="read" if reads else method,
+        target=", ".join(target) if isinstance(target, list | tuple) else str(target),
+        format=(source or spark.conf.get("spark.sql.sources.default")).lower(),
+        overwrites=bool(given.get("overwrite", overwrites)),
+        columns=frozenset() if reads else _columns(owner._df),
+        session_mode=session_mode,
+    )
+    if method not in _PATH_METHODS:
+        return _with_table(spark, operation)
+    is_folder = operation.format in PLAIN_FORMATS - {"jdbc"} and "path" in named
+    if is_folder and "mergeschema" in delta_options(options, reads=reads):
+        with suppress(AnalysisException):
+            stored = spark.read.load(target, operation.format, header=named.get("header", False))
+            return replace(operation, stored_columns=_columns(stored))
+    return operation
+
+
+def _with_table(spark: Any, operation: Operation) -> Operation | None:
+    """Returns the operation with its table's state, or `None` if Spark will not find the table."""
+    from pyspark.errors import AnalysisException
+
+    name, creates = operation.target, operation.method in _CREATE_METHODS
+    parts = next((term.name for term in terms_of(name, lambda expression: None)), None) or ("",)
+    if creates and len(parts) == 1:
+        # A temporary view of the same name would hide the table that is written.
+        name = f"{quote_name(spark.catalog.currentDatabase())}.{name}"
+    try:
+        rows = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
+    except AnalysisException:
+        if creates:
+            return operation
+        # A name such as parquet.`/data` stands for files.
+        return replace(operation, format=parts[0]) if parts[0] in PLAIN_FORMATS else None
+    labels = [row[0] for row in rows]
+    details = dict(row[:2] for row in rows[labels.index("") :]) if "" in labels else {}
+    stored = details.get("Provider", "view").lower()
+    # An overwrite makes the table anew in the writer's format, even if it was a Delta table.
+    is_remade = operation.method == "saveAsTable" and operation.overwrites and stored == "delta"
+    return replace(
+        operation,
+        format=operation.format if is_remade else stored,
+        stored_columns=_columns(spark.table(name)),
+        is_partitioned="# Partition Information" in labels,
+    )
+
+
+def _columns(frame: Any) -> Columns:
+    return frozenset((name.lower(), kind) for name, kind in frame.dtypes)

@@ -1,0 +1,77 @@
+"""Decides the properties that Spark starts with."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from notebook_platform.runtime.integrations.spark.catalog import TRACKS_PARTITIONS
+
+IMPLEMENTATION = "spark.sql.catalogImplementation"
+WAREHOUSE = "spark.sql.warehouse.dir"
+_DEFAULTS = {
+    "spark.master": "local[*]",
+    # The UI has no login, and concurrent tasks would compete for its port.
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.session.timeZone": "UTC",
+    # Other engines read Spark's default, INT96, as a time with no zone.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    IMPLEMENTATION: "in-memory",
+}
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_LIST_SEPARATORS = {
+    "spark.jars": ",",
+    "spark.jars.packages": ",",
+    "spark.sql.extensions": ",",
+    "spark.driver.extraClassPath": os.pathsep,
+    "spark.executorEnv.PYTHONPATH": os.pathsep,
+}
+_NEEDED_AT_LAUNCH = re.compile(r"spark\.(master|jars|driver\.(memory|extra|defaultJava))")
+_SENSITIVE = re.compile(r"secret|password|token|credential|(access|account)[._]?key|jdo\.", re.I)
+
+
+def combine(settings: Mapping[str, Any], own: Mapping[str, str]) -> dict[str, str]:
+    """`own` is what the notebook asks for. It yields only on compute and the catalog."""
+    properties = _DEFAULTS | {WAREHOUSE: f"file:{Path(settings['folder'], 'warehouse')}"}
+    for layer in (settings["conf"], without_fixed(settings, own), settings["compute"]):
+        properties = add(properties, layer)
+    if properties["spark.master"].startswith("local"):
+        properties = _LOOPBACK | properties
+    if properties[IMPLEMENTATION] != "hive":
+        properties[TRACKS_PARTITIONS] = "false"
+    return properties
+
+
+def without_fixed(settings: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    fixed = {IMPLEMENTATION, WAREHOUSE, *settings["compute"]}
+    return {key: value for key, value in own.items() if key not in fixed}
+
+
+def add(properties: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """A later value replaces an earlier one, except that lists such as `spark.jars` grow."""
+    combined = {**properties, **more}
+    for key, separator in _LIST_SEPARATORS.items():
+        if key in properties and key in more:
+            items = (*properties[key].split(separator), *more[key].split(separator))
+            combined[key] = separator.join(dict.fromkeys(filter(None, items)))
+    return combined
+
+
+def for_command_line(settings: Mapping[str, Any], properties: Mapping[str, str]) -> dict[str, str]:
+    """Those that may go on the JVM's command line, which every user of the machine can read."""
+    return {
+        key: value
+        for key, value in properties.items()
+        if _NEEDED_AT_LAUNCH.match(key)
+        or (key not in settings["secret_keys"] and not _SENSITIVE.search(key))
+    }
+
+
+def dbfs_properties(files_root: Path) -> dict[str, str]:
+    """Mounts a folder as `dbfs:/`, with classes that Hadoop has, so that executors know it too."""
+    return {
+        "spark.hadoop.fs.dbfs.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+        "spark.hadoop.fs.viewfs.mounttable.default.linkFallback": files_root.as_uri(),
+    }

@@ -1,0 +1,175 @@
+"""Puts parameters into Spark SQL, so that no value can change the statement."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import pairwise
+
+from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.sql_text import Token, quote_name, tokens
+
+_PLACEHOLDER = r"\$\{(?P<braced>[^{}]*)\}|\$(?P<bare>\w+)"
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
+_BEFORE_VALUE = re.compile(
+    r"[=<>|]|I?LIKE|RLIKE|REGEXP|BETWEEN|THEN|ELSE|LOCATION|COMMENT|DEFAULT|DATE|TIMESTAMP|VALUES"
+    r"|LIMIT|OFFSET"
+)
+_BEFORE_NAME = re.compile(r"FROM|JOIN|INTO|TABLE|VIEW|USE|DATABASE|SCHEMA|EXISTS|OVERWRITE")
+
+
+def bind(
+    statement: str, values: Mapping[str, str], setting: Callable[[str], str | None]
+) -> tuple[str, dict[str, str]]:
+    """The statement with its `${name}`s filled in, and the values of its `:name`s.
+
+    A `${name}` that is no parameter is looked up with `setting`, as Spark itself does.
+    """
+
+    def value_of(found: re.Match[str]) -> str | None:
+        if (name := found["braced"]) is None:
+            return values.get(found["bare"])
+        name = name.strip()
+        if (value := values[name] if name in values else setting(name)) is None:
+            raise _unknown(name, values)
+        return value
+
+    parts = _rewritten(list(tokens(statement)))
+    filled: list[str] = []
+    context = _Context()
+    start = 0
+    while start < len(parts):
+        end = _end_of_name(parts, start)
+        group = parts[start:end]
+        if any(token.kind == "placeholder" for token in group):
+            filled.append(_fill_bare(group, value_of, context))
+        else:
+            filled.extend(_fill_quoted(token, value_of) for token in group)
+        context.advance(group[-1])
+        start = end
+    marked = {after.text for before, after in pairwise(parts) if before.text == ":"}
+    return "".join(filled), {name: values[name] for name in marked if name in values}
+
+
+Lookup = Callable[[re.Match[str]], str | None]
+
+
+class _Context:
+    """What comes before a place in a statement."""
+
+    def __init__(self) -> None:
+        self.previous = ""
+        self._openers: list[str] = []
+        """What comes before each open parenthesis."""
+        self._closed = ""
+        self._in_between = False
+
+    def advance(self, token: Token) -> None:
+        if token.is_blank:
+            return
+        text = token.text.upper()
+        if text == "(":
+            is_next_row = self.previous == "," and self._closed == "VALUES"
+            self._openers.append("VALUES" if is_next_row else self.previous)
+        if text != ",":
+            self._closed = self._openers.pop() if text == ")" and self._openers else ""
+        if text == "BETWEEN":
+            self._in_between = True
+        elif text == "AND" and self._in_between:
+            self._in_between, text = False, "BETWEEN"
+        self.previous = text
+
+    @property
+    def takes_value(self) -> bool:
+        in_list = self._openers[-1:] in (["IN"], ["VALUES"], ["IDENTIFIER"])
+        return bool(_BEFORE_VALUE.fullmatch(self.previous)) or (
+            in_list and self.previous in ("(", ",")
+        )
+
+
+def _rewritten(parts: list[Token]) -> list[Token]:
+    """Turns `getArgument('name')`, and `LIMIT :name`, where Spark takes no text, into `${name}`."""
+    solid = [index for index, token in enumerate(parts) if not token.is_blank]
+    for first, colon, name in zip(*(solid[n:] for n in range(3)), strict=False):
+        is_count = parts[first].text.upper() in ("LIMIT", "OFFSET") and first + 1 < colon
+        if is_count and parts[colon].text == ":" and name == colon + 1:
+            parts[colon] = Token("space", " ")
+            parts[name] = Token("placeholder", f"${{{parts[name].text}}}")
+    for first, opening, name, last in zip(*(solid[n:] for n in range(4)), strict=False):
+        call = (parts[first].text.lower(), parts[opening].text, parts[name].kind, parts[last].text)
+        if call == ("getargument", "(", "string", ")"):
+            literal = Token("string", f"'${{{parts[name].text[1:-1]}}}'")
+            parts[first : last + 1] = [literal, *[Token("space", "")] * (last - first)]
+    return parts
+
+
+def _end_of_name(parts: Sequence[Token], start: int) -> int:
+    """Where a run of adjoining words and placeholders ends, such as `${db}.sales_${year}`."""
+    end = start
+    while end < len(parts) and (
+        parts[end].kind in ("word", "placeholder") or parts[end].text == "."
+    ):
+        end += 1
+    return max(end, start + 1)
+
+
+def _fill_bare(group: Sequence[Token], value_of: Lookup, context: _Context) -> str:
+    written = "".join(token.text for token in group)
+    if all(value_of(found) is None for found in re.finditer(_PLACEHOLDER, written)):
+        return written
+    text = _replace(written, value_of, lambda value: value)
+    is_alone = len(group) == 1
+    takes_name = bool(_BEFORE_NAME.fullmatch(context.previous))
+    if not takes_name and (_NUMBER.fullmatch(text) or text.lower() in ("true", "false")):
+        # The space keeps "5-${n}" from becoming a comment.
+        return f" {text}" if text.startswith("-") else text
+    is_name = takes_name or not is_alone or (_NAME.fullmatch(text) and not context.takes_value)
+    if not is_name:
+        return f"'{_escape(text)}'"
+    inner = text[written.startswith(".") : len(text) - written.endswith(".")]
+    if not re.fullmatch(r"\w+(\.\w+)*", inner):
+        raise SparkError(
+            f"{written} stands for a name, and its value holds more than letters, digits, _ and "
+            "dots. Put it in backticks if it is a name, or in quotes if it is text."
+        )
+    return text.replace(inner, quote_name(*inner.split(".")))
+
+
+def _fill_quoted(token: Token, value_of: Lookup) -> str:
+    if token.kind == "string":
+        return _replace(token.text, value_of, _escape, kept=r"\\.|")
+    if token.kind in ("quoted", "raw"):
+        text = _replace(token.text, value_of, lambda value: _unescapable(value, token))
+        if text != token.text and "${" in text:
+            raise SparkError(f"A value in {token.text} cannot hold ${{. Use :name for it.")
+        return text
+    return token.text
+
+
+def _replace(text: str, value_of: Lookup, escape: Callable[[str], str], kept: str = "") -> str:
+    def filled(found: re.Match[str]) -> str:
+        if found[0].startswith("\\"):
+            return r"\u0024" if found[0] == r"\$" else found[0]
+        value = value_of(found)
+        return found[0] if value is None else escape(value)
+
+    return re.sub(kept + _PLACEHOLDER, filled, text, flags=re.DOTALL)
+
+
+def _escape(value: str) -> str:
+    # Spark expands ${...} before it parses, so a value's own dollars and braces are hidden too.
+    return re.sub(r"""['"\\${]""", lambda found: f"\\u{ord(found[0]):04x}", value)
+
+
+def _unescapable(value: str, token: Token) -> str:
+    if token.kind == "quoted":
+        return value.replace("`", "``")
+    if token.text[1] in value:
+        raise SparkError(f"A value in {token.text} cannot hold its quote. Use :name for it.")
+    return value
+
+
+def _unknown(name: str, values: Mapping[str, str]) -> SparkError:
+    near = get_close_matches(name, values, n=1)
+    hint = f'Did you mean "{near[0]}"?' if near else "Pass it, or declare it with CREATE WIDGET."
+    return SparkError(f'The SQL uses ${{{name}}}, but there is no parameter "{name}". {hint}')

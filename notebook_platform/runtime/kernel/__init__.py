@@ -1,0 +1,1 @@
+"""The Jupyter kernel of a Python notebook: its shell, streams and magics."""

@@ -1,0 +1,207 @@
+"""Runs the code server, the daemon and the web UI as one service on this machine."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import dagster as dg
+import psutil
+from filelock import FileLock, Timeout
+
+from notebook_platform.base.errors import NbpError
+from notebook_platform.dagster_compat.health import LocationProbe
+from notebook_platform.dagster_compat.services import Services
+from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.instance import (
+    LOCATION_NAME,
+    instance_folder,
+    open_instance,
+)
+from notebook_platform.registry.project import PROJECT_VARIABLE, Project
+from notebook_platform.server.health import HealthMonitor
+
+HOST = "127.0.0.1"
+_GRACE_SECONDS = 60
+_MAX_DEATHS, _DEATHS_SECONDS = 5, 120
+_Status = dg.DagsterRunStatus
+# It ends the services if this process is killed outright: its input then closes.
+_GUARD = ("/bin/sh", "-c", 'trap "" INT TERM HUP; read -r _; kill "$@" 2>/dev/null', "guard")
+
+
+class ServiceDiedError(Exception):
+    """One of the three processes did not start, or keeps ending."""
+
+
+class DevServer:
+    def __init__(self, project: Project, port: int, say: Callable[[str], None]) -> None:
+        self._project, self._port, self._say = project, port, say
+        self._url = f"http://{HOST}:{port}"
+        self._stop = threading.Event()
+        self._is_impatient = False
+        self._processes: dict[str, psutil.Popen] = {}
+        self._guards: dict[str, subprocess.Popen[bytes]] = {}
+        self._deaths: list[float] = []
+        self._started: dict[str, float] = {}
+
+    def serve(self, log_level: str) -> None:
+        """Blocks until a signal comes."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+        with ExitStack() as stack:
+            instance = stack.enter_context(open_instance(self._project))
+            stack.enter_context(self._only_one())
+            self._check_port()
+            # A socket's path may hold about 100 bytes, which a deep TMPDIR would exceed.
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="nbp-", dir="/tmp")))
+            services = Services(instance, scratch, LOCATION_NAME, log_level)
+            probe = LocationProbe(str(scratch / "code"), LOCATION_NAME, tags.BROKEN)
+            monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
+            stack.callback(self._shut_down, instance)
+            self._start("code server", services.code_server(self._project.root))
+            # A server whose worker crashed while loading answers no ping, but tells its error.
+            if not self._wait_until(lambda: services.is_code_served() or probe.has_failed()):
+                return
+            self._start("daemon", services.daemon())
+            self._start("web server", services.web_server(HOST, self._port))
+            if self._wait_until(self._is_listening):
+                self._say(f"Serving {self._url}. Ctrl-C stops.")
+                done = threading.Event()
+                stack.callback(done.set)
+                # A probe can take minutes, which must not hold up a restart or a stop.
+                threading.Thread(target=monitor.watch, args=(self._say, done), daemon=True).start()
+                self._wait_until(lambda: False, restarts=True)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._is_impatient = self._stop.is_set()
+        self._stop.set()
+
+    @contextmanager
+    def _only_one(self) -> Iterator[None]:
+        folder = instance_folder(self._project)
+        lock = FileLock(folder / ".nbp-dev.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise NbpError(
+                f"Another `nbp dev` is using {folder}, and two would start each run twice. "
+                "Use that one, or stop it first."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _check_port(self) -> None:
+        try:
+            socket.create_server((HOST, self._port)).close()
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise NbpError(
+                f"Cannot use port {self._port}: {cause}. Choose one with --port."
+            ) from None
+
+    def _is_listening(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((HOST, self._port)) == 0
+
+    def _start(self, name: str, command: list[str]) -> None:
+        variables = {
+            PROJECT_VARIABLE: str(self._project.root),
+            "DAGSTER_HOME": str(instance_folder(self._project)),
+            "DAGSTER_DISABLE_TELEMETRY": "1",
+            "NBP_URL": self._url,
+        }
+        self._started[name] = time.time()
+        # In a session of its own, Ctrl-C does not reach it, and things stop in order.
+        self._processes[name] = process = psutil.Popen(
+            command,
+            cwd=self._project.root,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        guard = [*_GUARD, str(process.pid)]
+        self._guards[name] = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
+
+    def _wait_until(self, condition: Callable[[], bool], *, restarts: bool = False) -> bool:
+        """False if told to stop first."""
+        while not self._stop.wait(0.2):
+            for name, process in list(self._processes.items()):
+                if process.poll() is None:
+                    continue
+                ending = f"The {name} ended with code {process.returncode}."
+                now = time.monotonic()
+                self._deaths = [at for at in self._deaths if now - at < _DEATHS_SECONDS] + [now]
+                if not restarts or len(self._deaths) > _MAX_DEATHS:
+                    raise ServiceDiedError(ending)
+                self._say(f"{ending} Starting it again.")
+                self._dismiss_guard(name)
+                self._start(name, list(process.args))
+            if condition():
+                return True
+        return False
+
+    def _dismiss_guard(self, name: str) -> None:
+        guard = self._guards.pop(name)
+        guard.kill()
+        guard.communicate()
+
+    def _shut_down(self, instance: dg.DagsterInstance) -> None:
+        self._say("Stopping.")
+        self._end("daemon", "web server")
+        self._cancel_own_runs(instance)
+        self._end("code server")
+        for name in list(self._guards):
+            self._dismiss_guard(name)
+        close_abandoned_runs(self._project, instance)
+
+    def _end(self, *names: str) -> None:
+        ending = [self._processes[name] for name in names if name in self._processes]
+        family: list[psutil.Process] = []
+        for process in ending:
+            with suppress(psutil.NoSuchProcess):
+                family += [process, *process.children(recursive=True)]
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.terminate()
+        self._await(lambda: not any(map(_is_alive, family)), seconds=15)
+        for member in filter(_is_alive, family):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        for process in ending:
+            process.wait()
+
+    def _cancel_own_runs(self, instance: dg.DagsterInstance) -> None:
+        """Cancels the runs inside the code server. Those of `nbp run` and of a cluster go on."""
+        if not isinstance(instance.run_launcher, dg.DefaultRunLauncher):
+            return
+        under_way = dg.RunsFilter(statuses=[_Status.STARTING, _Status.STARTED, _Status.CANCELING])
+        own = [run for run in instance.get_runs(under_way) if ".dagster/grpc_info" in run.tags]
+        for run in own:
+            self._say(f"Canceling {run.job_name}. To finish it later: nbp repair {run.run_id[:8]}")
+            with suppress(dg.DagsterError):
+                instance.run_launcher.terminate(run.run_id)
+        if own:
+            left = dg.RunsFilter([run.run_id for run in own], statuses=under_way.statuses)
+            self._await(lambda: not instance.get_runs_count(left), _GRACE_SECONDS)
+
+    def _await(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition() and time.monotonic() < deadline and not self._is_impatient:
+            time.sleep(0.1)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

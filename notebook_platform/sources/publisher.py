@@ -1,0 +1,43 @@
+"""Makes a snapshot of all the code that a workflow can reach."""
+
+import time
+from pathlib import Path
+
+from notebook_platform.registry.loader import load_workflow
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.project import Project
+from notebook_platform.sources.mirror import CODE_SUFFIXES, Mirror
+from notebook_platform.sources.repositories import start_fetches
+from notebook_platform.sources.run_code import RunCode
+from notebook_platform.sources.snapshots import Snapshot, SnapshotDraft, project_files
+
+
+def publish(project: Project, workflow: Workflow, message: str | None = None) -> Snapshot:
+    """Raises `TaskError`, and publishes nothing, if any task's file cannot be had."""
+    draft = SnapshotDraft(project, workflow.name)
+    with draft.scratch as scratch:
+        code = RunCode(project, _with_called_tasks(project, workflow), Path(scratch))
+        for fetch in list(start_fetches(project, code.origins.values(), None)):
+            while not fetch.is_over():
+                time.sleep(0.05)
+        for task in code.workflow.tasks:
+            if not task.disabled and (file := task.code):
+                code.source(file, task.kind)
+        if own_files := code.own_files:
+            mirror = Mirror(project, draft.files)
+            # A version lasts for months, so it also keeps what only a computed name leads to.
+            for path in project_files(project.root, CODE_SUFFIXES):
+                mirror.copy(path)
+            mirror.add(own_files)
+        commits = {key: origin.checkout.commit() or "" for key, origin in code.origins.items()}
+        return draft.publish(commits, message)
+
+
+def _with_called_tasks(project: Project, workflow: Workflow) -> Workflow:
+    """A version also serves the workflows that this one calls, at any depth."""
+    tasks, seen = list(workflow.tasks), {workflow.name}
+    for task in tasks:
+        if task.workflow and not task.disabled and task.workflow not in seen:
+            seen.add(task.workflow)
+            tasks += load_workflow(project, task.workflow).tasks
+    return workflow.model_copy(update={"tasks": tuple(tasks)})

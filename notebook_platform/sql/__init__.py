@@ -1,0 +1,1 @@
+"""Runs SQL tasks' statements on DuckDB."""

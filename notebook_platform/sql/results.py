@@ -1,0 +1,74 @@
+"""What a query gave, as the JSON that downstream tasks read."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+MAX_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    """The first rows, as JSON values."""
+    row_count: int
+
+
+def json_value(value: Any) -> Any:
+    match value:
+        case float() if not math.isfinite(value):
+            return str(value)
+        case None | bool() | int() | float() | str():
+            return value
+        case Decimal():
+            if value.as_tuple().exponent == 0:
+                return int(value)
+            # Text keeps the digits that a float would lose.
+            return float(value) if Decimal(repr(float(value))) == value else format(value, "f")
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return value.hex()
+        case list() | tuple():
+            return [json_value(item) for item in value]
+        case dict():
+            return {str(key): json_value(item) for key, item in value.items()}
+    return str(value)
+
+
+def task_output(result: QueryResult | None, max_rows: int) -> dict[str, Any]:
+    """A member that cannot be given whole is left out, and `unavailable` says why."""
+    if result is None:
+        reason = "The task's last statement is not a query. End its SQL with a SELECT."
+        return {"unavailable": dict.fromkeys(("rows", "first_row", "row_count"), reason)}
+    rows = [dict(zip(result.columns, row, strict=True)) for row in result.rows[:max_rows]]
+    output: dict[str, Any] = {"columns": list(result.columns), "row_count": result.row_count}
+    unavailable = {}
+    remedy = "Select less, or publish the result with outputs: and read it with inputs:."
+    if not rows:
+        unavailable["first_row"] = (
+            "The query returned no rows. Make it always return one, as an aggregate does, "
+            "or branch on output.row_count."
+        )
+    elif _is_large(rows[0]):
+        unavailable["first_row"] = f"The query's first row is larger than 1 MiB. {remedy}"
+    else:
+        output["first_row"] = rows[0]
+    if result.row_count > max_rows:
+        unavailable["rows"] = (
+            f"The query returned {result.row_count:,} rows, and max_rows is {max_rows:,}. {remedy}"
+        )
+    elif _is_large(rows):
+        unavailable["rows"] = f"The query's rows are larger than 1 MiB. {remedy}"
+    else:
+        output["rows"] = rows
+    return output | ({"unavailable": unavailable} if unavailable else {})
+
+
+def _is_large(value: Any) -> bool:
+    return len(json.dumps(value, ensure_ascii=False).encode()) > MAX_BYTES

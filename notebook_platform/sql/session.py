@@ -1,0 +1,114 @@
+"""A DuckDB database in memory, in which an environment's outputs are tables."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.outputs import tabular
+from notebook_platform.outputs.reader import Tables
+from notebook_platform.outputs.sql_text import identifier, text_literal
+from notebook_platform.sql.results import QueryResult, json_value
+
+_RESULT = "memory._nbp.result"
+_MISSING_TABLE = re.compile(r'Table with name "?(?:[\w"]+\.)*?"?(\w+)"? does not exist')
+_LISTS_TABLES = re.compile(
+    r"\b(show\s+(all\s+)?tables|information_schema|duckdb_(views|columns))\b", re.IGNORECASE
+)
+
+
+class SqlSession:
+    """What its statements create lasts until it is closed."""
+
+    def __init__(self, tables: Tables, scratch: Path, zone: str = "UTC", **settings: Any) -> None:
+        self._tables = tables
+        self._environment = tables.catalog.environment
+        self._schema = f"memory.{identifier(self._environment.database)}"
+        self._unreadable: dict[str, str] = {}
+        self._connection = tabular.connect(temp_directory=str(scratch), **settings)
+        self._connection.execute(
+            f"CREATE SCHEMA _nbp; CREATE SCHEMA IF NOT EXISTS {self._schema}; USE {self._schema}; "
+            f"SET TimeZone = {text_literal(zone)}; "
+            f"SET file_search_path = {text_literal(str(self._environment.project.root))}"
+        )
+
+    def attach(self, statements: Iterable[str]) -> None:
+        """Makes tables of the outputs that the statements mention, and reads no other."""
+        text = "\n".join(statements)
+        words = set(re.findall(r"\w+", text.lower()))
+        for name in {*self._tables.catalog.keys(), *self._tables.aliases}:
+            if name in words or _LISTS_TABLES.search(text):
+                # The word may be a column's, so a failure counts only once the table is used.
+                try:
+                    if table := self._tables.get(name):
+                        view = f"{self._schema}.{identifier(name)}"
+                        self._connection.execute(f"CREATE VIEW {view} AS {table.query}")
+                except (TaskError, duckdb.Error) as error:
+                    self._unreadable[name] = str(error)
+
+    def execute(
+        self, statement: str, row_limit: int, save_to: Path | None = None
+    ) -> QueryResult | None:
+        """Runs a statement to its end. A query's rows also go to `save_to`, if that is empty."""
+        try:
+            return self._execute(statement, row_limit, save_to)
+        except duckdb.OutOfMemoryException as error:
+            raise TaskError(ErrorCode.OUT_OF_MEMORY, str(error)) from None
+        except duckdb.Error as error:
+            raise TaskError(ErrorCode.SQL_ERROR, self._explain(str(error))) from None
+
+    def _execute(self, statement: str, row_limit: int, save_to: Path | None) -> QueryResult | None:
+        connection = self._connection
+        is_select = connection.extract_statements(statement)[-1].type == duckdb.StatementType.SELECT
+        relation: Any = connection.sql(statement)
+        if relation is None or (not is_select and relation.columns in (["Count"], ["Success"])):
+            return None
+        if save_to and not any(save_to.iterdir()):
+            file = save_to / "data.parquet"
+            relation.project(_storable_columns(relation)).write_parquet(str(file))
+            source = f"({tabular.select(save_to, {'parquet': [file.name]})})"
+        else:
+            relation.create(_RESULT)
+            source = _RESULT
+        count = connection.execute(f"SELECT count(*) FROM {source}").fetchall()[0][0]
+        rows = connection.execute(f"FROM {source} LIMIT {row_limit}").fetchall()
+        columns = [column[0] for column in connection.description]
+        connection.execute(f"DROP TABLE IF EXISTS {_RESULT}")
+        return QueryResult(columns, [json_value(row) for row in rows], count)
+
+    def _explain(self, message: str) -> str:
+        if not (missing := _MISSING_TABLE.search(message)):
+            return message
+        name = missing[1].lower()
+        if name in self._unreadable:
+            return self._unreadable[name]
+        if name in self._tables.names():
+            return (
+                f'"{missing[1]}" is not in that database. In the environment '
+                f'"{self._environment.name}" it is {self._environment.database}.{name}: '
+                "write $database in place of a fixed name."
+            )
+        return (
+            f'There is no table "{missing[1]}": no output of that name has been published in the '
+            f'environment "{self._environment.name}", whose database is '
+            f"{self._environment.database}. {suggest(name, self._tables.names())}"
+        )
+
+    def interrupt(self) -> None:
+        """Stops the running statement. Call it from another thread."""
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _storable_columns(relation: duckdb.DuckDBPyRelation) -> str:
+    # A sum of integers is a HUGEINT, which DuckDB would write to Parquet as an inexact DOUBLE.
+    columns = enumerate(zip(relation.columns, map(str, relation.types), strict=True), 1)
+    return ", ".join(
+        f"#{position}{'::BIGINT' * kind.endswith('HUGEINT')} AS {identifier(name)}"
+        for position, (name, kind) in columns
+    )

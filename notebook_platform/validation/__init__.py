@@ -1,0 +1,1 @@
+"""The checks that read a project's code as well as its registry."""

@@ -1,0 +1,35 @@
+"""What `nbp validate` says about quotas."""
+
+from collections.abc import Iterator
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.compute.quota import excess
+from notebook_platform.compute.resolver import specify
+from notebook_platform.compute.spark_settings import is_sizing_key
+from notebook_platform.registry.findings import Finding, KeyPath, Severity
+from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.project import Project
+
+
+def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
+    if project.platform_file.errors:
+        return
+    for index, task in enumerate(workflow.tasks):
+        try:
+            spec = specify(project, workflow, task)
+        except TaskError as error:
+            # The registry's own check reports a wrong resource.
+            if error.code is ErrorCode.INVALID_NOTEBOOK:
+                yield Finding(("tasks", index, "notebook"), "bad-value", error.message)
+            continue
+        if spec is None or task.disabled:
+            continue
+        path: KeyPath = ("tasks", index, "compute") if task.compute else ("compute",)
+        if problem := excess(spec):
+            message = f'{ErrorCode.QUOTA_EXCEEDED}: task "{task.name}" {problem[0]}'
+            yield Finding(path, "quota-exceeded", message, problem[1])
+        for key in filter(is_sizing_key, task.spark):
+            message = f"{key} has no effect, because compute: decides it."
+            hint = "Remove it, and set the size under compute:."
+            path = ("tasks", index, "spark", key)
+            yield Finding(path, "unused-setting", message, hint, Severity.WARNING, at_key=True)

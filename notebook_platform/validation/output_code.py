@@ -1,0 +1,232 @@
+"""Finds, without running it, where code works against its task's outputs and window."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from notebook_platform.notebooks.analysis.python_cells import (
+    argument,
+    dotted_name,
+    literal,
+    parse_python,
+    python_cells,
+)
+from notebook_platform.notebooks.formats.cells import Notebook, authored_code
+from notebook_platform.registry.findings import Severity
+from notebook_platform.registry.models.outputs import Mode
+from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.references import texts_in
+from notebook_platform.registry.system_parameters import DATE_NAMES, TIME_NAMES, location_name
+
+ALLOW = "nbp: allow"
+"""In a comment, this silences what would be reported of its line."""
+
+_SQL_CELL = re.compile(r"\s*%%?sql\b")
+_FILE_APPENDS = ("a", "a+", "ab", "at", "ab+", "a+b")
+_PATH_MAKERS = {"Path", "UPath", "str", "join", "joinpath", "format", "get", "getArgument"}
+_HOUR_REFERENCE = re.compile(r"backfill\.(hour|iso_datetime|timestamp_ms)")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A cell, a script or a task's SQL."""
+
+    place: str
+    source: str
+    tree: ast.Module | None
+    """`None` for SQL."""
+    is_parameters: bool = False
+
+    def allows(self, first: int, last: int | None = None) -> bool:
+        return any(ALLOW in line for line in self.source.split("\n")[first - 1 : last or first])
+
+
+@dataclass(frozen=True)
+class Remark:
+    code: str
+    message: str
+    hint: str
+    severity: Severity = Severity.ERROR
+    stops_task: bool = False
+    """Running the code anyway would lose or double data."""
+
+
+def notebook_pieces(notebook: Notebook, label: str) -> list[Piece]:
+    pieces = {
+        cell.number: Piece(
+            f"Cell {cell.number} of {label}", cell.source, cell.tree, cell.is_parameters
+        )
+        for cell in python_cells(notebook)
+    }
+    for number, cell in authored_code(notebook):
+        if _SQL_CELL.match(cell["source"]):
+            pieces[number] = Piece(f"Cell {number} of {label}", cell["source"], None)
+    return [pieces[number] for number in sorted(pieces)]
+
+
+def script_piece(text: str, label: str) -> Piece:
+    return Piece(label, text, parse_python(text))
+
+
+def may_lose_data(workflow: Workflow, task: Task) -> bool:
+    """Whether `data_errors` could find anything, so that other tasks' code need not be read."""
+    return _is_hourly(workflow) or bool(_replaced(workflow, task))
+
+
+def data_errors(
+    workflow: Workflow, task: Task, pieces: Sequence[Piece], *, is_complete: bool
+) -> Iterator[Remark]:
+    """`is_complete` says that the pieces are all the code that the task runs."""
+    yield from _appends(workflow, task, pieces)
+    if _is_hourly(workflow) and is_complete:
+        yield from _dates_only(task, pieces)
+
+
+def _is_hourly(workflow: Workflow) -> bool:
+    return workflow.window is not None and workflow.window.every == "hour"
+
+
+def _replaced(workflow: Workflow, task: Task) -> set[str]:
+    return {one.name for one in task.outputs if one.mode_with(workflow.window) is Mode.REPLACE}
+
+
+def _dates_only(task: Task, pieces: Sequence[Piece]) -> Iterator[Remark]:
+    given = texts_in([task.parameters, task.arguments, task.env])
+    texts = [*(text for _, text in given), *(piece.source for piece in pieces)]
+    read = [(piece, set(_words_read(piece))) for piece in pieces]
+    if any(map(_HOUR_REFERENCE.search, texts)) or any(words & {*TIME_NAMES} for _, words in read):
+        return
+    for piece, words in read:
+        if (dates := [name for name in DATE_NAMES if name in words]) and ALLOW not in piece.source:
+            yield Remark(
+                "hourly-window-reads-dates",
+                f"{piece.place} reads {' and '.join(dates)}, but never the hour. The window is "
+                "hourly, so it would process each day 24 times.",
+                "Filter on fromTime and toTime, or make the window daily.",
+                stops_task=True,
+            )
+            return
+
+
+def _words_read(piece: Piece) -> Iterator[str]:
+    if piece.tree is None:
+        yield from re.findall(r"(?:[$:]|\{\s*)(\w+)", re.sub(r"--.*", "", piece.source))
+        return
+    nodes = list(ast.walk(piece.tree))
+    unread = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    for node in nodes:
+        if isinstance(node, ast.Call) and dotted_name(node.func).endswith("widgets.text"):
+            unread.update(node.args)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in unread:
+            # A widget's name, or a placeholder in a query or a shell command.
+            yield from re.findall(r"\w+", node.value)
+
+
+def _appends(workflow: Workflow, task: Task, pieces: Sequence[Piece]) -> Iterator[Remark]:
+    replaced = _replaced(workflow, task)
+    if not replaced:
+        return
+    leads_to: dict[str, set[str]] = defaultdict(set)
+    for output in task.outputs:
+        for name in output.names:
+            leads_to[location_name(name)].add(output.name)
+    leads_to["location"].add(task.outputs[0].name)
+    writers: dict[str, ast.expr] = {}
+    for piece in pieces:
+        for node in _in_order(piece.tree) if piece.tree else ():
+            if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+                leads_to[target.id] |= _outputs_in(node.value, leads_to)
+                writers[target.id] = node.value
+            if not isinstance(node, ast.Call) or piece.allows(node.lineno, node.end_lineno):
+                continue
+            chain = _chain(node, writers)
+            if mode := _append_mode(chain):
+                targets = {name for path in _paths(chain) for name in _outputs_in(path, leads_to)}
+                for name in sorted(targets & replaced):
+                    yield _append_remark(workflow, piece, name, stops_task=mode == "append")
+
+
+def _append_remark(workflow: Workflow, piece: Piece, name: str, *, stops_task: bool) -> Remark:
+    mode = Mode.REPLACE_RANGE if workflow.window else Mode.APPEND
+    return Remark(
+        "append-to-replace",
+        f'{piece.place} appends to "{name}", whose mode is replace: each run would drop the '
+        "data of earlier runs.",
+        f"Declare it as {{name: {name}, mode: {mode}}}. If it only adds to what the same run "
+        f"wrote, end the line with # {ALLOW}.",
+        stops_task=stops_task,
+    )
+
+
+def _in_order(tree: ast.Module) -> list[ast.Assign | ast.Call]:
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.Call))
+    return sorted(nodes, key=lambda node: (node.lineno, node.col_offset))
+
+
+def method_name(call: ast.Call) -> str:
+    return dotted_name(call.func).rpartition(".")[2]
+
+
+def _chain(call: ast.Call, writers: dict[str, ast.expr]) -> list[ast.Call]:
+    """A call and those before it in `df.write.mode(...).save(...)`, through variables too."""
+    calls, seen = [], set()
+    node: ast.expr | None = call
+    while node is not None and node not in seen:
+        seen.add(node)
+        if isinstance(node, ast.Call):
+            calls.append(node)
+            node = node.func
+        elif isinstance(node, ast.Attribute):
+            node = None if node.attr == "write" and calls[0].func is not node else node.value
+        else:
+            node = writers.get(node.id) if isinstance(node, ast.Name) else None
+    return calls
+
+
+def _append_mode(chain: Sequence[ast.Call]) -> str | None:
+    last = chain[0]
+    modes = [argument(call, 0, "saveMode") for call in chain if method_name(call) == "mode"]
+    modes += [keyword.value for keyword in last.keywords if keyword.arg == "mode"]
+    if method_name(last) in ("open", "save", "parquet", "csv", "json", "orc"):
+        modes += last.args
+    if any(one.arg == "append" and literal(one.value) is True for one in last.keywords):
+        return "append"
+    found = (value.lower() for value in map(literal, modes) if isinstance(value, str))
+    return next((mode for mode in found if mode in ("append", *_FILE_APPENDS)), None)
+
+
+def _paths(chain: Sequence[ast.Call]) -> Iterable[ast.expr]:
+    last = chain[0]
+    paths = [*last.args, *(keyword.value for keyword in last.keywords)]
+    if isinstance(last.func, ast.Attribute) and last.func.attr == "open":
+        paths.append(last.func.value)
+    options = (call for call in chain if method_name(call) in ("option", "options"))
+    return paths + [
+        part for call in options for part in (*call.args, *(k.value for k in call.keywords))
+    ]
+
+
+def _outputs_in(node: ast.AST, leads_to: dict[str, set[str]]) -> set[str]:
+    """The outputs into whose location an expression leads, if it builds a path."""
+    found: set[str] = set()
+    # Each + is one level deeper, so a long sum is too deep to recurse into.
+    waiting = [node]
+    while waiting:
+        match part := waiting.pop():
+            case ast.Name(name):
+                found.update(leads_to.get(name, ()))
+            case ast.Call(args=[ast.Constant(str(name)), *_]) if name.startswith("location"):
+                found.update(leads_to.get(name, ()))
+            case ast.Call(func, arguments) if method_name(part) in _PATH_MAKERS:
+                waiting += [*arguments, *([func.value] if isinstance(func, ast.Attribute) else [])]
+            case ast.JoinedStr(values) | ast.Tuple(values):
+                waiting += values
+            case ast.FormattedValue(value):
+                waiting.append(value)
+            case ast.BinOp(left, _, right):
+                waiting += [left, right]
+    return found

@@ -1,0 +1,55 @@
+"""What a workflow's parameters would be, and which tasks would use them."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from notebook_platform.registry.formulas import Formula, evaluate_parameters
+from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.references import find_references, texts_in
+from notebook_platform.validation.notebooks import parameter_names
+
+
+def preview_parameters(
+    project: Project, workflow: Workflow, moment: datetime
+) -> dict[str, dict[str, Any]]:
+    knowable = {
+        name: one.model_copy(update={"default": None}) if one.has_references else one
+        for name, one in workflow.parameters.items()
+    }
+    values = evaluate_parameters(knowable, {}, moment)
+    used = {task.name: _used_by(project, workflow, task) for task in workflow.tasks}
+    return {
+        name: {
+            "type": parameter.type,
+            "description": parameter.description,
+            "formula": parameter.formula
+            or (parameter.default if parameter.has_references else None),
+            "value": values[name].value if name in values else None,
+            "text": values[name].text if name in values else None,
+            "used_by": [task for task, names in used.items() if name in names],
+        }
+        for name, parameter in workflow.parameters.items()
+    }
+
+
+def _used_by(project: Project, workflow: Workflow, task: Task) -> set[str]:
+    if not workflow.parameters:
+        return set()
+    names = parameter_names(workflow.model_copy(update={"tasks": (task,)}), project)
+    if task.sql and task.sql.query:
+        names |= set(re.findall(r"[$:]\{?(\w+)", task.sql.query))
+    names -= task.parameters.keys()
+    for _, text in texts_in(task.model_dump(exclude={"description"})):
+        for reference in find_references(text):
+            if reference.path[0] in ("job", "workflow") and reference.path[1:2] == ("parameters",):
+                names.update((".".join(reference.path[2:]), *reference.path[2:3]))
+    waiting = list(names & workflow.parameters.keys())
+    while waiting:
+        name = waiting.pop()
+        if formula := workflow.parameters[name].formula:
+            fresh = Formula(name, formula).uses.keys() - names
+            names |= fresh
+            waiting.extend(fresh)
+    return names

@@ -20,6 +20,7 @@ from notebook_platform.registry.project import (
     nearest_project,
 )
 from notebook_platform.registry.values import Argument, typed_argument
+from notebook_platform.sources.run_code import local_notebook
 from notebook_platform.sources.source import Source
 from notebook_platform.validation import notebooks
 from notebook_platform.validation.launch import check_launch_names
@@ -77,11 +78,9 @@ def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, s
         except ValueError as error:
             raise NbpError(f'Parameter "{name}": {error}.') from None
     for task in workflow.tasks if arguments else ():
-        if task.notebook and not task.notebook.git and not task.disabled:
-            path = find_notebook(project.resolve(task.notebook.path))
+        if not task.disabled and (path := local_notebook(project, task)):
             reaching = {name: one for name, one in arguments.items() if name not in task.parameters}
-            if path:
-                notebooks.check_arguments(Source(project.root, path), reaching)
+            notebooks.check_arguments(Source(project.root, path), reaching)
 
 
 def _check_task_parameters(project: Project, file: WorkflowFile, tasks: Collection[str]) -> None:

@@ -120,8 +120,8 @@ def _shown(parameter: dict[str, Any]) -> str:
 def _task_entry(task: Task) -> dict[str, Any]:
     return {
         "name": task.name,
-        "kind": task.kind,
-        "runs": str(getattr(task, task.kind)),
+        "kind": task.spec.key,
+        "runs": str(task.spec),
         "depends_on": list(task.upstreams),
         "run_if": str(task.run_if),
         "disabled": task.disabled,

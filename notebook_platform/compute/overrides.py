@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
-from notebook_platform.registry.checks.compute import uses_compute
 from notebook_platform.registry.models.compute import PROPERTY_KEYS, PROPERTY_LIST, Compute
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.models.workflow import Workflow
@@ -33,8 +32,10 @@ def from_config(workflow: Workflow, config: Mapping[str, Any] | None) -> Overrid
     by_task = {}
     for name, keys in (shared.pop("tasks", None) or {}).items():
         task = workflow.task_by_name.get(name)
-        if task is None or not uses_compute(task):
-            hint = suggest(name, (task.name for task in workflow.tasks if uses_compute(task)))
+        if task is None or "compute" not in task.spec.accepts:
+            hint = suggest(
+                name, (task.name for task in workflow.tasks if "compute" in task.spec.accepts)
+            )
             message = f'The launch sizes "{name}", which is no task that uses compute. {hint}'
             raise TaskError(ErrorCode.INVALID_PARAMETER, message)
         if keys:

@@ -8,7 +8,6 @@ from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.compute.overrides import Overrides
 from notebook_platform.compute.quota import excess
 from notebook_platform.compute.specification import UNLIMITED, Executors, Specification
-from notebook_platform.registry.checks.compute import uses_compute
 from notebook_platform.registry.models.compute import EXECUTOR_KEYS, ComputeResource, Mode, Size
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
@@ -32,8 +31,8 @@ def specify(
         # A size with no executors beside it describes a single node.
         mode = Mode.SINGLE if written else _default_mode(project, task, resource)
     keys = _merge([defaults, *asked])
-    if task.kind == "sql":
-        # DuckDB would leave idle the executors and GPUs that the workflow's notebooks ask for.
+    if not task.spec.has_process:
+        # It would leave idle the executors and GPUs that the workflow's notebooks ask for.
         mode, keys["gpu"] = Mode.SINGLE, 0
     spec = Specification(
         resource_name=name,
@@ -55,7 +54,7 @@ def choose_resource(
     project: Project, workflow: Workflow, task: Task, overrides: Overrides | None
 ) -> tuple[str | None, ComputeResource] | None:
     layers = [workflow.compute, task.compute, *(overrides.of(task.name) if overrides else ())]
-    if not any(layers) or not uses_compute(task):
+    if not any(layers) or "compute" not in task.spec.accepts:
         return None
     known = project.platform.compute
     name = next((layer.resource for layer in reversed(layers) if layer and layer.resource), None)
@@ -76,11 +75,12 @@ def _stated_mode(layer: Layer) -> Mode | None:
 
 def _default_mode(project: Project, task: Task, resource: ComputeResource) -> Mode:
     by_default = _stated_mode(resource.defaults.given())
-    if task.notebook is None or not resource.offers_executors:
+    code = task.spec.code if task.spec.code_format == "notebook" else None
+    if code is None or not resource.offers_executors:
         return by_default or Mode.SINGLE
-    if task.notebook.git:
+    if code.git:
         return by_default or Mode.DISTRIBUTED
-    return _notebook_mode(project, task.notebook.path) or by_default or Mode.SINGLE
+    return _notebook_mode(project, code.path) or by_default or Mode.SINGLE
 
 
 def _notebook_mode(project: Project, path: str) -> Mode | None:

@@ -1,6 +1,7 @@
 """Runs one attempt of a notebook or a script."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -15,17 +16,17 @@ from notebook_platform.execution.redaction import REDACTED
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.execution.script_task import run_script
 from notebook_platform.execution.secrets import Secrets
-from notebook_platform.registry.models.sources import CodePath
 from notebook_platform.registry.values import Argument
 
 MAX_NOTEBOOK_DEPTH = 10
+_PROGRAMS = {"notebook": run_notebook, "script": run_script}
 
 
 def run_attempt(attempt: Attempt) -> Outcome:
     """Returns when all of the attempt's processes are gone. Safe to call from several threads."""
     try:
         secrets = Secrets(attempt)
-        outcome = _run(attempt, secrets, ())
+        outcome = _run(attempt, _PROGRAMS[attempt.task.spec.code_format], secrets, ())
     except TaskError as error:
         return Outcome(error.code, error.message)
     results = [outcome.values, outcome.exit_value]
@@ -41,14 +42,19 @@ def run_attempt(attempt: Attempt) -> Outcome:
     return outcome
 
 
-def _run(attempt: Attempt, secrets: Secrets, outer: tuple[threading.Event, ...]) -> Outcome:
+def _run(
+    attempt: Attempt,
+    program: Callable[[RunningAttempt], None],
+    secrets: Secrets,
+    outer: tuple[threading.Event, ...],
+) -> Outcome:
     running = RunningAttempt(
         attempt, secrets, Deadline(attempt.cancel, attempt.task.timeout, *outer)
     )
     running.handlers["run_notebook"] = partial(_run_child, running, outer, count(1))
     try:
         running.deadline.check()
-        (run_script if attempt.task.script else run_notebook)(running)
+        program(running)
     except (Failure, NbpError) as error:
         running.record(error)
     finally:
@@ -73,12 +79,11 @@ def _run_child(
         )
     attempt = parent.attempt
     source = replace(attempt.source, path=parent.includer.locate(target, caller))
-    task = {"notebook": CodePath(path=source.label), "script": None, "timeout": timeout}
     # The workflow's parameters reach a child as they reach a task; the parent's own do not.
     inherited = {name: given for name, given in attempt.parameters.items() if not given.own}
     child = replace(
         attempt,
-        task=attempt.task.model_copy(update=task),
+        task=attempt.task.model_copy(update={"timeout": timeout}),
         source=source,
         folder=attempt.folder / "notebooks" / str(next(numbers)),
         parameters=inherited
@@ -86,7 +91,7 @@ def _run_child(
         on_cell=lambda number, total: None,
         on_output=parent.log.note,
     )
-    outcome = _run(child, parent.secrets, (*outer, parent.over))
+    outcome = _run(child, run_notebook, parent.secrets, (*outer, parent.over))
     kept = f" Its notebook is {outcome.notebook}" if outcome.notebook else ""
     if outcome.error_code:
         # The child's timeout is an error of the cell that waited, which a retry may overcome.

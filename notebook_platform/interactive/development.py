@@ -12,13 +12,12 @@ from notebook_platform.base.errors import NbpError, TaskError
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.secrets import Secrets
 from notebook_platform.notebooks.api_settings import api_settings
-from notebook_platform.notebooks.formats.reader import find_notebook, read_plain
+from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform.notebooks.includes import Includer
 from notebook_platform.outputs.development import development_parameters
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.spark_host import interactive_handlers
 from notebook_platform.registry.loader import workflows_mentioning
-from notebook_platform.registry.models.sources import CodePath
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import (
     PROJECT_VARIABLE,
@@ -28,6 +27,7 @@ from notebook_platform.registry.project import (
 )
 from notebook_platform.registry.values import Argument
 from notebook_platform.runtime.session import HostError, Session, activate
+from notebook_platform.sources.run_code import local_notebook
 from notebook_platform.sources.source import Source
 
 ENVIRONMENT_VARIABLE = "NBP_ENVIRONMENT"
@@ -42,7 +42,7 @@ def open_session(shell: Any) -> Session:
     environment = find_environment(project, os.environ.get(ENVIRONMENT_VARIABLE))
     attempt = Attempt(
         project,
-        task or Task(name="interactive", notebook=CodePath(path=path.name)),
+        task or Task.model_validate({"name": "interactive", "notebook": path.name}),
         Source(project.root, path),
         folder=project.cache / "scratch",
         system_parameters=development_parameters(project, workflow, task, environment.name),
@@ -84,8 +84,7 @@ def _task_of(project: Project, path: Path) -> tuple[Workflow | None, Task | None
     """The first task that runs this notebook."""
     for workflow in workflows_mentioning(project, path.stem):
         for task in workflow.tasks:
-            given = task.notebook
-            if given and not given.git and find_notebook(project.resolve(given.path)) == path:
+            if local_notebook(project, task) == path:
                 return workflow, task
     return None, None
 

@@ -18,7 +18,7 @@ def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] =
     calls = {caller: {called} for caller, called in pairwise([*callers, workflow.name])}
     workflows, seen = [workflow], {workflow.name}
     for current in workflows:
-        called = {task.workflow for task in current.tasks if task.workflow}
+        called = current.called_workflows
         calls[current.name] = calls.get(current.name, set()) | called
         for name in sorted(called - seen):
             seen.add(name)

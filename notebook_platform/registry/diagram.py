@@ -65,7 +65,7 @@ def mermaid(workflow: Workflow) -> str:
     ids = {task.name: f"t{index}" for index, task in enumerate(workflow.tasks)}
     lines = ["flowchart LR"]
     for task in workflow.tasks:
-        opening, closing = "{}" if task.condition else "[]"
+        opening, closing = "{}" if task.spec.has_outcome else "[]"
         lines.append(f'    {ids[task.name]}{opening}"{_escaped(task.name)}"{closing}')
     for task in workflow.tasks:
         for edge in task.depends_on:

@@ -19,12 +19,10 @@ from notebook_platform.registry.findings import (
     Severity,
 )
 from notebook_platform.registry.models.platform import Platform
-from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.models.workflow import UNREADABLE, Task, Workflow
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
-UNREADABLE = "<unreadable>"
-"""Stands for what a task runs where that has a mistake, so that the task's edges still count."""
 
 _EXPECTED = {
     "string": "text",

@@ -23,7 +23,7 @@ def explain(workflow: Workflow, assumed: Mapping[str, str]) -> dict[str, Decisio
     decisions: dict[str, Decision] = {}
     for task in workflow.ordered_tasks:
         choices = [state.value for state in TaskState if state.is_final]
-        choices += list(_OUTCOMES) if task.condition else []
+        choices += list(_OUTCOMES) if task.spec.has_outcome else []
         word = assumed.get(task.name, "SUCCESS").strip().upper()
         if word not in choices:
             raise NbpError(f'"{task.name}" cannot end as "{word}". {suggest(word, choices)}')
@@ -32,7 +32,7 @@ def explain(workflow: Workflow, assumed: Mapping[str, str]) -> dict[str, Decisio
         if task.name in assumed and word not in _OUTCOMES:
             decision = Decision(TaskState(word), "assumed")
         elif decision.state is TaskState.RUNNING:
-            note = f"; taken as {str(outcome).lower()}" if task.condition else ""
+            note = f"; taken as {str(outcome).lower()}" if task.spec.has_outcome else ""
             decision = replace(decision, state=TaskState.SUCCESS, reason=decision.reason + note)
         decisions[task.name] = decision
         standings[task.name] = Standing(decision.state, decision.error_code, outcome)

@@ -12,8 +12,8 @@ from notebook_platform.base.errors import TaskError
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.formats.cells import authored_code
 from notebook_platform.notebooks.formats.reader import find_notebook, is_script, read_plain
-from notebook_platform.registry.models.workflow import TaskKind
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.task_types.spec import CodeFormat
 from notebook_platform.sources.dependencies import Mentions, mentions_in, module_files
 from notebook_platform.sources.source import Source, mirrored
 
@@ -26,7 +26,7 @@ class Mirror:
     def __init__(self, project: Project, folder: Path) -> None:
         self._project = project
         self._folder = folder
-        self._mentions: dict[tuple[Path, TaskKind], Mentions] = {}
+        self._mentions: dict[tuple[Path, CodeFormat], Mentions] = {}
         self._copied: set[Path] = set()
         self._generated: set[Path] = set()
         # Where `pip install -e .` or PYTHONPATH points into the project, but not its environment.
@@ -37,7 +37,7 @@ class Mirror:
         ]
         self._module_files = cache(lambda name, folder: tuple(module_files(name, folder)))
 
-    def add(self, files: Iterable[tuple[Path, TaskKind]]) -> None:
+    def add(self, files: Iterable[tuple[Path, CodeFormat]]) -> None:
         """Copies tasks' files, and the notebooks and modules that those use."""
         files = dict.fromkeys(files)
         for path, kind in files:
@@ -63,15 +63,15 @@ class Mirror:
     def _copy_of(self, path: Path) -> Path:
         return mirrored(self._project.root, self._folder, path)
 
-    def _follow(self, start: Path, kind: TaskKind) -> None:
+    def _follow(self, start: Path, kind: CodeFormat) -> None:
         folders = {*Source(self._project.root, start).import_folders, *self._editable_folders}
         modules: set[str] = set()
         searched: set[tuple[str, Path]] = set()
-        seen: set[tuple[Path, TaskKind]] = set()
+        seen: set[tuple[Path, CodeFormat]] = set()
         waiting = {(start, kind)}
         while waiting:
             seen |= waiting
-            found: set[tuple[Path, TaskKind]] = set()
+            found: set[tuple[Path, CodeFormat]] = set()
             for path, its_kind in waiting:
                 mentions = self._read(path, its_kind)
                 bases = {start.parent, path.parent}
@@ -103,18 +103,18 @@ class Mirror:
                 if (found := find_notebook(candidate)) and found.suffix.lower() in CODE_SUFFIXES:
                     yield found
 
-    def _read(self, path: Path, kind: TaskKind) -> Mentions:
+    def _read(self, path: Path, kind: CodeFormat) -> Mentions:
         if (path, kind) not in self._mentions:
             mentions = Mentions()
             # The copy is read, since the file itself may be saved again at any moment.
-            if self.copy(path) and kind != "sql":
+            if self.copy(path) and kind in ("notebook", "script"):
                 with suppress(TaskError):
                     mentions = _mentions_of(self._copy_of(path), kind)
             self._mentions[path, kind] = mentions
         return self._mentions[path, kind]
 
 
-def _mentions_of(file: Path, kind: TaskKind) -> Mentions:
+def _mentions_of(file: Path, kind: CodeFormat) -> Mentions:
     if kind == "script" or file.suffix == ".ipy" or is_script(file):
         return mentions_in(file.read_text("utf-8-sig", errors="replace"))
     notebook = read_plain(file, file.name)

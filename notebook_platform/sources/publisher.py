@@ -21,8 +21,8 @@ def publish(project: Project, workflow: Workflow, message: str | None = None) ->
             while not fetch.is_over():
                 time.sleep(0.05)
         for task in code.workflow.tasks:
-            if not task.disabled and (file := task.code):
-                code.source(file, task.kind)
+            if not task.disabled and (file := task.spec.code):
+                code.source(file, task.spec.code_format)
         if own_files := code.own_files:
             mirror = Mirror(project, draft.files)
             # A version lasts for months, so it also keeps what only a computed name leads to.
@@ -37,7 +37,8 @@ def _with_called_tasks(project: Project, workflow: Workflow) -> Workflow:
     """A version also serves the workflows that this one calls, at any depth."""
     tasks, seen = list(workflow.tasks), {workflow.name}
     for task in tasks:
-        if task.workflow and not task.disabled and task.workflow not in seen:
-            seen.add(task.workflow)
-            tasks += load_workflow(project, task.workflow).tasks
+        called = task.spec.called_workflow
+        if called and not task.disabled and called not in seen:
+            seen.add(called)
+            tasks += load_workflow(project, called).tasks
     return workflow.model_copy(update={"tasks": tuple(tasks)})

@@ -12,8 +12,9 @@ from pathlib import Path
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.notebooks.formats.reader import find_notebook
 from notebook_platform.registry.models.sources import CodePath, check_git_ref
-from notebook_platform.registry.models.workflow import TaskKind, Workflow
+from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.task_types.spec import CodeFormat
 from notebook_platform.sources.git_fetch import Fetch
 from notebook_platform.sources.mirror import Mirror
 from notebook_platform.sources.permissions import RunAs
@@ -54,7 +55,7 @@ class RunCode:
         return found
 
     @cached_property
-    def own_files(self) -> list[tuple[Path, TaskKind]]:
+    def own_files(self) -> list[tuple[Path, CodeFormat]]:
         """The tasks' files in the project, as far as they exist now."""
         paths = (
             (self.project.resolve(code.path), kind) for code, kind in self._files if not code.git
@@ -86,7 +87,7 @@ class RunCode:
         if cancel.is_set():
             raise TaskError(ErrorCode.CANCELED, f"Canceled while fetching {origin.label}.")
 
-    def source(self, code: CodePath, kind: TaskKind) -> Source:
+    def source(self, code: CodePath, kind: CodeFormat) -> Source:
         origin = self._origin(code)
         if origin and origin.connection:
             return self._git_source(code, kind, origin)
@@ -133,9 +134,9 @@ class RunCode:
         return self.folder / "git"
 
     @cached_property
-    def _files(self) -> list[tuple[CodePath, TaskKind]]:
-        tasks = (task for task in self.workflow.tasks if not task.disabled)
-        return list(dict.fromkeys((code, task.kind) for task in tasks if (code := task.code)))
+    def _files(self) -> list[tuple[CodePath, CodeFormat]]:
+        specs = (task.spec for task in self.workflow.tasks if not task.disabled)
+        return list(dict.fromkeys((one.code, one.code_format) for one in specs if one.code))
 
     def _origin(self, code: CodePath) -> Origin | None:
         if code.git is None and (self.version is None or self.snapshot):
@@ -171,7 +172,7 @@ class RunCode:
             "in no Git repository. Make a snapshot with `nbp publish`, and pin its number.",
         )
 
-    def _git_source(self, code: CodePath, kind: TaskKind, origin: Origin) -> Source:
+    def _git_source(self, code: CodePath, kind: CodeFormat, origin: Origin) -> Source:
         commit, root = origin.checkout.commit(), origin.checkout.folder
         path = Path(os.path.normpath(root / code.path.replace("\\", "/").lstrip("/")))
         found = find_file(path, kind) if path.is_relative_to(root) and path != root else None
@@ -186,7 +187,14 @@ class RunCode:
         return source
 
 
-def find_file(path: Path, kind: TaskKind) -> Path | None:
+def find_file(path: Path, kind: CodeFormat) -> Path | None:
     with suppress(OSError):
         return find_notebook(path) if kind == "notebook" else path if path.is_file() else None
     return None
+
+
+def local_notebook(project: Project, task: Task) -> Path | None:
+    """Returns the file of a task that runs a notebook of the project, if that exists."""
+    code = task.spec.code
+    is_local = code and not code.git and task.spec.code_format == "notebook"
+    return find_file(project.resolve(code.path), "notebook") if code and is_local else None

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
-from typing import Protocol
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.notebooks.formats.cells import DATABRICKS_KEY, authored_code, language_of
@@ -16,26 +14,16 @@ from notebook_platform.notebooks.parameters.languages import LANGUAGES
 from notebook_platform.notebooks.parameters.system_names import asked_for
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.loops import with_aliases
-from notebook_platform.registry.models.base import Model
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import find_references, texts_in
 from notebook_platform.registry.system_parameters import names_for
 from notebook_platform.registry.values import Argument, untyped_argument
+from notebook_platform.sources.source import Source
 from notebook_platform.validation.task_code import CodeReader, TaskCode
 
 # Stands for a value that only a run knows. It passes for any type.
 _UNKNOWN = Argument("", None)
-
-
-class Located(Protocol):
-    """The part of `sources.Source` that is needed here, which lies in a layer above."""
-
-    @property
-    def path(self) -> Path: ...
-    @property
-    def label(self) -> str: ...
-    def as_pinned(self, path: Path) -> Path: ...
 
 
 def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
@@ -50,7 +38,7 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
         yield from _unset_references(task, place, codes)
         if (code := codes[task.name]) is None or task.disabled:
             continue
-        at_file = (*place, task.kind)
+        at_file = (*place, task.spec.key)
         for mistake in code.mistakes:
             yield Finding(at_file, mistake.code, mistake.message, mistake.hint, mistake.severity)
         yield from _parameters(workflow, task, place, code, heeded, used)
@@ -104,7 +92,7 @@ def _overwrite(task: Task, code: TaskCode | None, name: str) -> Problem | None:
 
 def _refers_to(task: Task, name: str) -> bool:
     return any(
-        name in found.path[1:] for _, text in _texts(task, ()) for found in find_references(text)
+        name in found.path[1:] for _, text in task.texts() for found in find_references(text)
     )
 
 
@@ -126,7 +114,7 @@ def _mentions(code: TaskCode, words: str) -> bool:
     )
 
 
-def check_arguments(source: Located, parameters: Mapping[str, Argument]) -> None:
+def check_arguments(source: Source, parameters: Mapping[str, Argument]) -> None:
     """Raises what `bind` would. A notebook that cannot be read is left to fail its own task."""
     try:
         notebook = read_plain(source.as_pinned(source.path), source.label)
@@ -149,7 +137,7 @@ def _parameters(
         arguments[name] = replace(_UNKNOWN if is_dynamic else untyped_argument(raw), own=True)
     for problem in _problems(code, arguments, dict.fromkeys(names_for(task)), heeded, used):
         at_name = problem.name in task.parameters
-        path = (*place, "parameters", problem.name) if at_name else (*place, task.kind)
+        path = (*place, "parameters", problem.name) if at_name else (*place, task.spec.key)
         severity = Severity.ERROR if problem.is_fatal else Severity.WARNING
         yield Finding(path, problem.code, problem.message, problem.hint, severity)
 
@@ -242,7 +230,7 @@ def _value_reads(
 def _unset_references(
     task: Task, place: KeyPath, codes: Mapping[str, TaskCode | None]
 ) -> Iterator[Finding]:
-    for path, text in _texts(task, place):
+    for path, text in task.texts():
         for reference in find_references(text):
             match reference.path:
                 case ("tasks", name, "values", *keys) if keys:
@@ -252,20 +240,13 @@ def _unset_references(
                     if all(hints):
                         message = f'"{name}" never sets the task value "{keys[0]}".'
                         yield Finding(
-                            path,
+                            (*place, *path),
                             "unset-task-value",
                             message,
                             hints[0],
                             Severity.WARNING,
                             reference.start,
                         )
-
-
-def _texts(task: Task, place: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    """The texts that may hold references."""
-    for name in ("parameters", "arguments", "env", "condition", "for_each", "sql", "spark"):
-        value = getattr(task, name)
-        yield from texts_in(dict(value) if isinstance(value, Model) else value, (*place, name))
 
 
 def _unset_hint(code: TaskCode | None, key: str) -> str:

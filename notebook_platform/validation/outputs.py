@@ -35,12 +35,12 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
     reader = CodeReader(project)
     for index, task in enumerate(workflow.tasks):
         remarks: Iterable[Remark] = ()
-        if task.sql and not task.disabled:
-            remarks = _sql_remarks(workflow, task, task.sql, project)
+        if (sql := task.spec.query) and not task.disabled:
+            remarks = _sql_remarks(workflow, task, sql, project)
         elif not task.disabled and (task.outputs or may_lose_data(workflow, task)):
             remarks = _code_remarks(workflow, task, reader, project)
         for remark in dict.fromkeys(remarks):
-            path = ("tasks", index, task.kind)
+            path = ("tasks", index, task.spec.key)
             yield Finding(path, remark.code, remark.message, remark.hint, remark.severity)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from notebook_platform.registry.formulas import Formula, evaluate_parameters
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.registry.references import find_references, texts_in
+from notebook_platform.registry.references import find_references
 from notebook_platform.validation.notebooks import parameter_names
 
 
@@ -38,10 +38,10 @@ def _used_by(project: Project, workflow: Workflow, task: Task) -> set[str]:
     if not workflow.parameters:
         return set()
     names = parameter_names(workflow.model_copy(update={"tasks": (task,)}), project)
-    if task.sql and task.sql.query:
-        names |= set(re.findall(r"[$:]\{?(\w+)", task.sql.query))
+    if (sql := task.spec.query) and sql.query:
+        names |= set(re.findall(r"[$:]\{?(\w+)", sql.query))
     names -= task.parameters.keys()
-    for _, text in texts_in(task.model_dump(exclude={"description"})):
+    for _, text in task.texts():
         for reference in find_references(text):
             if reference.path[0] in ("job", "workflow") and reference.path[1:2] == ("parameters",):
                 names.update((".".join(reference.path[2:]), *reference.path[2:3]))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from notebook_platform.registry.findings import Diagnostic, Finding, RegistryError
 from notebook_platform.registry.loader import Registry, WorkflowFile, load_registry
-from notebook_platform.registry.parser import UNREADABLE
+from notebook_platform.registry.models.workflow import UNREADABLE
 from notebook_platform.registry.project import Project
 from notebook_platform.validation import compute as compute_checks
 from notebook_platform.validation import notebooks as notebook_checks

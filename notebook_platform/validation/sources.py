@@ -6,7 +6,6 @@ from notebook_platform.base.errors import TaskError
 from notebook_platform.registry.checks.schedules import automations
 from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.models.workflow import Workflow
-from notebook_platform.registry.parser import UNREADABLE
 from notebook_platform.registry.project import Project
 from notebook_platform.sources.permissions import RunAs
 from notebook_platform.sources.run_code import find_file
@@ -28,7 +27,7 @@ def _check_versions(workflow: Workflow, project: Project) -> Iterator[Finding]:
         version = automation.version
         if version is None or find_snapshot(project, workflow.name, version):
             continue
-        codes = (task.code for task in workflow.tasks if task.code)
+        codes = (task.spec.code for task in workflow.tasks if task.spec.code)
         own = [project.resolve(code.path) for code in codes if code.git is None]
         if version.isdecimal() and len(version) <= _LONGEST_NUMBER:
             message = f'Version {version} of "{workflow.name}" has not been published here.'
@@ -42,15 +41,15 @@ def _check_versions(workflow: Workflow, project: Project) -> Iterator[Finding]:
 
 def _check_paths(workflow: Workflow, project: Project, run_as: RunAs) -> Iterator[Finding]:
     for index, task in enumerate(workflow.tasks):
-        code = task.code
-        if code is None or code.git or code.path == UNREADABLE or task.disabled:
+        code = task.spec.code
+        if code is None or code.git or task.is_unreadable or task.disabled:
             continue
         path = project.resolve(code.path)
         try:
             run_as.check_path(
-                project, Source(project.root, find_file(path, task.kind) or path), None
+                project, Source(project.root, find_file(path, task.spec.code_format) or path), None
             )
         except TaskError as error:
             message, _, hint = error.message.rpartition(". ")
-            place = ("tasks", index, task.kind)
+            place = ("tasks", index, task.spec.key)
             yield Finding(place, "not-allowed", f"{message}.", hint, Severity.WARNING)

@@ -1,6 +1,5 @@
 """A task's code as `nbp validate` reads it: its file, and all that the file includes."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,6 @@ from notebook_platform.notebooks.analysis.requirements import (
 from notebook_platform.notebooks.formats.cells import Notebook
 from notebook_platform.notebooks.formats.reader import (
     EXTENSIONS,
-    find_notebook,
     is_script,
     read_plain,
     read_text,
@@ -25,6 +23,7 @@ from notebook_platform.registry.findings import Severity
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
 from notebook_platform.runtime.kernel.magic_syntax import MAX_RUN_DEPTH
+from notebook_platform.sources.run_code import find_file
 
 
 @dataclass(frozen=True)
@@ -68,21 +67,17 @@ class CodeReader:
 
     def code_of(self, task: Task) -> TaskCode | None:
         """`None` for another kind of task, and for a file in Git, which only a run fetches."""
-        given = task.notebook or task.script
-        if given is None or given.git:
+        given, kind = task.spec.code, task.spec.code_format
+        if given is None or given.git or kind not in ("notebook", "script"):
             return None
         wanted = self._project.resolve(given.path)
-        path = find_notebook(wanted) if task.notebook else wanted
-        # Path.is_file raises for a name that is too long, and in a folder that is closed.
-        if path is None or not os.path.isfile(path):  # noqa: PTH113
-            return TaskCode(
-                mistakes=[self._missing(task.kind, given.path, wanted)], is_complete=False
-            )
+        if (path := find_file(wanted, kind)) is None:
+            return TaskCode(mistakes=[self._missing(kind, given.path, wanted)], is_complete=False)
         code = TaskCode()
         try:
-            self._add(code, [path], as_script=task.script is not None)
+            self._add(code, [path], as_script=kind == "script")
         except TaskError as error:
-            code.mistakes.append(Mistake(f"invalid-{task.kind}", str(error)))
+            code.mistakes.append(Mistake(f"invalid-{kind}", str(error)))
             code.is_complete = False
         return code
 

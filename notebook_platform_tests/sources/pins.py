@@ -36,7 +36,7 @@ def pinned(sandbox, *files, **options):
 
 def source(code, index=0):
     task = code.workflow.tasks[index]
-    return code.source(task.code, task.kind)
+    return code.source(task.spec.code, task.spec.code_format)
 
 
 def text(code, index=0):

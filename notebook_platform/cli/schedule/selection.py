@@ -16,6 +16,7 @@ from notebook_platform.registry.loader import WorkflowFile, load_registry, workf
 from notebook_platform.registry.models.schedules import Schedule, Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.sources.run_code import local_notebook
 
 if TYPE_CHECKING:
     from notebook_platform.orchestration.automation.status import Status
@@ -55,8 +56,7 @@ def notebook_at(project: Project, text: str) -> Path | None:
 
 
 def runs_notebook(project: Project, workflow: Workflow, notebook: Path) -> bool:
-    local = (task.notebook for task in workflow.tasks if task.notebook and not task.notebook.git)
-    found = (find_notebook(project.resolve(code.path)) for code in local)
+    found = (local_notebook(project, task) for task in workflow.tasks)
     return any(path and path.samefile(notebook) for path in found)
 
 

@@ -96,12 +96,13 @@ class _Import:
 
     def _note_obstacles(self, draft: WorkflowDraft, workflow: Workflow) -> None:
         for task in workflow.tasks:
-            code = task.code
+            code = task.spec.code
             if code and code.git:
                 text = "The code is in Git, so it was not checked for what needs Databricks."
                 draft.notes.add(Kind.TO_DO, text)
             elif code and (file := self.project.resolve(code.path)).is_file():
-                for text in obstacles(self.project.root, file, is_notebook=bool(task.notebook)):
+                is_notebook = task.spec.code_format == "notebook"
+                for text in obstacles(self.project.root, file, is_notebook=is_notebook):
                     draft.notes.add(Kind.WILL_NOT_RUN, text, task.name)
 
     def _claim_file(self, draft: WorkflowDraft) -> None:
@@ -127,15 +128,14 @@ class _Import:
                 if name in self.drafts and finding.severity is Severity.ERROR
             }
             for name, reason in reasons.items():
-                tasks = self.workflows.pop(name).tasks
-                lost = sorted({t.workflow for t in tasks if t.workflow} - together.keys())
+                lost = sorted(self.workflows.pop(name).called_workflows - together.keys())
                 if lost:
                     reason = f"It runs the job {', '.join(lost)}, which could not be imported."
                 self.report.refused.append((name, reason))
                 del self.drafts[name]
 
     def _write(self) -> None:
-        codes = (task.code for workflow in self.workflows.values() for task in workflow.tasks)
+        codes = (task.spec.code for workflow in self.workflows.values() for task in workflow.tasks)
         used = {code.git for code in codes if code}
         if urls := {name: url for name, url in self.connections.new.items() if name in used}:
             file = self.project.platform_file.file

@@ -20,7 +20,6 @@ from notebook_platform.orchestration.automation.requests import (
 from notebook_platform.registry.models.schedules import Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.parser import UNREADABLE
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.windows import closed_window, window_key
 
@@ -104,9 +103,7 @@ def _watch(evaluation: SensorEvaluation) -> str:
 
 def _reason_to_hold(evaluation: SensorEvaluation, latest: Workflow) -> str | None:
     """Why the events must stay unread for now."""
-    was_broken = any(
-        task.script and task.script.path == UNREADABLE for task in evaluation.workflow.tasks
-    )
+    was_broken = any(task.is_unreadable for task in evaluation.workflow.tasks)
     if was_broken and latest is not evaluation.workflow:
         # The mistake spans files, as a cycle of triggers does, so the run itself would not see it.
         return "Events wait until the workflow is valid. `nbp validate` shows its mistakes."

@@ -52,7 +52,8 @@ def slot_of(run_context: RunContext) -> str:
 
 def _part(context: TaskContext) -> str:
     run_context, task = context.run, context.task
-    is_one_of_several = sum(one.workflow == task.workflow for one in run_context.workflow.tasks) > 1
+    called = [one.spec.called_workflow for one in run_context.workflow.tasks]
+    is_one_of_several = called.count(task.spec.called_workflow) > 1
     names = (
         run_context.tags.get(tags.PART),
         task.name if is_one_of_several else None,

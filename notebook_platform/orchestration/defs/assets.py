@@ -15,10 +15,9 @@ from notebook_platform.orchestration.defs.partitions import asset_ins, partition
 from notebook_platform.orchestration.features import managed_outputs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.tasks.op import TASK_OUTPUT, execute_task, task_key
+from notebook_platform.orchestration.tasks.runners import runner_of
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import safe_name, step_key
-
-_KINDS = {"notebook": "ipynb", "script": "python", "sql": "duckdb"}
 
 
 def build_assets(loaded: LoadedWorkflow, zones: Mapping[str, str]) -> list[dg.AssetsDefinition]:
@@ -59,18 +58,17 @@ def _asset(
     outputs = managed_outputs.asset_outs(workflow, task)
     if outputs:
         resources = resources | managed_outputs.resources(loaded.project)
-    kind = _KINDS.get(task.kind, task.kind)
+    runner = runner_of(task)
     own = dg.AssetOut(
         key=task_key(workflow.name, task.name),
         dagster_type=dg.Nothing,
         is_required=not outputs,
         description=(loaded.error and f"```\n{loaded.error}\n```") or describe(task),
         metadata={tags.BROKEN: workflow.name} if loaded.error else _metadata(task),
-        kinds={"error" if loaded.error else kind},
+        kinds={"error" if loaded.error else runner.asset_kind},
     )
     op_tags = {tags.WORKFLOW: workflow.name, tags.TASK: task.name}
-    if task.notebook and not task.notebook.git and task.notebook.path.endswith(".ipynb"):
-        op_tags |= {"notebook_path": str(loaded.project.resolve(task.notebook.path)), "kind": kind}
+    op_tags |= runner.op_tags(loaded.project, task)
     upstream = [task_key(workflow.name, name) for name in task.upstreams]
 
     @dg.multi_asset(

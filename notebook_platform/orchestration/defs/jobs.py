@@ -22,9 +22,8 @@ from notebook_platform.orchestration.features import run_queue
 from notebook_platform.orchestration.state import tags
 from notebook_platform.registry import last_valid
 from notebook_platform.registry.loader import WorkflowFile, load_registry, name_of, workflow_file
-from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.models.workflow import UNREADABLE, Workflow
 from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.parser import UNREADABLE
 from notebook_platform.registry.project import Project
 
 

@@ -13,7 +13,6 @@ from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.run_as import account_of
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.executor.worker import Worker
-from notebook_platform.registry.checks.compute import uses_compute
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import step_key
 
@@ -47,7 +46,9 @@ def start_pod(
     `context` is Dagster's `StepHandlerContext`. A task with no compute gets a pod of the run
     launcher's size.
     """
-    if not uses_compute(task) or not kubernetes_steps.launches_on_kubernetes(run_context.instance):
+    if "compute" not in task.spec.accepts or not kubernetes_steps.launches_on_kubernetes(
+        run_context.instance
+    ):
         return None
     grant = load_grant(run_context.folder, step_key(run_context.workflow.name, task.name))
     spec = grant.spec if grant else None

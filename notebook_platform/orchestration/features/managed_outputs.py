@@ -96,7 +96,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     attempt.has_window = context.run.workflow.window is not None
     if may_lose_data(context.run.workflow, context.task):
         source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
-        if context.task.script:
+        if context.task.spec.code_format == "script":
             refuse_data_errors(context, [script_piece(read_text(source, label), label)])
         else:
             notebook = read_plain(source, label)
@@ -176,7 +176,7 @@ def staged(context: TaskContext) -> Iterator[Staging]:
             variables["location"] = str(drafts[0].location)
         for name in task.inputs:
             folder = _input_folder(context, tables, name)
-            if task.notebook or task.script:
+            if task.spec.has_process:
                 folder = stack.enter_context(private_folder(folder))
             variables[input_name(name)] = str(folder)
         yield Staging(context, drafts)

@@ -11,7 +11,6 @@ from notebook_platform.orchestration.features import compute
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.results import RunResult
-from notebook_platform.registry.models.sources import CodePath
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import safe_name
 from notebook_platform.runtime import pinned_imports
@@ -69,19 +68,20 @@ class CodePinner(RunObserver):
         ).discard()
 
 
-def source_of(context: TaskContext, code: CodePath) -> Source:
+def source_of(context: TaskContext) -> Source:
     """The file as the run pinned it. Raises `TaskError` if it is missing or not allowed."""
-    run_code = _run_code(context.run)
+    run_code, code = _run_code(context.run), context.task.spec.code
+    assert code is not None
     # A retry is worth nothing if it only reads the first fetch's failure again.
     if run_code.needs_fetch(code, after_failure=context.attempt > 1):
         run_code.fetch_again(code, context.cancel)
         _record_commits(context.run, run_code)
-    return run_code.source(code, context.task.kind)
+    return run_code.source(code, context.task.spec.code_format)
 
 
 def prepare(context: TaskContext, attempt: Attempt) -> None:
     """Applies the account's limits, and has the kernel import the pinned modules."""
-    run_code, source, code = _run_code(context.run), attempt.source, context.task.code
+    run_code, source, code = _run_code(context.run), attempt.source, context.task.spec.code
     connection = code.git if code else None
     attempt.may_run = lambda path: run_code.check_allowed(Source(source.root, path), connection)
     if run_code.run_as and (scopes := run_code.run_as.account.secret_scopes) is not None:

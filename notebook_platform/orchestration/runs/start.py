@@ -152,7 +152,7 @@ def _execute(
     parent: dg.DagsterRun | None,
     run_id: str | None,
 ) -> RunResult:
-    if any(task.workflow for task in workflow.tasks):
+    if workflow.called_workflows:
         refuse_cycles(project, workflow)
     run_id = run_id or str(uuid.uuid4())
     pinned = str(project.pinned_workflows) if project.pinned_workflows else None

@@ -11,19 +11,17 @@ from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
-from notebook_platform.notebooks.analysis.api_usage import api_usage
-from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform.orchestration.context.references import resolve
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import compute, pinned_code
+from notebook_platform.orchestration.features import compute
 from notebook_platform.orchestration.state.history import notebook_url
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import iterations
 from notebook_platform.orchestration.tasks.outcomes import result_of
 from notebook_platform.orchestration.tasks.retries import should_retry
-from notebook_platform.orchestration.tasks.runners import run_task
+from notebook_platform.orchestration.tasks.runners import run_task, runner_of
 from notebook_platform.registry.loops import gather_values, loop_items
-from notebook_platform.registry.references import find_references, texts_in
+from notebook_platform.registry.references import find_references
 from notebook_platform.registry.states import TaskState
 
 _MAX_LINKS = 50
@@ -151,11 +149,9 @@ def _expected_keys(context: TaskContext) -> list[str]:
     """The task values that iterations would have set, so that their readers get empty lists."""
     task, keys = context.task, set[str]()
     for other in context.run.workflow.tasks:
-        for _, text in texts_in(other.model_dump(warnings=False)):
+        for _, text in other.texts():
             paths = (reference.path for reference in find_references(text))
             keys.update(".".join(p[3:]) for p in paths if p[:3] == ("tasks", task.name, "values"))
-    if task.notebook:
-        with suppress(TaskError):
-            source = pinned_code.source_of(context, task.notebook)
-            keys |= api_usage(read_plain(source.as_pinned(source.path), source.label)).values_set
+    with suppress(TaskError):
+        keys |= runner_of(task).expected_values(context)
     return sorted(keys - {""})

@@ -125,8 +125,8 @@ def _task_context(
             upstream[name] = _last_success(run_context, history, name) or result
     before = history.before(workflow.name, task.name)
     previous = history.task(workflow.name, task.name) if attempt > 1 else before
-    if task.workflow and previous and not previous.output:
-        # A repair that ended before it reached the child must not hide the child's run.
+    if previous and not previous.output:
+        # A repair that ended before it reached the task must not hide its work, as a child's run.
         output = history.unfinished_output(workflow.name, task.name)
         previous = previous.model_copy(update={"output": output})
     return TaskContext(

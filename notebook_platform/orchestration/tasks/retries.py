@@ -19,7 +19,7 @@ _NEVER_RETRIED = frozenset(
 
 
 def should_retry(task: Task, code: ErrorCode | None, attempt: int) -> bool:
-    if code is None or code in _NEVER_RETRIED or task.kind == "condition":
+    if code is None or code in _NEVER_RETRIED or task.spec.has_outcome:
         return False
     if code is ErrorCode.TIMEOUT and not task.retry_on_timeout:
         return False

@@ -1,96 +1,33 @@
-"""Runs what a task names: a notebook, a script, SQL, a comparison or another workflow."""
+"""The runner of each task type. Its spec is listed in `registry/task_types/__init__.py`."""
 
-from collections.abc import Callable
+from pkgutil import resolve_name
 
-from notebook_platform.dagster_compat import compute_logs
-from notebook_platform.execution.attempt import Attempt, Outcome
-from notebook_platform.execution.secrets import Secrets
-from notebook_platform.orchestration.context.progress import note_cell
-from notebook_platform.orchestration.context.references import arguments_of, render, resolve
+from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import (
-    compute,
-    dagstermill,
-    managed_outputs,
-    mlflow,
-    pinned_code,
-    spark,
-)
-from notebook_platform.orchestration.state import tags
-from notebook_platform.orchestration.tasks import condition, sql, workflow
 from notebook_platform.orchestration.tasks.outcomes import outcome_of
-from notebook_platform.registry.loops import with_aliases
-from notebook_platform.validation.notebooks import is_used
-from notebook_platform.validation.task_code import CodeReader
+from notebook_platform.orchestration.tasks.runner import TaskRunner
+from notebook_platform.registry.models.workflow import Task
 
-_PREPARATIONS = (
-    pinned_code.prepare,
-    compute.prepare,
-    managed_outputs.prepare,
-    spark.prepare,
-    mlflow.prepare,
-)
+RUNNERS = {
+    "notebook": "notebook:NotebookRunner",
+    "script": "script:ScriptRunner",
+    "sql": "sql:SqlRunner",
+    "condition": "condition:ConditionRunner",
+    "workflow": "workflow:WorkflowRunner",
+}
+"""Each is a module of this package and a class in it, imported when its type is first used."""
+
+
+def runner_of(task: Task) -> TaskRunner:
+    """Returns the runner of a task's type."""
+    runner: TaskRunner = resolve_name(f"{__package__}.{RUNNERS[task.spec.key]}")()
+    return runner
 
 
 def run_task(context: TaskContext) -> Outcome:
-    """One execution of the task, whatever its `for_each`."""
-    runners: dict[str, Callable[[TaskContext], Outcome]] = {
-        "sql": sql.run,
-        "condition": condition.run,
-        "workflow": workflow.run,
-    }
+    """Runs the task once, whatever its `for_each`."""
     try:
         context.folder.mkdir(parents=True, exist_ok=True)
-        return runners.get(context.task.kind, _run_code)(context)
+        return runner_of(context.task).run(context)
     except Exception as error:
         return outcome_of(error)
-
-
-def _run_code(context: TaskContext) -> Outcome:
-    from notebook_platform.execution.runner import run_attempt
-
-    run_context, task = context.run, context.task
-    path = task.notebook or task.script
-    assert path is not None
-    values = {name: result.values for name, result in context.upstream.items()}
-    redacted = {name: result.redacted_values for name, result in context.upstream.items()}
-    attempt = Attempt(
-        project=run_context.project,
-        task=task,
-        source=pinned_code.source_of(context, path),
-        folder=context.folder,
-        parameters=arguments_of(context),
-        system_parameters=dict(context.system_parameters),
-        arguments=tuple(render(context, argument) for argument in task.arguments),
-        upstream_values=None
-        if tags.ALONE in run_context.tags
-        else with_aliases(run_context.workflow, values),
-        redacted_values=with_aliases(run_context.workflow, redacted),
-        facts={
-            "workflow": run_context.workflow.name,
-            "task": task.name,
-            "run_id": run_context.root_run_id,
-            "url": run_context.url,
-        },
-        is_used=lambda name: is_used(run_context.workflow, CodeReader(run_context.project), name),
-        env=dict(context.env),
-        cancel=context.cancel,
-        on_cell=lambda number, total: note_cell(context.folder, number, total),
-        on_output=compute_logs.write,
-        on_notice=context.dagster.log.info,
-    )
-    for prepare in _PREPARATIONS:
-        prepare(context, attempt)
-    attempt.env |= {name: _variable(context, attempt, text) for name, text in task.env.items()}
-    bridge = dagstermill.Bridge(context, attempt)
-    outcome = bridge.finish(run_attempt(attempt))
-    mlflow.finish(context, outcome)
-    return outcome
-
-
-def _variable(context: TaskContext, attempt: Attempt, text: str) -> str:
-    argument = resolve(context, text)
-    if argument.secret is None:
-        return argument.text
-    attempt.redacted.append(Secrets(attempt).get(*argument.secret))
-    return attempt.redacted[-1]

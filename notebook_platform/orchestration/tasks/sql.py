@@ -18,9 +18,11 @@ from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import compute, managed_outputs, pinned_code
+from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.outputs.storage import discard
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.sql import Query
+from notebook_platform.registry.task_types.sql import SqlSpec
 from notebook_platform.registry.values import Argument
 from notebook_platform.sql.dialect import from_databricks
 from notebook_platform.sql.parameters import Statement, bind, read_sql
@@ -31,31 +33,35 @@ if TYPE_CHECKING:
     from notebook_platform.sql.session import SqlSession
 
 
-def run(context: TaskContext) -> Outcome:
-    sql = context.task.sql
-    assert sql is not None
-    deadline = Deadline(context.cancel, context.task.timeout)
-    statements = _statements(context, sql)
-    record = SqlRecord(context.folder, [one.text for one in statements], compute_logs.write)
-    try:
-        with closing(_session(context)) as session:
-            result = _supervise(context, sql, session, statements, record, deadline)
-    except (TaskError, Stopped) as error:
-        record.failed(error.code, error.message)
-        place = _place(sql, statements, record.number)
-        # DuckDB ends a message with the statement and a caret, which the traceback keeps.
-        message = place + one_line(error.message.partition("\n\nLINE ")[0])
-        details = error.message if "\n" in error.message else None
-        return Outcome(error.code, message, details, record.number or None, notebook=record.path)
-    finally:
-        discard(_spill_folder(context))
-    return Outcome(notebook=record.path, output=task_output(result, sql.max_rows))
+class SqlRunner(TaskRunner):
+    asset_kind = "duckdb"
+
+    def run(self, context: TaskContext) -> Outcome:
+        sql = SqlSpec.of(context.task)
+        deadline = Deadline(context.cancel, context.task.timeout)
+        statements = _statements(context, sql)
+        record = SqlRecord(context.folder, [one.text for one in statements], compute_logs.write)
+        try:
+            with closing(_session(context)) as session:
+                result = _supervise(context, sql, session, statements, record, deadline)
+        except (TaskError, Stopped) as error:
+            record.failed(error.code, error.message)
+            place = _place(sql, statements, record.number)
+            # DuckDB ends a message with the statement and a caret, which the traceback keeps.
+            message = place + one_line(error.message.partition("\n\nLINE ")[0])
+            details = error.message if "\n" in error.message else None
+            return Outcome(
+                error.code, message, details, record.number or None, notebook=record.path
+            )
+        finally:
+            discard(_spill_folder(context))
+        return Outcome(notebook=record.path, output=task_output(result, sql.max_rows))
 
 
 def _statements(context: TaskContext, sql: Query) -> list[Statement]:
     text = sql.query or ""
     if sql.file:
-        source = pinned_code.source_of(context, sql.file)
+        source = pinned_code.source_of(context)
         text = read_sql(source.as_pinned(source.path), str(sql.file))
     if sql.dialect == "databricks":
         text = from_databricks(text)

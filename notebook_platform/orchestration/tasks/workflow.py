@@ -28,6 +28,7 @@ from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result, task_metadata
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.orchestration.tasks.partial_results import basis_of, may_resume
+from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry.calls import child_parameters, refuse_cycles
 from notebook_platform.registry.checks.control import overwrites_in_loop
 from notebook_platform.registry.findings import Severity
@@ -35,22 +36,26 @@ from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState, TaskState
+from notebook_platform.registry.task_types.workflow import WorkflowSpec
 from notebook_platform.validation.launch import check_launch_names
 
 _STOP_SECONDS = 30
 
 
-def run(context: TaskContext) -> Outcome:
-    try:
-        return _call(context)
-    except NbpError as error:
-        code = error.code if isinstance(error, TaskError) else ErrorCode.INVALID_WORKFLOW
-        # The next try must still find the child's run that this one would have repaired.
-        return Outcome(code, str(error), output=_unfinished(context))
+class WorkflowRunner(TaskRunner):
+    asset_kind = "workflow"
+
+    def run(self, context: TaskContext) -> Outcome:
+        try:
+            return _call(context)
+        except NbpError as error:
+            code = error.code if isinstance(error, TaskError) else ErrorCode.INVALID_WORKFLOW
+            # The next try must still find the child's run that this one would have repaired.
+            return Outcome(code, str(error), output=_unfinished(context))
 
 
 def _call(context: TaskContext) -> Outcome:
-    run_context, name = context.run, str(context.task.workflow)
+    run_context, name = context.run, WorkflowSpec.of(context.task)
     project = Project(run_context.project.root)
     child = load_workflow(project, name)
     refuse_cycles(project, child, _callers(run_context))

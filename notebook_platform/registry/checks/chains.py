@@ -25,6 +25,5 @@ def shortest_chain(leads_to: Mapping[str, set[str]], start: str, goal: str) -> l
 
 def calls_among(workflows: Mapping[str, Workflow]) -> dict[str, set[str]]:
     return {
-        name: workflows.keys() & (task.workflow for task in workflow.tasks)
-        for name, workflow in workflows.items()
+        name: workflows.keys() & workflow.called_workflows for name, workflow in workflows.items()
     }

@@ -5,13 +5,8 @@ from collections.abc import Iterator
 from notebook_platform.base.errors import suggest
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.compute import Compute
-from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
-
-
-def uses_compute(task: Task) -> bool:
-    """A branch takes no time, and a child workflow would hold quota that its own tasks need."""
-    return task.kind not in ("condition", "workflow")
 
 
 def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
@@ -21,11 +16,11 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
         if task.compute is None:
             continue
         path: KeyPath = ("tasks", index, "compute")
-        if uses_compute(task):
+        if "compute" in task.spec.accepts:
             inherits = workflow.compute is not None
             yield from _check_resource(path, task.compute, project, inherits=inherits)
         else:
-            message = f"A {task.kind} task uses no compute, so this has no effect."
+            message = f"A {task.spec.key} task uses no compute, so this has no effect."
             hint = "Remove it. A child workflow sets its own."
             yield Finding(path, "unused-compute", message, hint, Severity.WARNING, at_key=True)
 

@@ -8,7 +8,6 @@ from notebook_platform.registry.conditions import rules_of
 from notebook_platform.registry.findings import Finding, KeyPath
 from notebook_platform.registry.models.conditions import Rule
 from notebook_platform.registry.models.workflow import Task, Workflow
-from notebook_platform.registry.parser import UNREADABLE
 from notebook_platform.registry.project import Project
 
 _TRUE_OF_NO_UPSTREAM = (Rule.ALL_SUCCESS, Rule.ALL_DONE, Rule.NONE_FAILED, Rule.NONE_SKIPPED)
@@ -37,13 +36,9 @@ def _check_edges(workflow: Workflow, task: Task, path: KeyPath) -> Iterator[Find
             is_list = others.issuperset(name.strip() for name in edge.task.split(","))
             hint = f"Write a list: [{edge.task}]." if is_list else suggest(edge.task, others)
             yield Finding(place, "unknown-task", message, hint)
-        elif edge.outcome is not None and upstream.kind != "condition" and _is_readable(upstream):
+        elif edge.outcome is not None and not (upstream.spec.has_outcome or upstream.is_unreadable):
             message = f'"{edge.task}" is not a condition task, so it has no outcome.'
             yield Finding((*place, "outcome"), "bad-outcome", message, "Remove outcome:.")
-
-
-def _is_readable(task: Task) -> bool:
-    return task.script is None or task.script.path != UNREADABLE
 
 
 def _check_run_if(workflow: Workflow, task: Task, path: KeyPath) -> Iterator[Finding]:

@@ -6,16 +6,12 @@ from notebook_platform.base.errors import suggest
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.task_types import TASK_TYPES
 
-_KINDS_THAT_USE = {
-    "parameters": ("notebook", "script", "sql", "workflow"),
-    "env": ("notebook", "script", "workflow"),
-    "requirements": ("notebook", "script"),
-    "base_requirements": ("notebook", "script"),
-    "spark": ("notebook", "script"),
-    "config": ("notebook",),
-    "allow_shell_errors": ("notebook",),
-}
+_GENERAL_KEYS = sorted(
+    {key for kind in TASK_TYPES for key in kind.accepts} - {"arguments", "outputs", "compute"}
+)
+"""The keys that only some task types accept, and that do no harm on the others."""
 
 
 def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
@@ -26,24 +22,28 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
 
 
 def _check_fit(task: Task, path: KeyPath) -> Iterator[Finding]:
-    if task.arguments and task.kind != "script":
-        message = "Only a script takes arguments."
+    if task.arguments and "arguments" not in task.spec.accepts:
+        message = f"Only a {' or '.join(_types_with('arguments'))} takes arguments."
         yield Finding(
             (*path, "arguments"), "misplaced-key", message, "Use parameters:.", at_key=True
         )
-    if task.outputs and task.kind in ("condition", "workflow"):
-        message = f'"{task.name}" is a {task.kind} task, which writes nothing itself.'
+    if task.outputs and "outputs" not in task.spec.accepts:
+        message = f'"{task.name}" is a {task.spec.key} task, which writes nothing itself.'
         hint = "Declare the output on the task that writes it."
         yield Finding((*path, "outputs"), "misplaced-key", message, hint, at_key=True)
     elif task.outputs and task.for_each:
         message = "A loop cannot declare outputs: its iterations fail and are repaired one by one."
         hint = "Loop over a child workflow that appends, or publish in a task after the loop."
         yield Finding((*path, "outputs"), "misplaced-key", message, hint, at_key=True)
-    for key, kinds in _KINDS_THAT_USE.items():
-        if getattr(task, key) and task.kind not in kinds:
-            message = f"{key}: has no effect on a {task.kind} task."
-            hint = f"Remove it. It is for these kinds: {', '.join(kinds)}."
+    for key in _GENERAL_KEYS:
+        if getattr(task, key) and key not in task.spec.accepts:
+            message = f"{key}: has no effect on a {task.spec.key} task."
+            hint = f"Remove it. It is for these kinds: {', '.join(_types_with(key))}."
             yield Finding((*path, key), "unused-key", message, hint, Severity.WARNING, at_key=True)
+
+
+def _types_with(key: str) -> list[str]:
+    return [kind.key for kind in TASK_TYPES if key in kind.accepts]
 
 
 def _check_values(task: Task, path: KeyPath, project: Project) -> Iterator[Finding]:

@@ -6,7 +6,6 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from notebook_platform.base.errors import suggest
-from notebook_platform.registry.checks.references import check_text
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.outputs import IDENTIFIER, Mode
 from notebook_platform.registry.models.workflow import Task, Workflow
@@ -35,8 +34,6 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
     for index, task in enumerate(workflow.tasks):
         yield from _check_inputs(workflow, task, ("tasks", index, "inputs"), writers)
         yield from _check_shadowing(workflow, task, ("tasks", index, "parameters"))
-        if task.sql and task.sql.query:
-            yield from check_text(workflow, task, ("tasks", index, "sql", "query"), task.sql.query)
     yield from _check_environments(workflow, project)
 
 

@@ -15,7 +15,6 @@ from notebook_platform.registry.references import (
     Moment,
     Reference,
     find_references,
-    texts_in,
 )
 
 # In a shape, `None` ends a path, and `_ANY` takes members that only a run can know.
@@ -30,7 +29,6 @@ _TRIGGER = {
 }
 _TASK = dict.fromkeys(("name", "run_id", "execution_count", "notebook_path"))
 _UPSTREAM = _TASK | {"result_state": None, "error_code": None, "values": _ANY, "output": _ANY}
-_TAKE_SECRETS = {"notebook": ("parameters", "env"), "script": ("parameters", "env")}
 _OPENING = re.compile(r"\{\{\s*\(?\s*(\w+)")
 
 
@@ -41,13 +39,16 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
                 workflow, None, ("parameters", name, "default"), parameter.default
             )
     for index, task in enumerate(workflow.tasks):
-        for key in ("parameters", "arguments", "env", "config", "spark"):
-            for path, text in texts_in(getattr(task, key), ("tasks", index, key)):
-                takes_secret = len(path) == 4 and key in _TAKE_SECRETS.get(task.kind, ())
-                if takes_secret and (secret := _whole_secret(text)):
-                    yield from _check_secret(project, path, secret)
-                else:
-                    yield from check_text(workflow, task, path, text)
+        for inner, text in task.texts():
+            path, takes_secret = ("tasks", index, *inner), inner[0] in task.spec.secret_keys
+            if takes_secret and len(inner) == 2 and (secret := _whole_secret(text)):
+                yield from _check_secret(project, path, secret)
+            elif inner[0] == "for_each":
+                # Outside its loop, the task has no {{input}}.
+                outside = task.model_copy(update={"for_each": None})
+                yield from check_text(workflow, outside, path, text)
+            else:
+                yield from check_text(workflow, task, path, text)
 
 
 def check_text(

@@ -11,11 +11,11 @@ from notebook_platform.registry.project import Project
 
 def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
     for index, task in enumerate(workflow.tasks):
-        code = task.code
+        code = task.spec.code
         if code and code.git is not None and code.git not in project.platform.git:
             known = project.platform.git
             yield Finding(
-                ("tasks", index, task.kind, *(["file"] if task.sql else []), "git"),
+                ("tasks", index, task.spec.key, *task.spec.code_path, "git"),
                 "unknown-git-connection",
                 f'The Git connection "{code.git}" is not in platform.yaml.',
                 f'Add it there, as git: {{{code.git}: {{url: "https://example.com/repo.git"}}}}.'

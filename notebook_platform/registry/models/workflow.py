@@ -1,25 +1,31 @@
 """A workflow file."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, create_model, model_validator
 
+from notebook_platform.registry.findings import KeyPath
 from notebook_platform.registry.models.alerts import Alert
 from notebook_platform.registry.models.base import Duration, Lower, Many, Model, Name
 from notebook_platform.registry.models.compute import Compute
 from notebook_platform.registry.models.conditions import ALL_SUCCESS, RunCondition, Upstream
-from notebook_platform.registry.models.control import Condition, ForEach
+from notebook_platform.registry.models.control import ForEach
 from notebook_platform.registry.models.outputs import DeclaredOutput, Window
 from notebook_platform.registry.models.parameters import DeclaredParameter, ParameterName
 from notebook_platform.registry.models.schedules import Schedule, Trigger
-from notebook_platform.registry.models.sources import CodePath
-from notebook_platform.registry.models.sql import Sql
+from notebook_platform.registry.references import texts_in
+from notebook_platform.registry.task_types import TASK_TYPES
+from notebook_platform.registry.task_types.spec import TaskSpec
 
-TaskKind = Literal["notebook", "script", "sql", "condition", "workflow"]
-TASK_KINDS: tuple[TaskKind, ...] = ("notebook", "script", "sql", "condition", "workflow")
 MAX_TASKS = 5000
+
+UNREADABLE = "<unreadable>"
+"""Stands for what a task runs where that has a mistake, so that the task's edges still count."""
+
+_TYPE_KEYS = ", ".join(kind.key for kind in TASK_TYPES)
 
 
 def _tag(text: str) -> str:
@@ -29,25 +35,29 @@ def _tag(text: str) -> str:
     return text
 
 
-class Task(Model):
-    """One step of a workflow. It has exactly one of notebook, script, sql, condition, workflow."""
-
+class _Named(Model):
     name: Name
     """Unique in the workflow. Spaces, hyphens and any script are fine."""
     description: str | None = None
     """Shown in the web UI."""
-    notebook: CodePath | None = None
-    """The notebook to run: a path from the project root, or a file in a Git repository."""
-    script: CodePath | None = None
-    """The plain Python script to run."""
+
+
+# Type checkers see no key of any type, which keeps other code from asking for one.
+if TYPE_CHECKING:
+    _Typed = _Named
+else:
+    _Typed = create_model(
+        "_Typed",
+        __base__=_Named,
+        **{one.key: (one.model | None, Field(None, description=one.__doc__)) for one in TASK_TYPES},
+    )
+
+
+class Task(_Typed):
+    """One step of a workflow. It has exactly one of the keys that say what to run."""
+
     arguments: Many[str] = ()
     """A script's command-line arguments. They may hold references."""
-    sql: Sql | None = None
-    """The SQL to run on the managed outputs."""
-    condition: Condition | None = None
-    """Compares two values. Downstream tasks depend on one of its outcomes."""
-    workflow: Name | None = None
-    """Another workflow to run and wait for. It gets this task's `parameters`."""
     for_each: ForEach | None = None
     """Runs the task once for each item of a list."""
     parameters: dict[ParameterName, Any] = {}
@@ -88,29 +98,37 @@ class Task(Model):
     """Who hears of this task's events."""
 
     @model_validator(mode="after")
-    def _has_one_kind(self) -> Self:
-        given = [kind for kind in TASK_KINDS if getattr(self, kind) is not None]
+    def _has_one_type(self) -> Self:
+        given = [kind.key for kind in TASK_TYPES if kind.of(self) is not None]
         if not given:
-            raise ValueError(f"The task has nothing to run. Add one of: {', '.join(TASK_KINDS)}.")
+            raise ValueError(f"The task has nothing to run. Add one of: {_TYPE_KEYS}.")
         if len(given) > 1:
             raise ValueError(f"The task has both {given[0]}: and {given[1]}:. Make it two tasks.")
         return self
 
     @property
-    def kind(self) -> TaskKind:
-        return next(kind for kind in TASK_KINDS if getattr(self, kind) is not None)
+    def spec(self) -> TaskSpec[Any]:
+        """The task's type, with the value of its key."""
+        return next(kind(value) for kind in TASK_TYPES if (value := kind.of(self)) is not None)
 
     @property
-    def code(self) -> CodePath | None:
-        """The file that it runs."""
-        return self.notebook or self.script or (self.sql.file if self.sql else None)
+    def is_unreadable(self) -> bool:
+        """Whether the task stands in for one that has a mistake."""
+        return str(self.spec) == UNREADABLE
 
     @property
     def summary(self) -> str:
         """What the task runs, in one line."""
-        subject = " ".join(str(getattr(self, self.kind)).split())
+        subject = " ".join(str(self.spec).split())
         subject = subject if len(subject) <= 100 else f"{subject[:97]}..."
-        return f"{self.kind} {subject}{', for each item' if self.for_each else ''}"
+        return f"{self.spec.key} {subject}{', for each item' if self.for_each else ''}"
+
+    def texts(self) -> Iterator[tuple[KeyPath, str]]:
+        """Yields every text that may hold references, with its path in the task."""
+        for key in ("parameters", "arguments", "env", "config", "spark"):
+            yield from texts_in(getattr(self, key), (key,))
+        yield from texts_in(self.for_each and self.for_each.inputs, ("for_each", "inputs"))
+        yield from (((self.spec.key, *path), text) for path, text in self.spec.texts())
 
     @property
     def upstreams(self) -> tuple[str, ...]:
@@ -166,6 +184,11 @@ class Workflow(Model):
         """The output that each alias means, both in lower case."""
         outputs = (output for task in self.tasks for output in task.outputs)
         return {output.alias.lower(): output.key for output in outputs if output.alias}
+
+    @property
+    def called_workflows(self) -> set[str]:
+        """The names of the workflows that its tasks run."""
+        return {name for task in self.tasks if (name := task.spec.called_workflow)}
 
     def output_key(self, name: str) -> str:
         return self.output_aliases.get(name.lower(), name.lower())

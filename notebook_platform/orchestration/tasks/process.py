@@ -1,0 +1,77 @@
+"""Runs a task's code in a supervised process, with every feature that prepares one."""
+
+from notebook_platform.dagster_compat import compute_logs
+from notebook_platform.execution.attempt import Attempt, Outcome
+from notebook_platform.execution.secrets import Secrets
+from notebook_platform.orchestration.context.progress import note_cell
+from notebook_platform.orchestration.context.references import arguments_of, render, resolve
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import (
+    compute,
+    dagstermill,
+    managed_outputs,
+    mlflow,
+    pinned_code,
+    spark,
+)
+from notebook_platform.orchestration.state import tags
+from notebook_platform.registry.loops import with_aliases
+from notebook_platform.validation.notebooks import is_used
+from notebook_platform.validation.task_code import CodeReader
+
+_PREPARATIONS = (
+    pinned_code.prepare,
+    compute.prepare,
+    managed_outputs.prepare,
+    spark.prepare,
+    mlflow.prepare,
+)
+
+
+def run_process(context: TaskContext) -> Outcome:
+    """Runs the task's file in its environment, and returns when all its processes are gone."""
+    from notebook_platform.execution.runner import run_attempt
+
+    run_context, task = context.run, context.task
+    values = {name: result.values for name, result in context.upstream.items()}
+    redacted = {name: result.redacted_values for name, result in context.upstream.items()}
+    attempt = Attempt(
+        project=run_context.project,
+        task=task,
+        source=pinned_code.source_of(context),
+        folder=context.folder,
+        parameters=arguments_of(context),
+        system_parameters=dict(context.system_parameters),
+        arguments=tuple(render(context, argument) for argument in task.arguments),
+        upstream_values=None
+        if tags.ALONE in run_context.tags
+        else with_aliases(run_context.workflow, values),
+        redacted_values=with_aliases(run_context.workflow, redacted),
+        facts={
+            "workflow": run_context.workflow.name,
+            "task": task.name,
+            "run_id": run_context.root_run_id,
+            "url": run_context.url,
+        },
+        is_used=lambda name: is_used(run_context.workflow, CodeReader(run_context.project), name),
+        env=dict(context.env),
+        cancel=context.cancel,
+        on_cell=lambda number, total: note_cell(context.folder, number, total),
+        on_output=compute_logs.write,
+        on_notice=context.dagster.log.info,
+    )
+    for prepare in _PREPARATIONS:
+        prepare(context, attempt)
+    attempt.env |= {name: _variable(context, attempt, text) for name, text in task.env.items()}
+    bridge = dagstermill.Bridge(context, attempt)
+    outcome = bridge.finish(run_attempt(attempt))
+    mlflow.finish(context, outcome)
+    return outcome
+
+
+def _variable(context: TaskContext, attempt: Attempt, text: str) -> str:
+    argument = resolve(context, text)
+    if argument.secret is None:
+        return argument.text
+    attempt.redacted.append(Secrets(attempt).get(*argument.secret))
+    return attempt.redacted[-1]

@@ -1,0 +1,28 @@
+"""The base class that runs a task type's tasks."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from notebook_platform.execution.attempt import Outcome
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.registry.models.workflow import Task
+from notebook_platform.registry.project import Project
+
+
+class TaskRunner(ABC):
+    """Runs the tasks of one type. Conditions, retries, loops and outputs are done around it."""
+
+    asset_kind: ClassVar[str]
+    """The label and icon of the task's asset in the web UI."""
+
+    @abstractmethod
+    def run(self, context: TaskContext) -> Outcome:
+        """Runs one attempt. It must watch `context.cancel` and the task's timeout."""
+
+    def op_tags(self, project: Project, task: Task) -> dict[str, str]:
+        """Returns the tags that this type adds to the task's op."""
+        return {}
+
+    def expected_values(self, context: TaskContext) -> set[str]:
+        """Returns the keys of the task values that an attempt would set, as far as is known."""
+        return set()

@@ -1,0 +1,31 @@
+"""The `notebook` and `script` task types, which run a file in a supervised process."""
+
+from notebook_platform.registry.models.sources import CodePath
+from notebook_platform.registry.task_types.spec import TaskSpec
+
+
+class _CodeSpec(TaskSpec[CodePath]):
+    model = CodePath
+    accepts = frozenset(
+        ("parameters", "env", "requirements", "base_requirements", "spark", "outputs", "compute")
+    )
+    secret_keys = ("parameters", "env")
+    has_process = True
+
+    @property
+    def code(self) -> CodePath:
+        return self.value
+
+
+class NotebookSpec(_CodeSpec):
+    """The notebook to run: a path from the project root, or a file in a Git repository."""
+
+    key = code_format = "notebook"
+    accepts = _CodeSpec.accepts | {"config", "allow_shell_errors"}
+
+
+class ScriptSpec(_CodeSpec):
+    """The plain Python script to run."""
+
+    key = code_format = "script"
+    accepts = _CodeSpec.accepts | {"arguments"}

@@ -1,0 +1,29 @@
+"""The `sql` task type."""
+
+from collections.abc import Iterable
+
+from notebook_platform.registry.findings import KeyPath
+from notebook_platform.registry.models.sources import CodePath
+from notebook_platform.registry.models.sql import Query, Sql
+from notebook_platform.registry.references import texts_in
+from notebook_platform.registry.task_types.spec import TaskSpec
+
+
+class SqlSpec(TaskSpec[Query]):
+    """The SQL to run on the managed outputs."""
+
+    key = code_format = "sql"
+    model = Sql
+    accepts = frozenset(("parameters", "outputs", "compute"))
+    code_path = ("file",)
+
+    @property
+    def code(self) -> CodePath | None:
+        return self.value.file
+
+    @property
+    def query(self) -> Query:
+        return self.value
+
+    def texts(self) -> Iterable[tuple[KeyPath, str]]:
+        return texts_in(self.value.query, ("query",))

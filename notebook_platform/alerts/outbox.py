@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from notebook_platform.alerts.messages import Message
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.registry.project import Project
 
 
@@ -110,4 +110,4 @@ def _digest(text: str) -> str:
 
 
 def _write(file: Path, letter: PendingAlert) -> None:
-    replace_text(file, letter.model_dump_json())
+    write_file(file, letter.model_dump_json())

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from notebook_platform.base.atomic import write_file
 from notebook_platform.compute.ledger import Placement
 from notebook_platform.compute.specification import Specification
 
@@ -23,9 +24,9 @@ def save_grant(
     run_folder: Path, step_key: str, spec: Specification, placement: Placement | None
 ) -> None:
     grant = Grant(format=1, spec=spec, placement=placement)
-    file = _file(run_folder, step_key)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(grant.model_dump_json(by_alias=True, exclude_unset=True), "utf-8")
+    write_file(
+        _file(run_folder, step_key), grant.model_dump_json(by_alias=True, exclude_unset=True)
+    )
 
 
 def load_grant(run_folder: Path, step_key: str) -> Grant | None:

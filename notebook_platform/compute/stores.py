@@ -10,8 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.locks import locked, try_lock
 from notebook_platform.compute.ledger import Claim
 
 FORMAT = 1
@@ -90,19 +91,15 @@ class FileStore(LedgerStore):
     def _life_file(self, holder: str) -> Path:
         return self._folder / f"{holder}.holder"
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / "ledger.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _exclusive(self) -> AbstractContextManager[None]:
+        return locked(self._folder / "ledger.lock")
 
     def _read(self) -> str | None:
         file = self._folder / "ledger.json"
         return file.read_text("utf-8") if file.exists() else None
 
     def _write(self, text: str) -> None:
-        replace_text(self._folder / "ledger.json", text)
+        write_file(self._folder / "ledger.json", text)
 
     def _prove_life(self) -> None:
         if self._life is None:
@@ -111,9 +108,7 @@ class FileStore(LedgerStore):
 
     def _lives(self, holder: str) -> bool:
         with self._life_file(holder).open("a") as proof:
-            try:
-                fcntl.flock(proof, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(proof):
                 return True
         self._life_file(holder).unlink(missing_ok=True)
         return False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.execution.attempt import LOG_FILE, NOTEBOOK_FILE
 from notebook_platform.registry.values import to_text
 from notebook_platform.sql.results import QueryResult
@@ -67,7 +67,7 @@ class SqlRecord:
     def _save(self) -> None:
         metadata = {"language_info": {"name": "sql", "pygments_lexer": "sql"}}
         notebook = {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": self._cells}
-        replace_text(self.path, json.dumps(notebook))
+        write_file(self.path, json.dumps(notebook))
 
 
 def _display(result: QueryResult, seconds: float) -> dict[str, str]:

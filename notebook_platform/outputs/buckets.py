@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from notebook_platform.base.atomic import discard, draft_folder
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.environments import ActiveEnvironment
-from notebook_platform.outputs.storage import Storage, building, discard, sizes_in
+from notebook_platform.outputs.storage import Storage, sizes_in
 from notebook_platform.registry.models.outputs import STORAGE_EXTRAS
 
 _PROBE = "_conditional_writes"
@@ -123,7 +124,7 @@ class BucketStorage(Storage):
         if target.is_dir() and sizes_in(target) != files:
             discard(target)
         if not target.is_dir():
-            with building(target) as draft:
+            with draft_folder(target) as draft:
                 for name in files:
                     (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 downloads = [(self._key(f"{folder}/{name}"), str(draft / name)) for name in files]

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from notebook_platform.base.atomic import discard, draft_folder
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.outputs.storage import building, discard, link
+from notebook_platform.outputs.storage import link
 
 # Linux's request for a copy that shares its blocks. `fcntl` names it only from Python 3.12.
 _FICLONE = 0x40049409
@@ -51,7 +52,7 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
 
 def _reproduce(view: Path, folder: Path) -> None:
     try:
-        with building(folder) as draft:
+        with draft_folder(folder) as draft:
             shutil.copytree(view, draft, copy_function=_link_or_copy, dirs_exist_ok=True)
     except OSError as error:
         # `copytree` lists every file that failed.

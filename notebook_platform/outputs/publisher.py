@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog, data_folder
 from notebook_platform.outputs.commit_rules import OutputState, change_of, stays
 from notebook_platform.outputs.manifest import Submission, Version, Write, new_write_id
 from notebook_platform.outputs.staged_files import seal
-from notebook_platform.outputs.storage import discard
 from notebook_platform.outputs.tabular import Profile, profile
 from notebook_platform.registry.models.outputs import Mode, Output
 from notebook_platform.registry.system_parameters import location_name

@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+from notebook_platform.base.atomic import TRASH, discard
 from notebook_platform.outputs.catalog import Catalog, data_folder
 from notebook_platform.outputs.manifest import LATE_COMMIT, has_lapsed, origin_of
-from notebook_platform.outputs.storage import TRASH, discard, size_of
+from notebook_platform.outputs.storage import size_of
 
 UNKNOWN_RUN_AGE = timedelta(days=7)
 """How long unpublished files stay when their run is another instance's."""

@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from notebook_platform.base.atomic import draft_folder
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import identifier
-from notebook_platform.outputs.storage import building
 from notebook_platform.registry.project import Project
 
 # DuckDB's types that Spark cannot read from Parquet, or not exactly.
@@ -107,7 +107,7 @@ def _as_parquet(table: Table) -> Path:
     folder = table.folder.with_name(f"{table.folder.name}-parquet")
     if not folder.is_dir():
         try:
-            with building(folder) as draft, tabular.connect() as connection:
+            with draft_folder(folder) as draft, tabular.connect() as connection:
                 rows = connection.sql(table.query)
                 columns = (
                     f"{name}::{_NEAREST_TYPES[kind]} AS {name}" if kind in _NEAREST_TYPES else name

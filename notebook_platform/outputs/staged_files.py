@@ -1,13 +1,12 @@
 """Takes stock of what a task left in its `location`."""
 
-import os
 import re
 import shutil
 import stat
 from pathlib import Path
 
+from notebook_platform.base.atomic import discard, draft_of
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.outputs.storage import discard
 
 # What Spark and Hadoop leave beside their data.
 _LITTER = re.compile(r"_SUCCESS|_temporary|\..+\.crc|\.spark-staging-.+")
@@ -62,10 +61,6 @@ def _detach(path: Path) -> None:
     source = path.resolve(strict=True)
     if source in path.parent.resolve().joinpath(path.name).parents:
         raise RuntimeError(f"{path.name} is a link to a folder that holds it")
-    copy = path.with_name(f".copy-{os.getpid()}")
-    if source.is_dir():
-        shutil.copytree(source, copy)
-    else:
-        shutil.copy(source, copy)
-    path.unlink()
-    copy.rename(path)
+    with draft_of(path) as copy:
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, copy)
+        path.unlink()

@@ -1,16 +1,13 @@
 """The few operations that publishing needs of a folder or a bucket."""
 
 import os
-import secrets
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from notebook_platform.base.atomic import discard, flush, write_file
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
-
-TRASH = ".trash-"
 
 
 class Storage(ABC):
@@ -94,19 +91,10 @@ class LocalStorage(Storage):
             return []
 
     def create(self, path: str, content: bytes) -> bool:
-        file = Path(self.root, path)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".draft-{secrets.token_hex(8)}")
         try:
-            draft.write_bytes(content)
-            _flush(draft)
-            # Unlike a rename, a link never replaces; unlike a lock, it holds across machines.
-            os.link(draft, file)
+            write_file(Path(self.root, path), content, durable=True, exclusive=True)
         except FileExistsError:
             return False
-        finally:
-            draft.unlink(missing_ok=True)
-        _flush(file.parent)
         return True
 
     def blank(self, path: str) -> None:
@@ -130,35 +118,13 @@ class LocalStorage(Storage):
         staged.rename(target)
         for name in files:
             (target / name).chmod((target / name).stat().st_mode & 0o555)
-            _flush(target / name)
+            flush(target / name)
         inner = {target / parent for name in files for parent in Path(name).parents}
         for changed in (*inner, *target.parents[:3]):
-            _flush(changed)
+            flush(changed)
 
     def local(self, folder: str, files: Mapping[str, int]) -> Path:
         return Path(self.root, folder)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def discard(path: Path) -> None:
-    """Deletes a file or a folder so that nobody finds half of it under its name."""
-    with suppress(FileNotFoundError):
-        trash = path.rename(path.with_name(f"{TRASH}{secrets.token_hex(8)}"))
-        if trash.is_symlink() or not trash.is_dir():
-            trash.unlink()
-            return
-        # A notebook can leave read-only folders, as `shutil.copytree` does.
-        for folder, _, _ in os.walk(trash):
-            with suppress(PermissionError):
-                Path(folder).chmod(0o700)
-        shutil.rmtree(trash, ignore_errors=True)
 
 
 def link(source: Path, target: Path) -> None:
@@ -185,19 +151,3 @@ def sizes_in(folder: Path) -> dict[str, int] | None:
         return {str(file.relative_to(folder)): file.stat().st_size for file in files}
     except FileNotFoundError:
         return None
-
-
-@contextmanager
-def building(target: Path) -> Iterator[Path]:
-    """A draft folder that becomes `target` when it is whole, unless a rival's got there first."""
-    draft = target.with_name(f".draft-{secrets.token_hex(8)}")
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        try:
-            draft.rename(target)
-        except OSError:
-            if not target.is_dir():
-                raise
-    finally:
-        discard(draft)

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from notebook_platform.base.atomic import discard, draft_folder
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog, data_folder
 from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.shared_schema import plan_schema_file, write_schema_file
-from notebook_platform.outputs.storage import building, discard, link, sizes_in
+from notebook_platform.outputs.storage import link, sizes_in
 
 
 def lay_out(writes: Sequence[Write]) -> list[dict[str, str]]:
@@ -66,7 +67,7 @@ def view_of(
             if found != expected:
                 discard(view)
         if not view.is_dir():
-            with building(view) as draft:
+            with draft_folder(view) as draft:
                 for write, layout in zip(writes, layouts, strict=True):
                     _link(catalog, name, write, layout, draft)
                 if schema_file:

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from notebook_platform.base.atomic import replacing
+from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.document import Document
 from notebook_platform.registry.findings import KeyPath, RegistryError
@@ -264,11 +263,7 @@ def save(file: Path, text: str) -> None:
     """Replaces a file at once, so that no reader sees half of it. A link stays a link."""
     target = file.resolve()
     try:
-        with replacing(target) as draft, draft.open("wb") as stream:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            stream.write(text.encode(errors="backslashreplace"))
-            stream.flush()
-            os.fsync(stream.fileno())
+        mode = target.stat().st_mode if target.exists() else None
+        write_file(target, text, mode=mode, durable=True)
     except OSError as error:
         raise NbpError(f"Cannot write {file}: {error.strerror}. It is unchanged.") from None

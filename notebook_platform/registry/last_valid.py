@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.registry.loader import WorkflowFile
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.parser import parse_workflow
@@ -31,7 +31,7 @@ def remember(project: Project, file: WorkflowFile) -> None:
         if not (file.partial.schedules or file.partial.triggers):
             copy.unlink()
         elif not copy.exists() or copy.read_bytes() != text.encode():
-            replace_text(copy, text)
+            write_file(copy, text)
 
 
 def recall(project: Project, file: WorkflowFile) -> Workflow | None:

@@ -19,7 +19,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.sources.git_cache import GitCache, locked_cache
 from notebook_platform.sources.git_remote import Remote
@@ -59,7 +59,7 @@ class Checkout:
             self.write(code=error.code, error=error.message)
 
     def write(self, **facts: str) -> None:
-        replace_text(self.record, json.dumps({"format": _FORMAT, **facts}))
+        write_file(self.record, json.dumps({"format": _FORMAT, **facts}))
 
 
 class Fetch:

@@ -4,12 +4,14 @@ import filecmp
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from notebook_platform.base.atomic import DRAFT, draft_of
 from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
@@ -81,7 +83,7 @@ class SnapshotDraft:
         self._workflow = workflow
         self._shelf = _shelf(project, workflow)
         self._shelf.mkdir(parents=True, exist_ok=True)
-        self.scratch = tempfile.TemporaryDirectory(prefix=".draft-", dir=self._shelf)
+        self.scratch = tempfile.TemporaryDirectory(prefix=DRAFT, dir=self._shelf)
         self._folder = Path(self.scratch.name) / "snapshot"
         self.files = self._folder / _FILES
         self.files.mkdir(parents=True)
@@ -103,15 +105,11 @@ class SnapshotDraft:
                 number += 1
 
     def _share_with(self, earlier: Snapshot) -> None:
-        link = self._folder / "link"
         for file in [path for path in self.files.rglob("*") if path.is_file()]:
             twin = earlier.files / file.relative_to(self.files)
             if twin.is_file() and filecmp.cmp(file, twin, shallow=False):
-                try:
+                with suppress(OSError), draft_of(file) as link:
                     link.hardlink_to(twin)
-                except OSError:
-                    return
-                link.replace(file)
 
 
 def project_files(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:

@@ -54,7 +54,7 @@ def embedded(module_sandbox, client_for):
         """,
     )
     # What a task leaves when it is killed while it makes the store.
-    sandbox.write(".nbp/mlflow/draft.db", "half made")
+    sandbox.write(".nbp/mlflow/.draft-0", "half made")
     run = sandbox.json("run", "models", code=1, env={"MLFLOW_DISABLE_TELEMETRY": "false"})
     return run, runs_by_name(client_for(f"sqlite:///{sandbox.root}/.nbp/mlflow/mlflow.db"))
 

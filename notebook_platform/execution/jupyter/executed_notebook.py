@@ -9,7 +9,7 @@ from typing import Any
 
 from nbformat import NotebookNode
 
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.execution.attempt import LOG_FILE
 from notebook_platform.execution.jupyter.engine_classes import NotebookExecutionManager
 from notebook_platform.execution.redaction import Redactor
@@ -55,7 +55,7 @@ class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
         self.printed.settle()
         # nbformat's writer copies, validates and indents in Python, at many times the cost.
         cells = [{**cell, "source": self._redactor.text(cell.source)} for cell in self.nb.cells]
-        replace_text(self.path, json.dumps({**self.nb, "cells": cells}, ensure_ascii=False))
+        write_file(self.path, json.dumps({**self.nb, "cells": cells}, ensure_ascii=False))
         self._changed = False
         # Saving takes at most a tenth of the time, however large the notebook grows.
         self._due = time.monotonic() + max(SAVE_INTERVAL, 10 * (time.monotonic() - began))

@@ -1,6 +1,5 @@
 """Installs a task's requirements with uv, into environments that are cached by content."""
 
-import fcntl
 import hashlib
 import json
 import platform
@@ -14,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.locks import try_lock
 from notebook_platform.execution.deadline import POLL_INTERVAL
 from notebook_platform.execution.failures import Failure, one_line
 from notebook_platform.execution.packages.overlay_venv import (
@@ -26,7 +26,6 @@ from notebook_platform.execution.packages.requirement_lines import RequirementSe
 from notebook_platform.execution.packages.venv_cache import (
     READY_FILE,
     environments_folder,
-    try_lock,
     use_lock,
 )
 from notebook_platform.execution.processes.supervised import ProcessTree
@@ -61,10 +60,10 @@ def environment_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
     )
     below = platform_environment()
     folder = environments_folder(attempt.project) / _key(wanted, below, other_python)
-    running.resources.enter_context(_locked(use_lock(folder), fcntl.LOCK_SH, running))
+    running.resources.enter_context(_locked(use_lock(folder), running, shared=True))
     use_lock(folder).touch()
     if not (folder / READY_FILE).exists():
-        with _locked(folder.with_suffix(".build"), fcntl.LOCK_EX, running):
+        with _locked(folder.with_suffix(".build"), running):
             if not (folder / READY_FILE).exists():
                 _build(running, folder, wanted, other_python)
     return _standalone(folder) if other_python else layer_at(folder, below)
@@ -104,10 +103,10 @@ def _key(wanted: RequirementSet, below: Virtualenv, other_python: str | None) ->
 
 
 @contextmanager
-def _locked(path: Path, kind: int, running: RunningAttempt) -> Iterator[None]:
+def _locked(path: Path, running: RunningAttempt, *, shared: bool = False) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        while not try_lock(file, kind):
+        while not try_lock(file, shared=shared):
             running.deadline.check()
             time.sleep(POLL_INTERVAL)
         yield

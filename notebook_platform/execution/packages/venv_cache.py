@@ -1,11 +1,10 @@
 """Where installed environments are kept, and which of them are in use."""
 
-import fcntl
 import shutil
 from datetime import datetime
 from pathlib import Path
-from typing import IO
 
+from notebook_platform.base.locks import try_lock
 from notebook_platform.registry.project import Project
 
 READY_FILE = "ready.json"
@@ -21,14 +20,6 @@ def use_lock(folder: Path) -> Path:
     return folder.with_suffix(".use")
 
 
-def try_lock(file: IO[str], kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def stale_caches(project: Project, unused_since: datetime) -> list[Path]:
     def last_used(folder: Path) -> float:
         return (use_lock(folder) if use_lock(folder).exists() else folder).stat().st_mtime
@@ -40,7 +31,7 @@ def stale_caches(project: Project, unused_since: datetime) -> list[Path]:
 def remove_cache(folder: Path) -> bool:
     """False for an environment that a task is using."""
     with use_lock(folder).open("a") as lock:
-        if not try_lock(lock, fcntl.LOCK_EX):
+        if not try_lock(lock):
             return False
         (folder / READY_FILE).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)

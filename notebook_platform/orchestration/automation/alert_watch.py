@@ -11,7 +11,7 @@ import dagster as dg
 
 from notebook_platform.alerts.delivery import LIFETIME
 from notebook_platform.alerts.outbox import waiting_outboxes
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import run_context_of
@@ -50,7 +50,7 @@ def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
     alert_sender.collect_finished()
     for outbox in waiting_outboxes(project):
         alert_sender.dispatch(outbox)
-    replace_text(cursor, json.dumps({"format": 1, "looked": now.isoformat()}))
+    write_file(cursor, json.dumps({"format": 1, "looked": now.isoformat()}))
 
 
 def _look_at(

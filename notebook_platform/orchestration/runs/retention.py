@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from notebook_platform.base.atomic import discard
 from notebook_platform.execution.packages import venv_cache
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state.ownership import is_own
@@ -21,7 +22,7 @@ from notebook_platform.outputs.retention import (
     output_garbage,
     unused_folders,
 )
-from notebook_platform.outputs.storage import discard, size_of
+from notebook_platform.outputs.storage import size_of
 from notebook_platform.registry.models.outputs import Retention
 from notebook_platform.registry.project import Project
 from notebook_platform.sources import git_cache

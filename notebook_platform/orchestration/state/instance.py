@@ -8,7 +8,7 @@ import dagster as dg
 import yaml
 from filelock import FileLock
 
-from notebook_platform.base.atomic import replace_text
+from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat import speedups
 from notebook_platform.dagster_compat.instances import instance_from_folder, own_settings
@@ -99,4 +99,4 @@ def _settings(folder: Path) -> dict[str, Any]:
 
 def _write_once(file: Path, text: str) -> None:
     if not file.exists():
-        replace_text(file, text)
+        write_file(file, text)

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import TaskError
 from notebook_platform.dagster_compat import compute_logs
 from notebook_platform.execution.attempt import Outcome
@@ -19,7 +20,6 @@ from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import compute, managed_outputs, pinned_code
 from notebook_platform.orchestration.tasks.runner import TaskRunner
-from notebook_platform.outputs.storage import discard
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.sql import Query
 from notebook_platform.registry.task_types.sql import SqlSpec

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from notebook_platform.base.atomic import replacing
+from notebook_platform.base.atomic import draft_of
 from notebook_platform.runtime.dbutils.storage import Storage
 from notebook_platform.runtime.dbutils.unsupported import Utility
 
@@ -57,7 +57,7 @@ class Files(Utility):
             raise FileExistsError(
                 f"{file} already exists (FileAlreadyExistsException). Pass overwrite=True."
             )
-        with replacing(local) as draft:
+        with draft_of(local) as draft:
             draft.write_text(contents, encoding="utf-8", newline="")
         return True
 
@@ -150,5 +150,5 @@ def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
         target.mkdir(parents=True, exist_ok=True)
     else:
-        with replacing(target) as draft:
+        with draft_of(target) as draft:
             shutil.copyfile(source, draft)

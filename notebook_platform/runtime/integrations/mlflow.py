@@ -1,12 +1,13 @@
 """The extension that ties a task's MLflow runs to the task."""
 
-import fcntl
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from notebook_platform.base.atomic import DRAFT, draft_of
+from notebook_platform.base.locks import locked
 from notebook_platform.runtime.integrations.patches import after_import, wrap
 from notebook_platform.runtime.session import Session
 
@@ -45,17 +46,15 @@ def _open_store(
     artifacts = str(folder / "artifacts")
     if isinstance(store, SqlAlchemyStore) and arguments:
         arguments = (artifacts, *arguments[1:])
-    folder.mkdir(parents=True, exist_ok=True)
     # MLflow makes its tables by dozens of migrations, which neither a second process nor a kill
     # may interrupt. So the file gets its name only once it is whole.
-    with (folder / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder / "lock"):
         if not (folder / STORE_FILE).exists():
-            for leftover in folder.glob("draft.db*"):
+            for leftover in folder.glob(f"{DRAFT}*"):
                 leftover.unlink()
-            draft: Any = SqlAlchemyStore(f"sqlite:///{folder / 'draft.db'}", artifacts)  # type: ignore[no-untyped-call]
-            draft.engine.dispose()
-            (folder / "draft.db").rename(folder / STORE_FILE)
+            with draft_of(folder / STORE_FILE) as draft:
+                made: Any = SqlAlchemyStore(f"sqlite:///{draft}", artifacts)  # type: ignore[no-untyped-call]
+                made.engine.dispose()
         original(store, db_uri, *arguments, **options)
 
 

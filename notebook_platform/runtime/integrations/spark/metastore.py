@@ -1,6 +1,5 @@
 """Connects Spark to a Hive metastore."""
 
-import fcntl
 import hashlib
 import os
 import subprocess
@@ -9,6 +8,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from notebook_platform.base.locks import locked
 from notebook_platform.runtime.integrations.spark.errors import SparkError
 from notebook_platform.runtime.integrations.spark.properties import IMPLEMENTATION
 
@@ -47,9 +47,7 @@ def ensure_schema(metastore: Metastore, java: str, spark_home: Path) -> None:
     if metastore["url"].startswith("thrift://"):
         return
     mark = Path(metastore["state"], hashlib.sha256(metastore["url"].encode()).hexdigest()[:16])
-    mark.parent.mkdir(parents=True, exist_ok=True)
-    with mark.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(mark.with_suffix(".lock")):
         if not mark.exists():
             _create_schema(metastore, java, spark_home / "jars")
             mark.touch()

@@ -1,16 +1,17 @@
 """The built-in catalog's files: one definition for each database, table and function."""
 
-import fcntl
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 from uuid import uuid4
 
+from notebook_platform.base.atomic import write_file
+from notebook_platform.base.locks import locked
 from notebook_platform.runtime.integrations.spark.errors import SparkError
 
 FORMAT = 1
@@ -65,11 +66,8 @@ class CatalogStore:
                 held.enter_context(self._lock(key.stem, exclusive=exclusive[key]))
             yield
 
-    @contextmanager
-    def _lock(self, name: str, *, exclusive: bool) -> Iterator[None]:
-        with (self._locks / name[:200]).open("a+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-            yield
+    def _lock(self, name: str, *, exclusive: bool) -> AbstractContextManager[None]:
+        return locked(self._locks / name[:200], shared=not exclusive)
 
     def begin(self, key: Key, data: Path | None) -> None:
         """Records how to undo a change. Spark itself deletes a table before it overwrites it."""
@@ -137,11 +135,4 @@ def _read(file: Path) -> Entry | None:
 def _write(file: Path, entry: Entry) -> None:
     text = json.dumps({**entry, "format": FORMAT}, indent=1)
     # A JDBC table's options can hold a password.
-    mode = 0o600 if "password" in text.lower() else 0o666
-    draft = file.with_suffix(".draft")
-    draft.unlink(missing_ok=True)
-    with open(draft, "w", opener=lambda path, flags: os.open(path, flags, mode)) as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+    write_file(file, text, mode=0o600 if "password" in text.lower() else None, durable=True)

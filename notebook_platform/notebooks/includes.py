@@ -18,8 +18,8 @@ from notebook_platform.notebooks.formats.cells import (
 from notebook_platform.notebooks.formats.reader import (
     find_notebook,
     is_script,
+    read_code,
     read_plain,
-    read_text,
 )
 from notebook_platform.notebooks.parameters.injection import Binding
 from notebook_platform.registry.values import Argument
@@ -72,7 +72,7 @@ class Includer:
             # Without its extension it is Databricks' %run, which shares every name.
             is_shared = not target.endswith(path.suffix)
             return (
-                {**found, "cells": [[1, read_text(content, label), False]]} if is_shared else found
+                {**found, "cells": [[1, read_code(content, label), False]]} if is_shared else found
             )
         notebook = read_plain(content, label)
         if (language := language_of(notebook)) != "python":

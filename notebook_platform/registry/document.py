@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner, ScannerError
 
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.registry.findings import (
     Diagnostic,
     Finding,
@@ -200,19 +201,14 @@ def _start(node: Node) -> _Position:
 
 def read_document(file: Path, label: str, *, shows_excerpts: bool = True) -> Document:
     """Reads a YAML file, or raises `RegistryError` where nothing can be made of it."""
-
-    def refuse(code: str, message: str, hint: str, line: int = 1) -> RegistryError:
-        return RegistryError([Diagnostic(label, line, 1, code, message, hint)])
-
     try:
-        if file.stat().st_size > MAX_BYTES:
-            message = f"The file is larger than {MAX_BYTES // 2**20} MiB."
-            raise refuse("too-large", message, "Split it, or move data out of it.")
-        text = file.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise refuse("encoding", "The file is not UTF-8 text.", "Save it as UTF-8.", line) from None
-    except OSError as error:
-        message = f"The file cannot be read: {error.strerror}."
-        raise refuse("unreadable", message, "Check its permissions and links.") from None
+        text = read_text(file, MAX_BYTES)
+    except UnreadableText as error:
+        hint = {
+            "too-large": "Split it, or move data out of it.",
+            "encoding": "Save it as UTF-8.",
+            "unreadable": "Check its permissions and links.",
+        }[error.code]
+        message = f"The file cannot be read: {error}."
+        raise RegistryError([Diagnostic(label, error.line, 1, error.code, message, hint)]) from None
     return Document(label, text, shows_excerpts=shows_excerpts)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.registry.checks import (
     alerts,
     collisions,
@@ -169,9 +170,8 @@ def _files_mentioning(project: Project, word: str) -> Iterator[Path]:
 
 def _text_of(file: Path) -> str:
     """Good enough to search in. Loading the file says what is wrong with it."""
-    with suppress(OSError):
-        if file.stat().st_size <= MAX_BYTES:
-            return file.read_text("utf-8-sig", "replace")
+    with suppress(UnreadableText):
+        return read_text(file, MAX_BYTES, "replace")
     return ""
 
 

@@ -11,6 +11,7 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.outputs.sql_text import identifier, literal, text_literal
 from notebook_platform.registry.references import find_references
 from notebook_platform.registry.values import Argument
@@ -100,15 +101,13 @@ def bind(
 
 
 def read_sql(path: Path, label: str) -> str:
+    """Returns the text of a SQL task's file, or raises `TaskError`."""
     try:
-        if path.stat().st_size <= MAX_FILE_BYTES:
-            return path.read_text("utf-8-sig")
-        cause = f"it is larger than {MAX_FILE_BYTES >> 20} MiB. Move its data into files"
-    except UnicodeError:
-        cause = "it is not UTF-8 text. Save it as UTF-8"
-    except OSError as error:
-        cause = str(error.strerror)
-    raise TaskError(ErrorCode.SQL_ERROR, f"Cannot read {label}: {cause}.")
+        return read_text(path, MAX_FILE_BYTES)
+    except UnreadableText as error:
+        remedy = {"too-large": " Move its data into files.", "encoding": " Save it as UTF-8."}
+        message = f"Cannot read {label}: {error}.{remedy.get(error.code, '')}"
+        raise TaskError(ErrorCode.SQL_ERROR, message) from None
 
 
 @dataclass(frozen=True)

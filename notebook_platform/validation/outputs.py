@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from notebook_platform.base.errors import TaskError
-from notebook_platform.notebooks.formats.reader import read_text
+from notebook_platform.notebooks.formats.reader import read_code
 from notebook_platform.registry.checks.references import check_text
 from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.models.sql import Query
@@ -55,7 +55,7 @@ def _code_remarks(
             pieces += notebook_pieces(part.notebook, part.label)
         else:
             with suppress(TaskError):
-                text = read_text(project.root / part.label, part.label)
+                text = read_code(project.root / part.label, part.label)
                 pieces.append(script_piece(text, part.label))
     yield from data_errors(workflow, task, pieces, is_complete=code.is_complete)
     if task.outputs:

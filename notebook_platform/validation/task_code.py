@@ -15,8 +15,8 @@ from notebook_platform.notebooks.formats.cells import Notebook
 from notebook_platform.notebooks.formats.reader import (
     EXTENSIONS,
     is_script,
+    read_code,
     read_plain,
-    read_text,
 )
 from notebook_platform.notebooks.includes import Includer
 from notebook_platform.registry.findings import Severity
@@ -93,7 +93,7 @@ class CodeReader:
         if (path, as_script) not in self._parts:
             label = self._includer.label(path)
             if as_script:
-                text = read_text(path, label)
+                text = read_code(path, label)
                 script_requirements(text, label)
                 part = Part(
                     label, None, ApiUsage(buried_magics=[0] if COMMENTED_MAGIC.search(text) else [])

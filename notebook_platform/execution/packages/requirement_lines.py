@@ -10,6 +10,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.base.text import UnreadableText, read_text
 
 _FILE_OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))[ =]*(.+)")
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*(?:[<>=!~@(].*)?")
@@ -71,9 +72,9 @@ class _Reader:
             if path in within:
                 raise _mistake(f"The requirements file {path} includes itself.")
             try:
-                text = path.read_text("utf-8-sig").replace("\\\n", " ")
-            except (OSError, UnicodeError) as error:
-                raise _mistake(f"Cannot read {path} as UTF-8 text: {error}") from None
+                text = read_text(path).replace("\\\n", " ")
+            except UnreadableText as error:
+                raise _mistake(f"Cannot read {path}: {error}.") from None
             return self.read(text.splitlines(), path.parent, (*within, path))
         target = line.partition(";")[0].partition("[")[0].strip()
         is_path = "/" in line.partition(";")[0] or target.endswith(_ARCHIVES) or target == "."

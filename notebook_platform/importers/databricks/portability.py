@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from notebook_platform.base.errors import TaskError
+from notebook_platform.base.text import read_text
 from notebook_platform.notebooks.analysis.inspection import inspect
 from notebook_platform.notebooks.formats.cells import authored_code, language_of
 from notebook_platform.notebooks.formats.reader import read_plain
@@ -80,7 +81,7 @@ def _uses(cells: tuple[str, ...]) -> list[str]:
 def _read(file: Path, label: str, is_notebook: bool) -> tuple[tuple[str, ...], str, list[str]]:
     if not is_notebook:
         try:
-            return (file.read_text("utf-8", errors="replace"),), "python", []
+            return (read_text(file, errors="replace"),), "python", []
         except OSError:
             return (), "python", []
     notebook = read_plain(file, label)

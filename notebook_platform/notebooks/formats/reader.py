@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.notebooks.formats.cells import cell_number
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.notebooks.formats.databricks_source import (
     comment_mark,
     parse_databricks_source,
@@ -17,7 +17,6 @@ from notebook_platform.notebooks.formats.normalizer import normalize
 if TYPE_CHECKING:
     from nbformat import NotebookNode
 
-__all__ = ["cell_number", "find_notebook", "is_script", "read_notebook", "read_plain", "read_text"]
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_SOURCE_CHARACTERS = 20_000_000
@@ -42,7 +41,7 @@ def is_script(path: Path) -> bool:
     """Whether a file is plain Python, with nothing that marks it as a notebook."""
     if path.suffix.lower() != ".py":
         return False
-    text = read_text(path, str(path))
+    text = read_code(path, str(path))
     return not (comment_mark(text) or _is_jupytext(text))
 
 
@@ -56,7 +55,7 @@ def read_notebook(path: Path, label: str) -> "NotebookNode":
 
 def read_plain(path: Path, label: str) -> dict[str, Any]:
     """As `read_notebook`, in plain dictionaries."""
-    text = read_text(path, label)
+    text = read_code(path, label)
     try:
         raw = parse_databricks_source(text, path.suffix) or _parse(text, path.suffix, label)
         if len(raw["cells"]) > MAX_CELLS:
@@ -80,24 +79,21 @@ def _invalid(message: str) -> TaskError:
     return TaskError(ErrorCode.INVALID_NOTEBOOK, message)
 
 
-def read_text(path: Path, label: str) -> str:
+def read_code(path: Path, label: str) -> str:
+    """Returns the text of a notebook's or a script's file, or raises `TaskError`."""
     try:
-        if path.is_dir():
-            raise _invalid(f"{label} is a folder, not a notebook. Name a file in it.")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            limit = MAX_FILE_BYTES // 2**20
-            raise _invalid(f"{label} is larger than {limit} MiB. Clear its outputs.")
-        return path.read_text("utf-8-sig")
-    except (FileNotFoundError, NotADirectoryError):
-        message = f"{label}: File Does Not Exist at Path"
-        raise TaskError(ErrorCode.FILE_DOES_NOT_EXIST, message) from None
-    except OSError as error:
-        denied = isinstance(error, PermissionError)
+        return read_text(path, MAX_FILE_BYTES)
+    except UnreadableText as error:
+        if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+            message = f"{label}: File Does Not Exist at Path"
+            raise TaskError(ErrorCode.FILE_DOES_NOT_EXIST, message) from None
+        if isinstance(error.__cause__, IsADirectoryError):
+            raise _invalid(f"{label} is a folder, not a notebook. Name a file in it.") from None
+        denied = isinstance(error.__cause__, PermissionError)
         code = ErrorCode.PERMISSION_DENIED if denied else ErrorCode.INVALID_NOTEBOOK
-        raise TaskError(code, f"Cannot read {label}: {error.strerror}.") from None
-    except UnicodeError:
-        raise _invalid(
-            f"{label} is not a notebook, or is not saved as UTF-8 text. {_FORMATS}"
+        remedy = {"too-large": " Clear its outputs.", "encoding": f" {_FORMATS}"}
+        raise TaskError(
+            code, f"Cannot read {label}: {error}.{remedy.get(error.code, '')}"
         ) from None
 
 

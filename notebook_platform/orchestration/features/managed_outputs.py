@@ -12,7 +12,7 @@ import dagster as dg
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.notebooks.analysis.api_usage import api_usage
-from notebook_platform.notebooks.formats.reader import read_plain, read_text
+from notebook_platform.notebooks.formats.reader import read_code, read_plain
 from notebook_platform.orchestration.context.parent_run import inherited_window, slot_of
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
@@ -97,7 +97,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     if may_lose_data(context.run.workflow, context.task):
         source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
         if context.task.spec.code_format == "script":
-            refuse_data_errors(context, [script_piece(read_text(source, label), label)])
+            refuse_data_errors(context, [script_piece(read_code(source, label), label)])
         else:
             notebook = read_plain(source, label)
             is_complete = not api_usage(notebook).inclusions

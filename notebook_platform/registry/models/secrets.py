@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.registry.models.base import Model
 
 
@@ -37,10 +38,9 @@ class SecretValue(Model):
         if self.file is not None:
             path = project_root / Path(self.file).expanduser()
             try:
-                return path.read_text("utf-8-sig").removesuffix("\n")
-            except (OSError, UnicodeError) as error:
-                cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-                raise NbpError(f"Cannot read {path}, which platform.yaml names: {cause}.") from None
+                return read_text(path).removesuffix("\n")
+            except UnreadableText as error:
+                raise NbpError(f"Cannot read {path}, which platform.yaml names: {error}.") from None
         return self.value or ""
 
 

@@ -15,6 +15,8 @@ from pydantic import BaseModel, Field
 
 from notebook_platform.alerts.messages import Message
 from notebook_platform.base.atomic import write_file
+from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import FORMAT, load_record
 from notebook_platform.registry.project import Project
 
 
@@ -25,7 +27,7 @@ def _now() -> datetime:
 class PendingAlert(BaseModel):
     """It names its recipient, and never holds a destination's URL."""
 
-    format: int = 1
+    format: int = FORMAT
     event: str
     recipient: str
     message: Message
@@ -68,7 +70,7 @@ class Outbox:
         found = []
         for file in _waiting(self.project).glob(f"{self.run_id}.{self.name}.*.json"):
             with suppress(FileNotFoundError):
-                letter = PendingAlert.model_validate_json(file.read_bytes())
+                letter = PendingAlert.model_validate(load_record(file.read_bytes(), file, NbpError))
                 if self._receipt(letter).exists():
                     file.unlink()
                 else:

@@ -1,17 +1,18 @@
 """What a run worker gave a task, kept in the run's folder for the task's process or pod."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel
 
 from notebook_platform.base.atomic import write_file
+from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import FORMAT, load_record
 from notebook_platform.compute.ledger import Placement
 from notebook_platform.compute.specification import Specification
 
 
 class Grant(BaseModel, defer_build=True):
-    format: Literal[1]
+    format: int
     spec: Specification
     placement: Placement | None
 
@@ -23,7 +24,7 @@ def _file(run_folder: Path, step_key: str) -> Path:
 def save_grant(
     run_folder: Path, step_key: str, spec: Specification, placement: Placement | None
 ) -> None:
-    grant = Grant(format=1, spec=spec, placement=placement)
+    grant = Grant(format=FORMAT, spec=spec, placement=placement)
     write_file(
         _file(run_folder, step_key), grant.model_dump_json(by_alias=True, exclude_unset=True)
     )
@@ -31,4 +32,6 @@ def save_grant(
 
 def load_grant(run_folder: Path, step_key: str) -> Grant | None:
     file = _file(run_folder, step_key)
-    return Grant.model_validate_json(file.read_bytes()) if file.exists() else None
+    if not file.exists():
+        return None
+    return Grant.model_validate(load_record(file.read_bytes(), file, NbpError))

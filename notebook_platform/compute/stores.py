@@ -1,21 +1,19 @@
 """Keeps the ledger where every run worker sees it, and forgets holders that have died."""
 
 import fcntl
-import json
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked, try_lock
+from notebook_platform.base.records import dump_record, load_record
 from notebook_platform.compute.ledger import Claim
-
-FORMAT = 1
 
 
 class LedgerUnreachable(NbpError):
@@ -35,15 +33,8 @@ class LedgerStore(ABC):
     def claims(self) -> Iterator[list[Claim]]:
         """The living holders' claims, to read and change while everyone else waits."""
         with self._exclusive():
-            before = self._read()
-            document: dict[str, Any] = (
-                json.loads(before) if before else {"format": FORMAT, "claims": []}
-            )
-            if document["format"] != FORMAT:
-                raise NbpError(
-                    f"The quota ledger has format {document['format']}, and this release reads "
-                    f"{FORMAT}. Run the same release of notebook-platform everywhere."
-                )
+            stored = self._read() or dump_record({"claims": []})
+            document = load_record(stored, "The quota ledger", NbpError)
             claims = [Claim(**fields) for fields in document["claims"]]
             others = {claim.holder for claim in claims} - {self.holder}
             dead = {holder for holder in others if not self._lives(holder)}
@@ -52,7 +43,7 @@ class LedgerStore(ABC):
             if any(claim.holder == self.holder for claim in claims):
                 self._prove_life()
             if (listed := [asdict(claim) for claim in claims]) != document["claims"]:
-                self._write(json.dumps({"format": FORMAT, "claims": listed}))
+                self._write(dump_record({"claims": listed}))
 
     @abstractmethod
     def close(self) -> None:

@@ -11,7 +11,6 @@ A task's several outputs are listed in a batch, which counts once the first of t
 From then on, whoever touches one of them creates the versions that are still missing.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from functools import partial
 from typing import TypeVar
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.records import load_record
 from notebook_platform.outputs.buckets import BucketStorage
 from notebook_platform.outputs.commit_rules import (
     Change,
@@ -30,7 +30,6 @@ from notebook_platform.outputs.commit_rules import (
 )
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.manifest import (
-    FORMAT,
     Batch,
     Submission,
     Version,
@@ -244,15 +243,8 @@ def _entry(name: str, number: int) -> str:
 
 
 def _parse(kind: type[_Stored], content: bytes, address: str) -> _Stored:
+    error = partial(TaskError, ErrorCode.OUTPUT_ERROR)
     try:
-        data = json.loads(content)
-        if data["format"] == FORMAT:
-            return kind.model_validate(data)
-    except (ValueError, KeyError, TypeError):
-        message = f"{address} is damaged. Restore it from a backup."
-    else:
-        message = (
-            f"{address} is in format {data['format']}, and this release reads format {FORMAT}. "
-            "Upgrade notebook-platform."
-        )
-    raise TaskError(ErrorCode.OUTPUT_ERROR, message)
+        return kind.model_validate(load_record(content, address, error))
+    except ValueError:
+        raise error(f"{address} is damaged. Restore it from a backup.") from None

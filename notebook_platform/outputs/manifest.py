@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from notebook_platform.base.records import FORMAT
 from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.windows import Span
 
-FORMAT = 1
 TableFormat = Literal["parquet", "csv", "json"]
 LATE_COMMIT = timedelta(hours=1)
 """How long a worker that is cut off, or has been declared dead, might still commit."""

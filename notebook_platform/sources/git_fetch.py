@@ -20,11 +20,11 @@ from pathlib import Path
 from typing import Any
 
 from notebook_platform.base.atomic import write_file
-from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.records import dump_record, load_record
 from notebook_platform.sources.git_cache import GitCache, locked_cache
 from notebook_platform.sources.git_remote import Remote
 
-_FORMAT = 1
 _REFUSED = re.compile(
     r"Authentication failed|could not read (Username|Password)|returned error: 40[13]"
     r"|Permission denied \(|Access denied"
@@ -43,7 +43,7 @@ class Checkout:
         """The commit in `folder`; `None` before a fetch has ended. Raises why that failed."""
         if not self.record.exists():
             return None
-        record = json.loads(self.record.read_bytes())
+        record = load_record(self.record.read_bytes(), self.record, NbpError)
         if "error" in record:
             raise TaskError(ErrorCode(record["code"]), record["error"])
         return str(record["commit"])
@@ -59,7 +59,7 @@ class Checkout:
             self.write(code=error.code, error=error.message)
 
     def write(self, **facts: str) -> None:
-        write_file(self.record, json.dumps({"format": _FORMAT, **facts}))
+        write_file(self.record, dump_record(facts))
 
 
 class Fetch:

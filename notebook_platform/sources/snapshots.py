@@ -13,10 +13,10 @@ from pydantic import BaseModel
 
 from notebook_platform.base.atomic import DRAFT, draft_of
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import FORMAT, load_record
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
 
-_FORMAT = 1
 _MANIFEST = "manifest.json"
 _FILES = "files"
 _NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__")
@@ -24,7 +24,7 @@ _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 
 class Manifest(BaseModel):
-    format: int = _FORMAT
+    format: int = FORMAT
     published: datetime
     message: str | None = None
     commits: dict[str, str] = {}
@@ -45,10 +45,8 @@ class Snapshot:
         return self.folder / _FILES
 
     def manifest(self) -> Manifest:
-        manifest = Manifest.model_validate_json((self.folder / _MANIFEST).read_bytes())
-        if manifest.format > _FORMAT:
-            raise NbpError(f"{self.folder} was published by a newer nbp. Upgrade this one.")
-        return manifest
+        file = self.folder / _MANIFEST
+        return Manifest.model_validate(load_record(file.read_bytes(), file, NbpError))
 
 
 def _shelf(project: Project, workflow: str) -> Path:

@@ -34,6 +34,7 @@ from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import Requirements
 
 FORMAT_VERSION = 1
+"""It is hashed into each environment's name, so no release opens one of another format."""
 _KERNEL_PACKAGES = ("ipykernel>=6.29,<7", "pip")
 _PASSWORD = re.compile(r"://[^/\s]+@")
 _PIP_TO_UV = {
@@ -139,7 +140,7 @@ def _build(
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    (folder / READY_FILE).write_text(json.dumps({"version": FORMAT_VERSION, "requirements": shown}))
+    (folder / READY_FILE).write_text(json.dumps({"requirements": shown}))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from notebook_platform.alerts.delivery import LIFETIME
 from notebook_platform.alerts.outbox import waiting_outboxes
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import dump_record, load_record
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import run_context_of
 from notebook_platform.orchestration.features import alert_sender
@@ -35,7 +36,8 @@ def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
     cursor = project.state / "alert-watch.json"
     since = now - _OVERLAP
     with suppress(FileNotFoundError, ValueError):
-        since = datetime.fromisoformat(json.loads(cursor.read_bytes())["looked"]) - _OVERLAP
+        record = load_record(json.loads(cursor.read_bytes()), cursor, NbpError)
+        since = datetime.fromisoformat(record["looked"]) - _OVERLAP
     waiting = dg.RunsFilter(statuses=[_Status.QUEUED, _Status.STARTING])
     # Such as a run that could not be launched, or whose pod was lost.
     ended = [_Status.FAILURE, _Status.CANCELED]
@@ -49,8 +51,11 @@ def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
             logging.getLogger(__name__).exception(f"Cannot raise the alerts of {run.run_id}.")
     alert_sender.collect_finished()
     for outbox in waiting_outboxes(project):
-        alert_sender.dispatch(outbox)
-    write_file(cursor, json.dumps({"format": 1, "looked": now.isoformat()}))
+        try:
+            alert_sender.dispatch(outbox)
+        except NbpError as error:
+            logging.getLogger(__name__).error(error)
+    write_file(cursor, dump_record({"looked": now.isoformat()}))
 
 
 def _look_at(

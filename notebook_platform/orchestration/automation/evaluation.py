@@ -1,6 +1,5 @@
 """What all triggers share: the memory between looks, and what a look finds."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +8,8 @@ from typing import Any
 import dagster as dg
 from pydantic import BaseModel
 
+from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import FORMAT, dump_record, load_record
 from notebook_platform.registry.models.schedules import Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
@@ -22,7 +23,7 @@ _KEPT_EXCLUSIONS = 50
 class Cursor(BaseModel):
     """Dagster stores it together with the tick's runs, so an event is neither lost nor doubled."""
 
-    format: int = 1
+    format: int = FORMAT
     subject: str
     """What is watched. When that changes, watching starts afresh."""
     since: datetime
@@ -67,7 +68,7 @@ class SensorEvaluation:
 
     def store(self, key: str, value: Any) -> None:
         """Keeps what is too large for the cursor, which Dagster copies into every tick."""
-        stored = json.dumps({"format": 1, "value": value})
+        stored = dump_record({"value": value})
         self.instance.daemon_cursor_storage.set_cursor_values({f"nbp/{self.name}/{key}": stored})
 
     def record_exclusions(self) -> None:
@@ -78,7 +79,8 @@ class SensorEvaluation:
 
 def _load(instance: dg.DagsterInstance, name: str, key: str) -> Any:
     stored = instance.daemon_cursor_storage.get_cursor_values({f"nbp/{name}/{key}"})
-    return next((json.loads(text)["value"] for text in stored.values()), None)
+    records = (load_record(text, f"The state of {name}", NbpError) for text in stored.values())
+    return next((record["value"] for record in records), None)
 
 
 def exclusions_of(instance: dg.DagsterInstance, name: str) -> list[tuple[datetime, str]]:

@@ -6,6 +6,7 @@ from math import ceil
 import dagster as dg
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import load_record
 from notebook_platform.orchestration.automation.evaluation import (
     Cursor,
     SensorEvaluation,
@@ -52,7 +53,10 @@ def _cursor(project: Project, trigger: Trigger, context: dg.SensorEvaluationCont
     arrival, turned_on = trigger.file_arrival, context.last_sensor_start_time
     watched = (arrival.path, arrival.ignore_overwrites) if arrival else bool(trigger.after)
     subject = f"{watched} {trigger.environment}"
-    stored = Cursor.model_validate_json(context.cursor) if context.cursor else None
+    record = context.cursor and load_record(
+        context.cursor, f"The cursor of {trigger.name}", NbpError
+    )
+    stored = Cursor.model_validate(record) if record else None
     if stored and stored.subject == subject and stored.turned_on == turned_on:
         return stored
     since = served_since(project)

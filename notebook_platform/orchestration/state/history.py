@@ -185,7 +185,9 @@ class History:
             self._failure = _why_not_started(event)
         metadata = event.engine_event_data.metadata if event.is_engine_event else {}
         if _WORKFLOW_RECORD in metadata:
-            record = WorkflowRecord.model_validate(from_record(metadata[_WORKFLOW_RECORD]))
+            record = WorkflowRecord.model_validate(
+                from_record(metadata[_WORKFLOW_RECORD], self.run.run_id)
+            )
             self.workflows[record.workflow] = record
             self._unplanned.update(step_key(record.workflow, name) for name in record.not_planned)
         elif event.step_key:
@@ -208,7 +210,7 @@ def _after(
     result: TaskResult, event: dg.DagsterEvent, metadata: Mapping[str, Any], time: datetime
 ) -> TaskResult:
     if _TASK_RECORD in metadata:
-        record = from_record(metadata[_TASK_RECORD])
+        record = from_record(metadata[_TASK_RECORD], str(result.run_id))
         state = {} if record["final"] else {"state": TaskState.RUNNING}
         return TaskResult.model_validate({**record, **state})
     if event.event_type in (_Kind.STEP_START, _Kind.STEP_RESTARTED):

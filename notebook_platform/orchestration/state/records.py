@@ -10,6 +10,9 @@ from typing import Any
 
 import dagster as dg
 
+from notebook_platform.base.errors import NbpError
+from notebook_platform.base.records import FORMAT, load_record
+
 _WRAPPED = "$json"
 # Text that one version of YAML takes for a boolean or a number, and the other leaves unquoted.
 _READ_TWO_WAYS = re.compile(
@@ -19,11 +22,12 @@ _READ_TWO_WAYS = re.compile(
 
 
 def as_record(data: Any) -> dg.JsonMetadataValue:
-    return dg.MetadataValue.json({"format": 1, "json": json.dumps(data)})
+    return dg.MetadataValue.json({"format": FORMAT, "json": json.dumps(data)})
 
 
-def from_record(record: Any) -> Any:
-    return json.loads(record.value["json"])
+def from_record(record: Any, run_id: str) -> Any:
+    """Returns the data of a record in a run's event."""
+    return json.loads(load_record(record.value, f"An event of the run {run_id}", NbpError)["json"])
 
 
 def for_display(data: Any) -> dg.MarkdownMetadataValue:

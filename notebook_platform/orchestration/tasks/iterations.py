@@ -64,7 +64,7 @@ def earlier_results(context: TaskContext) -> dict[str, TaskResult]:
             if event.is_step_success:
                 return found
             if metadata := event.engine_event_data.metadata.get(_RECORD):
-                stored = from_record(metadata)
+                stored = from_record(metadata, run_id)
                 if stored["basis"] != basis:
                     return found
                 found.setdefault(stored["key"], TaskResult.model_validate(stored["result"]))

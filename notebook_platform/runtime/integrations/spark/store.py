@@ -1,6 +1,5 @@
 """The built-in catalog's files: one definition for each database, table and function."""
 
-import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -12,9 +11,9 @@ from uuid import uuid4
 
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.locks import locked
+from notebook_platform.base.records import dump_record, load_record
 from notebook_platform.runtime.integrations.spark.errors import SparkError
 
-FORMAT = 1
 Entry = dict[str, Any]
 
 
@@ -122,17 +121,12 @@ def _restore(backup: Path, path: Path) -> None:
 
 def _read(file: Path) -> Entry | None:
     try:
-        entry: Entry = json.loads(file.read_bytes())
+        return load_record(file.read_bytes(), file, SparkError)
     except FileNotFoundError:
         return None
-    except ValueError:
-        raise SparkError(f"{file} is damaged. Restore it from a backup, or delete it.") from None
-    if entry.get("format") != FORMAT:
-        raise SparkError(f"{file} is from a newer Notebook Platform. Upgrade this installation.")
-    return entry
 
 
 def _write(file: Path, entry: Entry) -> None:
-    text = json.dumps({**entry, "format": FORMAT}, indent=1)
+    text = dump_record(entry, indent=1)
     # A JDBC table's options can hold a password.
     write_file(file, text, mode=0o600 if "password" in text.lower() else None, durable=True)

@@ -1,4 +1,4 @@
-"""The Git connections that imported jobs need in platform.yaml."""
+"""Adds the Git connections that imported jobs need to platform.yaml."""
 
 import re
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class Connections:
     """The URL of each connection that platform.yaml lacks."""
 
     def name_for(self, url: str) -> str:
-        """The connection to a repository, which is planned if there is none."""
+        """Returns the name of a repository's connection, and plans a new one if there is none."""
         known = {name: git.url for name, git in self.project.platform.git.items()} | self.new
         for name, other in known.items():
             if _repository(other) == _repository(url):
@@ -39,7 +39,7 @@ class Connections:
         return platform.model_copy(update={"git": platform.git | added})
 
     def platform_text(self, urls: Mapping[str, str]) -> str:
-        """The file with these connections inserted, and every line of it kept."""
+        """Returns platform.yaml's text with these connections inserted, and every line kept."""
         document = self.project.platform_file.document
         before = document.text if document else ""
         before += "\n" if before and not before.endswith("\n") else ""

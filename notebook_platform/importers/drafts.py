@@ -1,4 +1,4 @@
-"""Checks translated workflows and gives each a file, without ever losing one of the user's."""
+"""Validates translated workflows, and chooses file names that replace none of the user's."""
 
 import re
 import tempfile
@@ -35,7 +35,7 @@ class WorkflowDraft:
 
 @dataclass(frozen=True)
 class _PlannedProject(Project):
-    """The project as it will be once platform.yaml has its new connections."""
+    """The project as it will be once platform.yaml has its new Git connections."""
 
     planned: Platform = field(default_factory=Platform)
 
@@ -45,7 +45,7 @@ class _PlannedProject(Project):
 
 
 def load_draft(draft: WorkflowDraft, connections: Connections) -> WorkflowFile:
-    """Loads a draft as the registry will. A wrong part that only surrounds the work goes."""
+    """Loads a draft as the registry will, dropping invalid schedules, triggers, alerts or tags."""
     loaded = _load(draft.data, connections)
     for key in _DISPENSABLE:
         if loaded.errors and key in draft.data:
@@ -71,7 +71,7 @@ def _load(data: dict[str, Any], connections: Connections) -> WorkflowFile:
 
 
 def new_file(project: Project, name: str, taken: Collection[Path]) -> Path:
-    """A file for a workflow, unlike those taken even where file names ignore case."""
+    """Returns a workflow's file, whose name differs from those taken even if case is ignored."""
     is_plain = re.fullmatch(r"\w[\w.-]{0,79}", name, re.ASCII)
     stem = name if is_plain else safe_name(name)
     while any(file.name.casefold() == f"{stem}.yaml".casefold() for file in taken):

@@ -1,4 +1,4 @@
-"""What an import tells its user."""
+"""The report of an import: the jobs that were imported or refused, and the notes on them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Note:
     kind: Kind
     text: str
     tasks: tuple[str, ...] = ()
-    """Empty for a note on the whole job."""
+    """The tasks that the note is about, or none if it is about the whole job."""
 
     def __str__(self) -> str:
         if not self.tasks:
@@ -33,7 +33,7 @@ class Note:
 
 @dataclass
 class Notes:
-    """Collects notes, and says once what holds for several tasks."""
+    """Collects notes, and merges those that are the same for several tasks."""
 
     _tasks: dict[tuple[Kind, str], dict[str, None]] = field(default_factory=dict)
 
@@ -51,7 +51,7 @@ class Notes:
 class Imported:
     name: str
     file: str
-    """From the project's root."""
+    """The workflow's file, relative to the project's root."""
     notes: Notes
 
 
@@ -59,6 +59,6 @@ class Imported:
 class Report:
     imported: list[Imported] = field(default_factory=list)
     refused: list[tuple[str, str]] = field(default_factory=list)
-    """Each job that did not arrive, with the reason."""
+    """Each job that was not imported, with the reason."""
     notes: Notes = field(default_factory=Notes)
-    """What concerns no single job."""
+    """The notes that concern no single job."""

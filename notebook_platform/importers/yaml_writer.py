@@ -15,7 +15,7 @@ _WIDTH = 100
 
 
 def workflow_text(title: str, workflow: Mapping[str, Any], notes: Iterable[Note]) -> str:
-    """A note on a single task stands above that task; the others head the file."""
+    """Returns a workflow's YAML, with a task's notes above that task and the others on top."""
     heading = [title]
     beside: dict[str, list[str]] = {}
     for note in notes:
@@ -46,7 +46,7 @@ def yaml_text(data: Any) -> str:
 
 
 def _styled(value: Any) -> Any:
-    """Fresh containers, so that shared values get no anchors, with short lists on one line."""
+    """Returns a copy to dump, in which shared values get no anchors and short lists one line."""
     if isinstance(value, Mapping):
         return CommentedMap((str(key), _styled(item)) for key, item in value.items())
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""What holds when one workflow runs another."""
+"""Checks calls between workflows for cycles, and passes parameters to a child workflow."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from notebook_platform.registry.values import Argument
 
 
 def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] = ()) -> None:
-    """Follows a workflow's calls, reading no other file. `callers` already wait for it."""
+    """Raises if the calls, with the waiting `callers`, form a cycle. Loads only called files."""
     calls = {caller: {called} for caller, called in pairwise([*callers, workflow.name])}
     workflows, seen = [workflow], {workflow.name}
     for current in workflows:
@@ -36,7 +36,7 @@ def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] =
 def child_parameters(
     caller: Workflow, child: Workflow, arguments: Mapping[str, Argument]
 ) -> dict[str, Any]:
-    """The task's own parameters, and those of its workflow that the child declares.
+    """Returns a child run's parameters: the task's own, and the caller's that the child declares.
 
     Under Databricks' rules all of the caller's go down. Scalars go as text, as from a command line.
     """

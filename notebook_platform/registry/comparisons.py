@@ -1,4 +1,4 @@
-"""How a `condition` task compares its two values."""
+"""Compares the two values of a `condition` task."""
 
 import operator
 import re
@@ -18,14 +18,14 @@ _OPERATORS = {
 
 
 def as_number(text: str) -> Decimal:
-    """The exact number, since a float cannot tell long ids or nanosecond times apart."""
+    """Returns the exact number in a text. A float cannot tell long ids or nanoseconds apart."""
     if not _NUMBER.fullmatch(text.strip()):
         raise ValueError(f'"{text[:80]}" is not a number')
     return Decimal(text.strip())
 
 
 def compare(left: str, op: Comparison, right: str) -> bool:
-    """Raises `ValueError` where a numeric comparison is given something else."""
+    """Returns the outcome. Raises `ValueError` if a numeric comparison is given other text."""
     if op.is_numeric:
         return bool(_OPERATORS[op](as_number(left), as_number(right)))
     return bool(_OPERATORS[op](left, right))

@@ -22,7 +22,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Standing:
-    """What a condition needs to know of an upstream."""
+    """The state, error code and outcome of an upstream task, which a run condition reads."""
 
     state: TaskState
     error_code: ErrorCode | None = None
@@ -35,7 +35,7 @@ class _Counts(NamedTuple):
     excluded: int
     failed: int
     blocked: int
-    """Those of the excluded that are disabled, or are the side of a branch that was not taken."""
+    """The number of excluded upstreams that are disabled, or on a branch that was not taken."""
 
 
 class _Row(NamedTuple):
@@ -135,7 +135,7 @@ def decide(
 
 
 def decide_task(workflow: Workflow, task: Task, standings: Mapping[str, Standing]) -> Decision:
-    """Decides a task of a workflow. An upstream with no standing is outside the run and ignored."""
+    """Decides whether a task runs. An upstream missing from `standings` is outside the run."""
     if task.disabled:
         return Decision(TaskState.EXCLUDED, "it is disabled", ErrorCode.DISABLED)
     states = {name: standings[name].state for name in task.upstreams if name in standings}

@@ -10,7 +10,7 @@ _LINES = dict(zip(range(16), " ───│┌┐┬│└┘┴│├┤┼", s
 
 
 def lanes(workflow: Workflow) -> list[tuple[str, Task]]:
-    """The tasks in order, each with its row of a graph that flows downward.
+    """Returns the tasks in order, each with its row of a graph that flows downward.
 
     A task is a dot in a lane of its own, which runs down to its last dependant. A line that only
     crosses another task's lane passes behind it. A hollow dot depends on nothing above it.
@@ -49,7 +49,7 @@ def lanes(workflow: Workflow) -> list[tuple[str, Task]]:
 
 
 def _depth_first(workflow: Workflow) -> list[Task]:
-    """The file's order, except that a task never comes before its upstreams."""
+    """Returns the tasks in the file's order, except that none comes before its upstreams."""
     placed: dict[str, Task] = {}
     waiting = list(reversed(workflow.tasks))
     while waiting:

@@ -1,4 +1,4 @@
-"""A YAML file as plain data that remembers where each value stands."""
+"""Reads a YAML file as plain data, and keeps the line and column of each value."""
 
 import re
 from contextlib import suppress
@@ -59,7 +59,7 @@ class Document:
     text: str
     data: Any = None
     problems: list[Diagnostic] = field(default_factory=list)
-    """Mistakes that did not stop the reading."""
+    """The mistakes that did not stop the parser, such as a duplicate key."""
     shows_excerpts: bool = True
     _values: dict[KeyPath, _Position] = field(default_factory=dict)
     _keys: dict[KeyPath, _Position] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Document:
         )
 
     def _no_break_space(self, line: int) -> str | None:
-        """A hint, where one stands for a space of YAML's own. The mistake may show a line off."""
+        """Returns a hint if a no-break space replaces a YAML space on or beside this line."""
         above = next((at for at in reversed(range(line)[-5:]) if self._line(at)), 0)
         for near in (line, above, line + 1):
             if _NO_BREAK_SPACE.search(self._line(near)):
@@ -164,7 +164,7 @@ class Document:
         return str(node.value) if is_text else Plain(node.value)
 
     def _entries(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
-        """A mapping's keys and values by name, with those that `<<` merges in."""
+        """Returns a mapping's keys and values by name, with those that `<<` merges in."""
         if not isinstance(node, MappingNode) or depth > MAX_DEPTH:
             message = "<< merges a mapping, or a list of mappings, that does not hold itself."
             raise self._refuse(_start(node), "syntax", message, "Check the alias.")
@@ -200,7 +200,7 @@ def _start(node: Node) -> _Position:
 
 
 def read_document(file: Path, label: str, *, shows_excerpts: bool = True) -> Document:
-    """Reads a YAML file, or raises `RegistryError` where nothing can be made of it."""
+    """Reads a YAML file. Raises `RegistryError` if it cannot be read or parsed."""
     try:
         text = read_text(file, MAX_BYTES)
     except UnreadableText as error:

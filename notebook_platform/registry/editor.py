@@ -25,7 +25,7 @@ _KEYWORDS = frozenset(("true", "false", "null", "yes", "no", "off", "y", "n"))
 
 
 def inline(value: Any) -> str:
-    """A value on one line. `Plain` text that looks like a number or a date is left unquoted."""
+    """Returns a value as one line of YAML. A `Plain` number or date is left unquoted."""
     if isinstance(value, dict):
         return (
             "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
@@ -41,7 +41,7 @@ def inline(value: Any) -> str:
 
 
 class Editor:
-    """Each edit is read back, and refused unless it changed just the value that was meant."""
+    """Edits YAML text. Each edit is read back, and refused if it changed any other value."""
 
     def __init__(self, text: str, label: str) -> None:
         self._label = label
@@ -54,14 +54,14 @@ class Editor:
         return self._bom + self._text.replace("\n", self._newline)
 
     def get(self, path: KeyPath) -> Any:
-        """`None` where the file has nothing."""
+        """Returns the value at a path, or `None` if the file has none."""
         try:
             return _at(self._data(), path)
         except LookupError:
             return None
 
     def item(self, path: KeyPath) -> KeyPath:
-        """A list item's path in this file, where one bare item may stand for the list."""
+        """Returns a list item's path in this file, where one bare item may stand for the list."""
         return path if isinstance(self.get(path[:-1]), list) else path[:-1]
 
     def set(self, path: KeyPath, value: Any) -> None:
@@ -172,7 +172,7 @@ class Editor:
             self._splice(parent.end_mark.index - 1, parent.end_mark.index - 1, entry)
 
     def _end(self, node: Node) -> int:
-        """Where its own text ends. The parser's mark would include the comments that follow."""
+        """Returns where a node's text ends. The parser's mark would include later comments."""
         if _is_block(node):
             return self._last_end(node)
         return len(self._text[: node.end_mark.index].rstrip())
@@ -252,7 +252,7 @@ def _is_empty(node: Node) -> bool:
 
 @contextmanager
 def registry_lock(project: Project) -> Iterator[None]:
-    """Held from reading a file to saving it, so that two edits at once lose neither."""
+    """Returns the lock to hold from reading a file to saving it, so that no edit is lost."""
     from filelock import FileLock
 
     with FileLock(project.state / "edits.lock"):

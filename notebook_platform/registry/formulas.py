@@ -40,7 +40,7 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 
 
 class FormulaError(TaskError):
-    """A formula that cannot be read or computed."""
+    """A formula cannot be read or computed."""
 
     def __init__(self, parameter: str, cause: str, hint: str, offset: int = 0) -> None:
         self.parameter, self.cause, self.hint, self.offset = parameter, cause, hint, offset
@@ -56,7 +56,7 @@ class Formula:
         self._indent = len(text) - len(text.lstrip())
         self._text = text.strip().replace("\n", " ").replace("\N{NO-BREAK SPACE}", " ")
         self.uses: dict[str, int] = {}
-        """The parameters that it names, each with its offset."""
+        """The parameters that the formula reads, each with its offset in the text."""
         if len(self._text) > MAX_LENGTH:
             cause = f"It is longer than {MAX_LENGTH:,} characters."
             raise FormulaError(parameter, cause, "Split it over several parameters.")
@@ -205,7 +205,7 @@ def evaluate_parameters(
     moment: datetime,
     formulas: Mapping[str, str] = {},
 ) -> dict[str, Argument]:
-    """Every parameter that has a value: given, else by `formulas`, its own formula or its default.
+    """Returns each parameter's value: the given one, else by `formulas`, its formula or default.
 
     `moment` carries the zone. A formula that needs a parameter with no value has none itself.
     Raises `FormulaError`.

@@ -23,7 +23,7 @@ def _copy_of(project: Project, file: WorkflowFile) -> Path:
 
 
 def remember(project: Project, file: WorkflowFile) -> None:
-    """Does nothing for a file with errors, or in a project that is read-only."""
+    """Saves a copy of a valid file that has schedules or triggers, if the project is writable."""
     if file.errors or file.partial is None or file.document is None:
         return
     copy, text = _copy_of(project, file), file.document.text

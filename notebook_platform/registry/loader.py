@@ -63,7 +63,7 @@ class Registry:
 
 
 def name_of(file: WorkflowFile) -> str:
-    """The workflow's name, as far as even a broken file tells it."""
+    """Returns the name in a workflow file, even a broken one, or else the file's stem."""
     data = file.document.data if file.document else None
     name = data.get("name") if isinstance(data, dict) else None
     return str(name) if isinstance(name, str) and name.strip() else file.file.stem
@@ -97,7 +97,7 @@ def load_registry(project: Project) -> Registry:
 
 
 def workflow_file(project: Project, name: str, *, quickly: bool = False) -> WorkflowFile:
-    """The file that defines a workflow, given its name or its job's. It may have errors.
+    """Returns the file of a workflow, given its name or its job's name. It may have errors.
 
     Only files that hold the name are parsed, and then, unless `quickly`, the rest.
     """
@@ -121,7 +121,7 @@ def load_workflow(project: Project, name: str) -> Workflow:
 
 
 def workflow_names(project: Project) -> list[str]:
-    """Every workflow's name. A file that is laid out in the usual way is not parsed for it."""
+    """Returns every workflow's name. A file in the usual layout is not parsed for it."""
     names: list[str] = []
     for file in workflow_files(project):
         text = _text_of(file)
@@ -134,7 +134,7 @@ def workflow_names(project: Project) -> list[str]:
 
 
 def workflows_mentioning(project: Project, word: str) -> list[Workflow]:
-    """The healthy workflows whose file holds a word, in any case, without parsing the others."""
+    """Returns the valid workflows whose file holds a word, in any case. No other file is parsed."""
     files = _load(project, _files_mentioning(project, word))
     return [file.require() for file in files if not file.errors]
 
@@ -145,7 +145,7 @@ def _load(project: Project, files: Iterable[Path]) -> list[WorkflowFile]:
 
 
 def _is_from_a_bundle(file: WorkflowFile) -> bool:
-    """Many Databricks bundles keep their job files in a folder named workflows/ too."""
+    """Returns whether a file is a Databricks bundle's. Many bundles use workflows/ too."""
     data = file.document.data if file.document else None
     return isinstance(data, dict) and "tasks" not in data and bool(_BUNDLE_KEYS & data.keys())
 
@@ -169,7 +169,7 @@ def _files_mentioning(project: Project, word: str) -> Iterator[Path]:
 
 
 def _text_of(file: Path) -> str:
-    """Good enough to search in. Loading the file says what is wrong with it."""
+    """Returns a file's text to search in, or nothing if it is unreadable, which loading reports."""
     with suppress(UnreadableText):
         return read_text(file, MAX_BYTES, "replace")
     return ""

@@ -1,4 +1,4 @@
-"""The items of a `for_each` task."""
+"""Reads the items of a `for_each` task, and gathers its iterations' values."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def loop_items(inputs: Any) -> list[Any]:
-    """The list that a value, or its JSON text, gives. Raises `ValueError` with the cause."""
+    """Returns the list in a value or in its JSON text. Raises `ValueError` with the cause."""
     items = inputs
     if isinstance(inputs, str):
         try:
@@ -27,12 +27,12 @@ def loop_items(inputs: Any) -> list[Any]:
 
 
 def with_aliases(workflow: Workflow, by_task: Mapping[str, T]) -> dict[str, T]:
-    """Lists each loop under its alias too. A name need not be a task's."""
+    """Returns the mapping with each loop's entry under its alias too. Other keys are kept."""
     loops = ((task.name, task.for_each) for task in workflow.tasks if task.name in by_task)
     return {loop.alias: by_task[name] for name, loop in loops if loop and loop.alias} | {**by_task}
 
 
 def gather_values(values: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """One list for each key, in the items' order, with `None` where an iteration set nothing."""
+    """Returns a list for each key, in the items' order, with `None` where an iteration set none."""
     keys = dict.fromkeys(key for own in values for key in own)
     return {key: [own.get(key) for own in values] for key in keys}

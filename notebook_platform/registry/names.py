@@ -14,7 +14,7 @@ _SAFE = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
 
 
 def safe_name(name: str) -> str:
-    """The name itself where it is plain; else a readable slug and a digest that keeps it unique.
+    """Returns a plain name unchanged, and any other as a slug with a digest that keeps it unique.
 
     The result never holds two underscores in a row, so they can join names unambiguously.
     """
@@ -28,5 +28,5 @@ def safe_name(name: str) -> str:
 
 
 def step_key(workflow: str, task: str) -> str:
-    """A task's op name, which Dagster needs to be unique in the whole project."""
+    """Returns a task's op name, which Dagster needs to be unique in the whole project."""
     return f"{safe_name(workflow)}__{safe_name(task)}"

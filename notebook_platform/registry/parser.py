@@ -42,7 +42,7 @@ class Parsed(Generic[Shape]):
     file: Path
     document: Document | None
     partial: Shape | None
-    """The model of all that was readable. With errors, it serves only to look for more."""
+    """The model of the valid parts. If there are errors, it serves only for further checks."""
     diagnostics: tuple[Diagnostic, ...] = ()
 
     @property
@@ -176,7 +176,7 @@ def _explain(error: Mapping[str, Any], shape: type[BaseModel], document: Documen
 
 
 def _keys_at(shape: type[BaseModel], path: KeyPath) -> list[str]:
-    """The keys that the model at a path accepts."""
+    """Returns the keys that the model at a path accepts."""
     annotation: Any = shape
     shapes = [shape]
     for step in path:

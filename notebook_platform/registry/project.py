@@ -1,4 +1,4 @@
-"""A user's project: where its files and its state are."""
+"""Finds a user's project, and the folders of its files and its state."""
 
 import os
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ PROJECT_VARIABLE = "NBP_PROJECT"
 @dataclass(frozen=True)
 class Project:
     root: Path
-    """Absolute, with links resolved."""
+    """The project's folder, absolute and with links resolved."""
     pinned_workflows: Path | None = None
-    """A folder of workflow files to read in place of `workflows/`: those that a run began with."""
+    """The workflow files that a run began with, which are read in place of `workflows/`."""
 
     @property
     def workflows_folder(self) -> Path:
@@ -39,7 +39,7 @@ class Project:
 
     @property
     def cache(self) -> Path:
-        """Holds only what can be made again."""
+        """The folder of what can be made again, and of the last valid copies of workflow files."""
         return self.state / "cache"
 
     @property
@@ -53,16 +53,16 @@ class Project:
         return self.run_folder(run_id) / "tasks" / safe_name(workflow) / safe_name(task)
 
     def attempt_folder(self, run_id: str, workflow: str, task: str, attempt: int) -> Path:
-        """Where one attempt keeps its notebook and log. Attempts count from 1 in each run."""
+        """Returns the folder of an attempt's notebook and log. Each run counts attempts from 1."""
         return self.task_folder(run_id, workflow, task) / f"attempt-{attempt}"
 
     def relocated(self, recorded: str) -> Path:
-        """A run's file by its recorded path, from when the project may have been elsewhere."""
+        """Returns a run's file from its recorded path, even if the project has moved since."""
         _, found, inside = recorded.rpartition("/.nbp/runs/")
         return self.runs / inside if found and (self.runs / inside).exists() else Path(recorded)
 
     def resolve(self, path: str) -> Path:
-        """The file that a registry path means. It need not exist."""
+        """Returns the file that a path in the registry names. It need not exist."""
         path = path.replace("\\", "/").removeprefix("/Workspace/")
         if path.startswith("/GitFolder/"):
             path = path.removeprefix("/")
@@ -76,7 +76,7 @@ def nearest_project(start: Path) -> Project | None:
 
 
 def find_project(given: Path | None = None) -> Project:
-    """The given folder, else `NBP_PROJECT`, else the nearest one upward that holds workflows/."""
+    """Returns the project in `given`, else in `NBP_PROJECT`, else the nearest with workflows/."""
     named = given or os.environ.get(PROJECT_VARIABLE)
     if named:
         if not Path(named).is_dir():

@@ -1,4 +1,4 @@
-"""Dynamic references such as `{{tasks.load.values.rows}}`: finding and resolving them."""
+"""Finds and resolves dynamic references such as `{{tasks.load.values.rows}}`."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class Reference:
     start: int
     end: int
     shift: relativedelta | None = None
-    """Added to the time that all but the last member name: `(job.start_time - 1.day).iso_date`."""
+    """The offset in a reference such as `(job.start_time - 1.day).iso_date`."""
 
     def __str__(self) -> str:
         return "{{" + ("/" if self.path[0] == "secrets" else ".").join(self.path) + "}}"
@@ -69,13 +69,13 @@ class Moment:
 
 @dataclass(frozen=True)
 class Unavailable:
-    """A member that exists in principle, but has no value this time."""
+    """A placeholder for a valid member that has no value in this run."""
 
     reason: str
 
 
 def find_references(text: str) -> list[Reference]:
-    """The references in a text. Braces that are malformed or in no known family are not any."""
+    """Returns the references in a text, ignoring malformed braces and unknown roots."""
     return [found for match in BRACES.finditer(text) if (found := _parse(match))]
 
 
@@ -94,7 +94,7 @@ def _parse(match: re.Match[str]) -> Reference | None:
 
 
 def look_up(reference: Reference, scope: Mapping[str, Any]) -> Any:
-    """The value that a reference names, in a tree of mappings, lists and moments."""
+    """Returns the value that a reference names, in a tree of mappings, lists and moments."""
     value: Any = scope
     rest: Sequence[str] = reference.path
     while rest:
@@ -131,7 +131,7 @@ def render(text: str, scope: Mapping[str, Any]) -> str:
 
 
 def resolve(text: str, scope: Mapping[str, Any]) -> Argument:
-    """Like `render`, but a text that is one whole reference keeps the type of its value."""
+    """Replaces the references in a text. A text that is one reference keeps its value's type."""
     references = find_references(text)
     if len(references) == 1 and (references[0].start, references[0].end) == (0, len(text)):
         path = references[0].path
@@ -143,7 +143,7 @@ def resolve(text: str, scope: Mapping[str, Any]) -> Argument:
 
 
 def texts_in(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], str]]:
-    """Each text inside nested lists and mappings, with the keys that lead to it."""
+    """Yields each text inside nested lists and mappings, with the keys that lead to it."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list | tuple):

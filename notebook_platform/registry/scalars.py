@@ -22,7 +22,7 @@ class Plain(str):
     __slots__ = ()
 
     def guess(self) -> Any:
-        """What YAML 1.2 reads it as, for the places that declare no type."""
+        """Returns the value that YAML 1.2 reads, for the keys that declare no type."""
         text = str(self)
         if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
             return text.lower() == "true"
@@ -39,7 +39,7 @@ class Plain(str):
 
 
 def json_data(value: Any) -> Any:
-    """YAML data with its unquoted scalars read as JSON would have them: dates stay text."""
+    """Returns YAML data with its unquoted scalars as JSON values. Dates stay text."""
     if isinstance(value, Plain):
         guessed = value.guess()
         return str(value) if isinstance(guessed, date) else guessed

@@ -34,7 +34,7 @@ def _in_any_case(schema: JsonSchemaValue) -> JsonSchemaValue:
 
 
 def json_schema(file: str) -> dict[str, Any]:
-    """`file` is `workflow` or `platform`."""
+    """Returns the JSON Schema of one kind of file: `workflow` or `platform`."""
     model = Workflow if file == "workflow" else Platform
     schema = model.model_json_schema(schema_generator=_AsTyped)
     required = [key for key in schema.get("required", ()) if key != "name"]

@@ -1,4 +1,4 @@
-"""Plays a run through on paper."""
+"""Predicts how each task of a workflow would end, without running any."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ _OUTCOMES = {"TRUE": True, "FALSE": False}
 
 
 def explain(workflow: Workflow, assumed: Mapping[str, str]) -> dict[str, Decision]:
-    """How each task ends, if those that run succeed and conditions are true, unless assumed.
+    """Returns how each task ends. Unless assumed otherwise, tasks succeed and conditions are true.
 
     An assumed state holds whatever the upstreams did. An assumed outcome holds if the task runs.
     """

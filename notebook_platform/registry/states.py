@@ -1,4 +1,4 @@
-"""How tasks and runs end."""
+"""The states of tasks and runs."""
 
 from enum import StrEnum
 

@@ -20,7 +20,7 @@ _EAGER = (Rule.ONE_SUCCESS, Rule.ONE_FAILED, Rule.ONE_DONE)
 class UpstreamResult(BaseModel):
     state: TaskState
     source: str
-    """The same for a run and its repairs."""
+    """The id of the result's origin, which a run shares with its repairs."""
     window: str | None = None
     """The window that a run for this result should take, if it names one."""
 
@@ -30,14 +30,14 @@ Round = dict[str, UpstreamResult]
 
 class Rounds(BaseModel):
     open: dict[str, Round] = {}
-    """By lane. Results meet only those of their own lane, such as their window."""
+    """The undecided rounds by window group, such as a window's key. Groups never mix results."""
     decided: list[Round] = []
-    """The latest, which a repair can reopen."""
+    """The latest decided rounds, which a repair can reopen."""
 
     def add(
         self, run_if: RunIf, upstreams: Sequence[str], lane: str, results: Round
     ) -> tuple[Decision, Round]:
-        """Takes what one run gave, and says what follows from which results."""
+        """Adds one run's results to their round, and returns the decision and that round."""
         waited_for = list(run_if.states or upstreams)
         results = {name: result for name, result in results.items() if name in waited_for}
         sources = {result.source for result in results.values()}
@@ -56,7 +56,7 @@ class Rounds(BaseModel):
         return decision, current
 
     def missing(self, run_if: RunIf, upstreams: Sequence[str]) -> list[str]:
-        """What the newest open round still waits for."""
+        """Returns the upstreams that the newest open round still waits for."""
         newest = next(reversed(self.open.values()), {})
         return [name for name in run_if.states or upstreams if name not in newest]
 

@@ -1,4 +1,4 @@
-"""What the names in a trigger's `after` refer to."""
+"""Finds the workflow or the task that a name in a trigger's `after` refers to."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Upstream:
 
 
 def readings(name: str) -> Iterator[tuple[str, str | None]]:
-    """Each way to read `workflow` or `workflow.task`, since both names may hold dots."""
+    """Yields each way to split a name into a workflow and a task, since both may hold dots."""
     yield name, None
     for index in reversed(range(len(name))):
         if name[index] == ".":

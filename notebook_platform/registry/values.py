@@ -35,22 +35,22 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Argument:
-    """A parameter's value on its way to a task."""
+    """A parameter's value for a task, as text and as a Python value."""
 
     text: str
-    """What a widget or a reference gives."""
+    """The text that a widget or a reference gives."""
     value: Any
-    """What a variable gets, unless `declared` is false and the notebook's default has a type."""
+    """A variable's value, unless `declared` is false and the notebook's default has a type."""
     declared: bool = False
-    """The registry gave the type. Otherwise `text` is converted to the notebook default's type."""
+    """Whether the registry gave the type. If not, `text` takes that of the notebook's default."""
     own: bool = False
-    """It was given for this very task, rather than for the whole workflow."""
+    """Whether it was given for this task, rather than for the whole workflow."""
     secret: tuple[str, str] | None = None
     """The scope and key of a secret that the kernel resolves in memory, in place of a value."""
 
 
 def type_of(value: Any) -> ValueType:
-    """The parameter type of a Python value. `None` tells nothing, so it counts as a string."""
+    """Returns the parameter type of a Python value. `None` counts as a string."""
     match value:
         case bool():
             return ValueType.BOOLEAN
@@ -68,7 +68,7 @@ def type_of(value: Any) -> ValueType:
 
 
 def to_text(value: Any) -> str:
-    """A value as a widget, a reference or a command line shows it."""
+    """Returns a value's text, as a widget, a reference or a command line shows it."""
     if isinstance(value, str):
         return str(value)
     if isinstance(value, date):
@@ -103,7 +103,7 @@ def from_text(text: str, kind: ValueType) -> Any:
 
 
 def untyped_argument(raw: Any, *, own: bool = False) -> Argument:
-    """A value from a registry file or a command line, for which no type is declared."""
+    """Returns the argument for a registry or command-line value that has no declared type."""
     if isinstance(raw, Plain):
         return Argument(str(raw), raw.guess(), own=own)
     value = json_data(raw)
@@ -111,7 +111,7 @@ def untyped_argument(raw: Any, *, own: bool = False) -> Argument:
 
 
 def typed_argument(raw: Any, kind: ValueType) -> Argument:
-    """A value from a registry file, a command line or a formula, converted to its declared type."""
+    """Returns the argument for a registry, command-line or formula value of a declared type."""
     if raw is None:
         return Argument("", None, declared=True)
     if kind is ValueType.JSON and (isinstance(raw, Plain) or not isinstance(raw, str)):

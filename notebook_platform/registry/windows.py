@@ -1,4 +1,4 @@
-"""The calendar of a workflow's windows, with the same keys as Dagster's partitions."""
+"""Computes a workflow's windows, whose keys are also those of its Dagster partitions."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Span:
     every: Period
     start: datetime
     end: datetime
-    """Excluded."""
+    """The first instant after the window."""
 
     @property
     def variables(self) -> dict[str, str]:
@@ -48,7 +48,7 @@ def zone_of(workflow: Workflow) -> ZoneInfo:
 
 
 def window_at(workflow: Workflow, moment: datetime) -> Span:
-    """The window that holds an instant, whether or not it is between `start` and `end`."""
+    """Returns the window that holds an instant, whether or not it is between `start` and `end`."""
     window, zone = _window_of(workflow), zone_of(workflow)
     local = moment.astimezone(UTC).astimezone(zone)
     if window.every == "hour":
@@ -80,13 +80,13 @@ def last_window(workflow: Workflow) -> Span | None:
 
 
 def closed_window(workflow: Workflow, moment: datetime) -> Span | None:
-    """The window that closed last, at or before an instant; `None` outside `start` and `end`."""
+    """Returns the last window to close by an instant, or `None` outside `start` and `end`."""
     span = window_at(workflow, window_at(workflow, moment).start - _INSTANT)
     return span if _in_range(workflow, span) else None
 
 
 def default_key(workflow: Workflow, moment: datetime | None = None) -> str | None:
-    """The window of a run that names none: the last to have closed. `None` without a window."""
+    """Returns the key of the last closed window, or `None` for a workflow that has no window."""
     if workflow.window is None:
         return None
     moment = moment or datetime.now(UTC)
@@ -101,7 +101,7 @@ def default_key(workflow: Workflow, moment: datetime | None = None) -> str | Non
 
 
 def window_key(workflow: Workflow, text: str, now: datetime | None = None) -> str:
-    """The partition key of the window that holds a date or an hour, as a user types it."""
+    """Returns the key of the window that holds a date or an hour, as a user types it."""
     first, last = _named(workflow, text)
     if first != last:
         raise NbpError(
@@ -114,7 +114,7 @@ def window_key(workflow: Workflow, text: str, now: datetime | None = None) -> st
 def windows_from_to(
     workflow: Workflow, first: str, last: str, now: datetime | None = None
 ) -> list[Span]:
-    """The windows from one typed date or hour to another, both included."""
+    """Returns the windows from one typed date or hour to another, both included."""
     start = _runnable(workflow, _named(workflow, first)[0], now)
     end = _runnable(workflow, _named(workflow, last)[1], now)
     if end.start < start.start:
@@ -133,7 +133,7 @@ def window_of_key(workflow: Workflow, key: str) -> Span:
 
 
 def day_of(moment: datetime) -> Span:
-    """What stands for the window in a workflow that has none: the day of the run."""
+    """Returns the day of a run, which serves as the window in a workflow that has none."""
     start = moment.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
     return Span(start.date().isoformat(), "day", start, start + timedelta(days=1))
 
@@ -167,7 +167,7 @@ def _in_range(workflow: Workflow, span: Span) -> bool:
 
 
 def _named(workflow: Workflow, text: str) -> tuple[Span, Span]:
-    """The first and the last window that a date or an hour touches."""
+    """Returns the first and the last window that a typed date or hour touches."""
     window, zone = _window_of(workflow), zone_of(workflow)
     typed = text.strip()
     if window.every == "month" and re.fullmatch(r"\d{4}-\d\d", typed):

@@ -24,13 +24,13 @@ _MAX_LITERALS = 2000
 
 @dataclass(frozen=True)
 class Mentions:
-    """What one file's code names."""
+    """The modules, notebooks and folders that one file's code names."""
 
     modules: frozenset[str] = frozenset()
     """Dotted names, with leading dots for a relative import."""
     notebooks: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()
-    """What it may add to `sys.path`."""
+    """The folders that the code may add to `sys.path`."""
     generated: frozenset[str] = frozenset()
     """The files that it writes and then uses as code."""
 
@@ -81,7 +81,7 @@ def _folders(code: str) -> Iterator[str]:
 
 
 def module_files(name: str, folder: Path) -> Iterator[Path]:
-    """The files under a folder that importing a dotted name would execute."""
+    """Yields the files under a folder that importing a dotted name would execute."""
     bare = name.lstrip(".")
     if dots := len(name) - len(bare):
         folder = Path(os.path.normpath(folder.joinpath(*[".."] * (dots - 1))))

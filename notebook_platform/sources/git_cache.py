@@ -1,4 +1,4 @@
-"""One bare repository for each remote, which all runs share and each brings up to date."""
+"""Keeps one bare repository for each remote, which all runs share and bring up to date."""
 
 import hashlib
 import re
@@ -54,7 +54,7 @@ def locked_cache(folder: Path, url: str) -> Iterator["GitCache"]:
 
 
 class GitCache:
-    """Git takes its credentials from this process's environment."""
+    """The bare copy of one remote. Git takes its credentials from this process's environment."""
 
     def __init__(self, path: Path, url: str) -> None:
         self._path = path
@@ -82,7 +82,7 @@ class GitCache:
         self._fetch("--", self._url, *refspecs)
 
     def resolve(self, ref: str | None) -> str:
-        """The commit that a branch, a tag or a commit's id means; `None` is the default branch."""
+        """Returns the commit of a branch, a tag or a commit's id. `None` is the default branch."""
         if ref in (None, "HEAD"):
             return self._commit(_DEFAULT_BRANCH) or ""
         branch, tag = (self._commit(f"refs/{kind}/{ref}") for kind in ("heads", "tags"))
@@ -99,7 +99,7 @@ class GitCache:
         raise TaskError(ErrorCode.GIT_ERROR, message)
 
     def check_out(self, commit: str, destination: Path) -> None:
-        """Makes a repository of its own, whose objects are hard links where that is possible."""
+        """Clones the cache at a commit. The clone's objects are hard links where possible."""
         destination.parent.mkdir(parents=True, exist_ok=True)
         options = ("--quiet", "--no-checkout", "--template=", "--origin=origin")
         _git(destination.parent, "clone", *options, "--", str(self._path), str(destination))

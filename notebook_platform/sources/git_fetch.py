@@ -33,14 +33,14 @@ _REFUSED = re.compile(
 
 @dataclass(frozen=True)
 class Checkout:
-    """A ref to check out, and the record of how that went."""
+    """A ref to check out, its folder, and the file that records the commit or the error."""
 
     ref: str | None
     folder: Path
     record: Path
 
     def commit(self) -> str | None:
-        """The commit in `folder`; `None` before a fetch has ended. Raises why that failed."""
+        """Returns the commit in `folder`, or `None` until the fetch ends. Raises its error."""
         if not self.record.exists():
             return None
         record = load_record(self.record.read_bytes(), self.record, NbpError)
@@ -63,7 +63,7 @@ class Checkout:
 
 
 class Fetch:
-    """One remote being fetched. When it is over, each of its checkouts has a record."""
+    """A process that fetches one remote. When it is over, each of its checkouts has a record."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""How to reach a repository, with its credentials kept out of URLs and process arguments."""
+"""Builds git's environment for a remote, keeping credentials out of URLs and arguments."""
 
 import os
 import re
@@ -33,13 +33,13 @@ _IDENTITY_VARIABLES = re.compile(r"GIT_(CONFIG|ASKPASS|SSH).*|SSH_.*|XDG_CONFIG_
 @dataclass(frozen=True)
 class Remote:
     url: str
-    """Free of credentials, so it may be shown and stored."""
+    """The URL without credentials, which may be shown and stored."""
     username: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
     ssh_key: str | None = None
     known_hosts: str | None = None
     isolated: bool = False
-    """Use nothing of the Git set-up of the user who runs the process."""
+    """Whether to ignore the Git and SSH settings of the user who runs the process."""
 
     @classmethod
     def parse(cls, url: str, root: Path) -> "Remote":
@@ -52,7 +52,7 @@ class Remote:
         return cls(os.path.normpath(root / Path(url).expanduser()) if is_path else url)
 
     def environment(self, inherited: dict[str, str]) -> dict[str, str]:
-        """The whole environment for git."""
+        """Returns the whole environment for git, with this remote's credentials."""
         unwanted = [_REPOSITORY_VARIABLES, _TRACE_VARIABLES]
         unwanted += [_IDENTITY_VARIABLES] if self.isolated else []
         env = {

@@ -48,7 +48,7 @@ class Mirror:
             self._copy_of(path).unlink(missing_ok=True)
 
     def copy(self, path: Path) -> bool:
-        """Whether the mirror has the file. An unreadable one is left for its task to report."""
+        """Copies a file once, and returns whether it could. Its task reports an unreadable one."""
         if path not in self._copied:
             if not os.access(path, os.R_OK) or not path.is_file():
                 return False

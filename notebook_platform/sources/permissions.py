@@ -1,4 +1,4 @@
-"""What an account may use."""
+"""Checks the files and the compute that a `run_as` account may use."""
 
 import os
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class RunAs:
 
 
 def _covers(pattern: Path, file: Path) -> bool:
-    """Whether a pattern names the file, with or without its extension, or a folder above it."""
+    """Returns whether a pattern names the file, with or without extension, or a folder above it."""
     return any(_starts_with(path.parts, pattern.parts) for path in (file, file.parent / file.stem))
 
 

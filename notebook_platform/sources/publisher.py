@@ -13,7 +13,7 @@ from notebook_platform.sources.snapshots import Snapshot, SnapshotDraft, project
 
 
 def publish(project: Project, workflow: Workflow, message: str | None = None) -> Snapshot:
-    """Raises `TaskError`, and publishes nothing, if any task's file cannot be had."""
+    """Publishes a snapshot, or raises `TaskError` if any task's file is unavailable."""
     draft = SnapshotDraft(project, workflow.name)
     with draft.scratch as scratch:
         code = RunCode(project, _with_called_tasks(project, workflow), Path(scratch))
@@ -34,7 +34,7 @@ def publish(project: Project, workflow: Workflow, message: str | None = None) ->
 
 
 def _with_called_tasks(project: Project, workflow: Workflow) -> Workflow:
-    """A version also serves the workflows that this one calls, at any depth."""
+    """Returns the workflow with the tasks of all that it calls, which its version also serves."""
     tasks, seen = list(workflow.tasks), {workflow.name}
     for task in tasks:
         called = task.spec.called_workflow

@@ -1,4 +1,4 @@
-"""Which repository and ref a task's file comes from, and where a run checks that out."""
+"""Finds the repository and ref of a task's file, and the folder where a run checks it out."""
 
 import os
 import shutil
@@ -20,9 +20,9 @@ from notebook_platform.sources.permissions import RunAs
 @dataclass(frozen=True)
 class Origin:
     key: str
-    """Names the connection and ref as the registry gives them, whichever version is pinned."""
+    """A name for the registry's connection and ref, whichever version is pinned."""
     connection: str | None
-    """`None` for a repository that holds the project's own files."""
+    """The Git connection, or `None` for a repository that holds the project's own files."""
     settings: GitConnection
     checkout: Checkout
     mirror: Path | None = None
@@ -55,7 +55,7 @@ def local_key(project: Project, repository: Path) -> str:
 
 
 def local_origin(project: Project, repository: Path, folder: Path) -> Origin:
-    """A repository that the project is in, or one that is in the project."""
+    """Returns the origin for a repository that holds the project, or that lies in it."""
     key = local_key(project, repository)
     if project.root.is_relative_to(repository):
         destination, mirror = folder / key, folder / key / project.root.relative_to(repository)
@@ -68,7 +68,7 @@ def local_origin(project: Project, repository: Path, folder: Path) -> Origin:
 def start_fetches(
     project: Project, origins: Iterable[Origin], run_as: RunAs | None
 ) -> Iterator[Fetch]:
-    """One fetch for each repository, so that all its refs are read at the same moment."""
+    """Starts one fetch for each repository, so that all its refs are read at the same moment."""
     groups: dict[tuple[str | None, str], dict[str, Origin]] = {}
     for origin in origins:
         groups.setdefault((origin.connection, origin.settings.url), {})[origin.key] = origin

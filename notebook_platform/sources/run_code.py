@@ -1,4 +1,4 @@
-"""The code of one run. It is kept in the run's folder, where every process of the run finds it."""
+"""Pins one run's code in the run's folder, where every process of the run finds it."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ class RunCode:
     version: str | None = None
     """A snapshot's number, or else a Git tag or commit."""
     earlier_commits: Mapping[str, str] = field(default_factory=dict)
-    """What `version` meant in the run that this one repairs, by origin. A tag can be moved."""
+    """The commits of the run that this one repairs, by origin, since a tag may have moved."""
 
     @cached_property
     def snapshot(self) -> Snapshot | None:
@@ -46,7 +46,7 @@ class RunCode:
 
     @cached_property
     def origins(self) -> dict[str, Origin]:
-        """All that the run takes from Git. A task whose origin is at fault reports that itself."""
+        """The run's Git origins by key. An invalid one is left out, and its task reports it."""
         found = {}
         for code, _ in self._files:
             with suppress(TaskError):
@@ -56,7 +56,7 @@ class RunCode:
 
     @cached_property
     def own_files(self) -> list[tuple[Path, CodeFormat]]:
-        """The tasks' files in the project, as far as they exist now."""
+        """The tasks' files that are in the project and exist now."""
         paths = (
             (self.project.resolve(code.path), kind) for code, kind in self._files if not code.git
         )

@@ -1,4 +1,4 @@
-"""Numbered snapshots of a workflow's code, which a schedule can pin."""
+"""Stores numbered snapshots of a workflow's code, which a schedule can pin."""
 
 import filecmp
 import os
@@ -28,7 +28,7 @@ class Manifest(BaseModel):
     published: datetime
     message: str | None = None
     commits: dict[str, str] = {}
-    """The commit that each Git connection and ref stood at."""
+    """The commit of each Git connection and ref when the snapshot was published."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def list_snapshots(project: Project, workflow: str) -> list[Snapshot]:
 
 
 def find_snapshot(project: Project, workflow: str, version: str) -> Snapshot | None:
-    """`3` is the workflow's own third snapshot, and `daily:3` that of the workflow `daily`."""
+    """Returns a snapshot: `3` is the workflow's third, and `daily:3` the third of `daily`."""
     owner, _, number = version.rpartition(":")
     folder = _shelf(project, owner or workflow) / number
     # Path.is_dir raises for a name that is too long.
@@ -68,7 +68,7 @@ def find_snapshot(project: Project, workflow: str, version: str) -> Snapshot | N
 
 
 def version_for_callee(project: Project, caller: str, version: str) -> str:
-    """The caller's version, named so that it means the same code in any workflow."""
+    """Returns the caller's version in a form that means the same code in any workflow."""
     is_own_snapshot = version.isdecimal() and find_snapshot(project, caller, version)
     return f"{caller}:{version}" if is_own_snapshot else version
 
@@ -111,7 +111,7 @@ class SnapshotDraft:
 
 
 def project_files(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
-    """The user's own files with these extensions, leaving out hidden folders and environments."""
+    """Yields the project's files with these extensions, outside hidden folders and virtualenvs."""
     for folder, folders, files in os.walk(root):
         if Path(folder) != root and _ENVIRONMENT_MARKS & {*files, *folders}:
             folders.clear()

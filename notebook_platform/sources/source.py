@@ -1,4 +1,4 @@
-"""A file to run, and the tree that it sits in."""
+"""Describes a file to run, and the project or Git checkout that holds it."""
 
 import filecmp
 import os
@@ -10,7 +10,7 @@ _OUTSIDE = ".outside"
 
 
 def mirrored(root: Path, mirror: Path, path: Path) -> Path:
-    """Where a mirror of `root` keeps its copy of a file, which may lie outside `root`."""
+    """Returns where a mirror of `root` keeps its copy of a file, which may lie outside `root`."""
     if path.is_relative_to(root):
         return mirror / path.relative_to(root)
     return mirror / _OUTSIDE / path.relative_to(path.anchor)
@@ -46,7 +46,7 @@ class Source:
 
     @property
     def import_folders(self) -> tuple[Path, ...]:
-        """Where the file's imports are looked for: its folder, its Git folder and the root."""
+        """The folders to import from: the file's own, its Git folder and the root."""
         return tuple(dict.fromkeys(filter(None, (self.path.parent, self.git_folder, self.root))))
 
     @property
@@ -57,7 +57,7 @@ class Source:
             return True
 
     def as_pinned(self, path: Path) -> Path:
-        """Where to read a file's content, so that an edit during a run does not reach it."""
+        """Returns a file's pinned copy, which no edit during the run reaches, or else the file."""
         if self.pinned and (copy := mirrored(self.root, self.pinned, path)).is_file():
             return copy
         return path

@@ -1,4 +1,4 @@
-"""A job's schedule, triggers and notifications, which all arrive switched off."""
+"""Translates a job's schedule, triggers and notifications, all paused or disabled."""
 
 import re
 from typing import Any
@@ -81,7 +81,7 @@ def triggers(translation: Translation) -> list[dict[str, Any]]:
 
 
 def alerts(translation: Translation, owner: Fields) -> list[dict[str, Any]]:
-    """Those of a job, or of one of its tasks."""
+    """Returns the alerts of a job, or of one of its tasks."""
     found: list[dict[str, Any]] = []
     with translation.dispensable("The notifications"):
         options = owner.section("notification_settings")

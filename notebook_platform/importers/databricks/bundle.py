@@ -58,7 +58,7 @@ def included_files(root: Path, config: Any, report: Report) -> list[Path]:
 
 
 def assemble(root: Path, config: dict[str, Any], report: Report) -> Bundle:
-    """A file that cannot be read is refused by its name, and the others still count."""
+    """Merges a bundle's files. One that cannot be read is reported, and the others are used."""
     files = [root]
     for file in included_files(root, config, report):
         label = os.path.relpath(file, root.parent)
@@ -121,7 +121,7 @@ def select_target(bundle: Bundle, wanted: str | None, report: Report) -> None:
 
 
 def _is_definition(value: Any) -> bool:
-    """Whether a target spells a variable out, rather than giving its value alone."""
+    """Returns whether a target gives a variable's full definition, rather than only its value."""
     return (
         isinstance(value, dict)
         and bool(value.keys() & {"default", "lookup"})

@@ -1,4 +1,4 @@
-"""A task's cluster, as a size, Spark settings and environment variables."""
+"""Translates a task's cluster to a size, Spark settings and environment variables."""
 
 import re
 from typing import Any
@@ -17,7 +17,7 @@ _FOREIGN_VARIABLES = ("PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON", "JNAME")
 
 
 def cores_of(node_type: str) -> int | None:
-    """From the naming schemes of AWS, Azure and Google Cloud."""
+    """Returns a node type's cores, by the naming schemes of AWS, Azure and Google Cloud."""
     if aws := re.fullmatch(r"[\w-]+\.(?:(\d+)x|(?=medium|large|xlarge))(\w+)", node_type):
         return 4 * int(aws[1]) if aws[1] else _AWS_CORES.get(aws[2])
     if older := re.fullmatch(r"(?i)Standard_DS?(1?)([1-5])(_v2)?", node_type):

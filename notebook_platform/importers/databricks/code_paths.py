@@ -18,7 +18,7 @@ _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 class Located(NamedTuple):
     path: str
-    """As the registry takes it."""
+    """The path to write in the workflow file."""
     exists: bool
     is_guess: bool = False
 
@@ -43,7 +43,7 @@ class Locator:
         return Located(self.label(places[0]), exists=False)
 
     def places(self, written: str, job_folder: Path) -> list[Path]:
-        """Where a path may point on this machine, the likeliest first."""
+        """Returns the local files that a job's path may mean, the likeliest first."""
         path = written.strip().replace("\\", "/")
         if path.startswith(PROJECT_ROOT):
             places = [self.root / path.removeprefix(PROJECT_ROOT).lstrip("/")]
@@ -64,7 +64,7 @@ class Locator:
         return sorted(map(self.label, self._files_by_stem.get(_parts(written)[-1], ())))[:3]
 
     def _by_its_ending(self, written: str, is_notebook: bool) -> Path | None:
-        """The one file whose path ends as a workspace path does, in the most folders."""
+        """Returns the one file that shares the longest ending with a workspace path, if any."""
         if not _is_remote(written):
             return None
         wanted = _parts(written)

@@ -28,10 +28,10 @@ _GIT_FACTS = {
 @dataclass(frozen=True)
 class Job:
     name: str
-    """Its resource key, else its own name."""
+    """The job's resource key, or else its own name."""
     settings: Any
     folder: Path
-    """That of its bundle, else of its file."""
+    """The folder of the job's bundle, or else of its file."""
     job_id: str | None = None
 
 
@@ -39,13 +39,13 @@ class Job:
 class Export:
     jobs: list[Job] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
-    """All that were read, which an import must never replace."""
+    """The files that were read, which an import must never replace."""
     packages: dict[Path, list[Path]] = field(default_factory=dict)
     """For each bundle's folder, the folders from which it builds wheels."""
 
 
 def bundle_folder(path: Path) -> Path | None:
-    """The bundle that a path is, or lies in."""
+    """Returns the folder of the bundle that a path is or lies in."""
     folders = (path, *path.parents)
     return next((folder for folder in folders if bundles.root_file(folder)), None)
 
@@ -111,7 +111,7 @@ class ExportReader:
                 self.export.jobs.append(Job(name, settings, file.parent, job_id))
 
     def _bundle_including(self, file: Path) -> Bundle | None:
-        """A job's file alone lacks the variables and targets of its bundle."""
+        """Returns the bundle that includes a job's file, and so has its variables and targets."""
         folder = bundle_folder(file)
         if folder is None or (root := bundles.root_file(folder)) is None:
             return None
@@ -166,7 +166,7 @@ class ExportReader:
         return Substituter(tree, lambda name: self._local_value(name, folder))
 
     def _local_value(self, name: str, folder: Path) -> str | None:
-        """What stands in here for a value that the Databricks CLI would supply."""
+        """Returns the local substitute for a value that the Databricks CLI would supply."""
         root = "${workspace.root_path}"
         value = {
             "bundle.name": folder.name,
@@ -212,7 +212,7 @@ class ExportReader:
 
 
 def _exported_jobs(data: Any) -> Iterator[tuple[dict[str, Any], str | None]]:
-    """The jobs of `jobs get`, `create`, `reset` or `list`, each with its id."""
+    """Yields the jobs of `jobs get`, `create`, `reset` or `list`, each with its id."""
     if isinstance(data, dict) and isinstance(data.get("jobs"), list | dict):
         jobs = data["jobs"]
         data = jobs if isinstance(jobs, list) else list(jobs.values())
@@ -226,7 +226,7 @@ def _exported_jobs(data: Any) -> Iterator[tuple[dict[str, Any], str | None]]:
 
 
 def _one_line(name: Any) -> str:
-    """A job's name can be any text, where a workflow's is a short line."""
+    """Returns a job's name, which can be any text, as the short line that a workflow needs."""
     return re.sub(r"[\s\x00-\x1f]+", " ", name).strip()[:160] if isinstance(name, str) else ""
 
 

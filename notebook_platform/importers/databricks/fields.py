@@ -1,4 +1,4 @@
-"""A job's settings, read through a view that remembers what was never asked for."""
+"""Reads a job's settings, and tracks those that were never read."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from notebook_platform.importers.report import Refusal
 
 
 class Text(str):
-    """A scalar that knows its file's folder, from which a relative path starts."""
+    """A scalar with the folder of its file, from which a relative path starts."""
 
     folder: Path
 
@@ -23,7 +23,7 @@ class Text(str):
 
 @dataclass(frozen=True)
 class Unset:
-    """Stands for a value that could not be substituted. It matters only if it is read."""
+    """A placeholder for a value that could not be substituted. Reading it raises `Refusal`."""
 
     reason: str
 
@@ -50,7 +50,7 @@ class Fields:
         return self._data.get(key)
 
     def skip(self, *keys: str) -> None:
-        """Marks keys as having no bearing on the job, or as reported in other words."""
+        """Marks keys as read, because they do not affect the job or another note covers them."""
         self._read.update({key: [] for key in keys})
 
     def text(self, key: str) -> str | None:
@@ -98,7 +98,7 @@ class Fields:
         return self._read[key]
 
     def unread(self) -> Iterator[str]:
-        """The dotted names of the settings that say something and were never asked for."""
+        """Yields the dotted names of the settings that are not empty and were never read."""
         for key, value in self._data.items():
             if key not in self._read and not _is_empty(value):
                 yield self._at(key)

@@ -15,7 +15,7 @@ MAX_JSON_BYTES = 64 * 1024 * 1024
 
 
 def read_file(file: Path, label: str, notes: Notes) -> Any:
-    """Raises `NbpError` for a file that cannot be read."""
+    """Returns the data of a YAML or JSON file. Raises `NbpError` if it cannot be read."""
     if file.suffix.lower() == ".json":
         return _as_text(_read_json(file, label), file.parent, label)
     try:

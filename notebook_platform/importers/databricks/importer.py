@@ -1,4 +1,4 @@
-"""Imports Databricks jobs into a project. It starts nothing and contacts no one."""
+"""Imports Databricks jobs into a project, without starting a run or using the network."""
 
 import shlex
 from collections import Counter
@@ -31,7 +31,7 @@ def import_jobs(
     variables: Mapping[str, str] | None = None,
     overwrite: bool = False,
 ) -> Report:
-    """Raises `NbpError`, with nothing written, where the input as a whole is unusable."""
+    """Imports the jobs at a path. Raises `NbpError`, and writes nothing, if it is unusable."""
     report = Report()
     export = ExportReader(project.root, target, variables or {}, report).read(path.resolve())
     return _Import(project, export, report, overwrite).run()
@@ -118,7 +118,7 @@ class _Import:
         self.file_of[draft.name] = file
 
     def _refuse_broken_calls(self) -> None:
-        """Refusing a job can strand those that run it, so this goes on until all stand."""
+        """Refuses the jobs whose calls are invalid, and then those that call a refused job."""
         reasons = {"": ""}
         while reasons:
             together = self.existing | self.workflows
@@ -156,7 +156,7 @@ def _holds(file: Path, text: str) -> bool:
 
 
 def _with_distinct_names(jobs: list[Job]) -> list[Job]:
-    """A workspace lets jobs share a name."""
+    """Returns the jobs with a suffix on each shared name, which a workspace allows."""
     counts = Counter(job.name for job in jobs)
     return [
         replace(job, name=f"{job.name}_{job.job_id or position}") if counts[job.name] > 1 else job

@@ -29,7 +29,7 @@ _KNOWN_BEFORE_TASKS = ("job", "workspace", "job_id", "parent_run_id")
 
 
 def translate_job(translation: Translation) -> Keys:
-    """Raises `Refusal`, with the cause in each task that has one."""
+    """Returns a job's workflow data. Raises `Refusal` with the cause in each faulty task."""
     settings = translation.settings
     settings.skip(*_BOOKKEEPING)
     _read_parameters(translation)
@@ -73,7 +73,7 @@ def _read_parameters(translation: Translation) -> None:
 
 
 def _undeclared(translation: Translation, tasks: list[Keys]) -> Keys:
-    """Parameters that the tasks read and the job leaves to whoever starts it."""
+    """Returns the parameters that the tasks read and the job does not declare."""
     paths = (found.path for _, text in texts_in(tasks) for found in find_references(text))
     read = (".".join(path[2:]) for path in paths if path[:2] == ("job", "parameters"))
     names = [name for name in dict.fromkeys(read) if name and name not in translation.parameters]
@@ -117,7 +117,7 @@ def _tasks(translation: Translation) -> list[Keys]:
 
 
 def _loop_names(tasks: list[tuple[str, Fields]]) -> dict[str, str]:
-    """Without the inner keys that are not unique, since those name nothing for certain."""
+    """Returns the loop's name for each inner task's key, unless that key is ambiguous."""
     pairs = [(section(task.raw("for_each_task"), "task").get("task_key"), n) for n, task in tasks]
     keys = [*(key for key, _ in pairs), *(name for name, _ in tasks)]
     return {key: name for key, name in pairs if isinstance(key, str) and keys.count(key) == 1}
@@ -151,7 +151,7 @@ def _tags(translation: Translation) -> dict[str, str]:
 
 
 def _shared_compute(tasks: list[Keys]) -> Any:
-    """Says a size once for the workflow, where all tasks that compute have the same."""
+    """Takes `compute` out of the tasks and returns it, if all that use compute have the same."""
     sizes = [task.get("compute") for task in tasks if not task.keys() & {"condition", "workflow"}]
     if not sizes or any(size != sizes[0] for size in sizes):
         return None
@@ -161,7 +161,7 @@ def _shared_compute(tasks: list[Keys]) -> Any:
 
 
 def summary(workflow: Keys) -> str:
-    """What a workflow holds, in a few words."""
+    """Returns one sentence that counts a workflow's tasks and lists its settings."""
     tasks = workflow["tasks"]
     kinds = ("notebook", "script", "sql", "condition", "workflow")
     counts = Counter(f"{kind} task" for task in tasks for kind in kinds if kind in task)

@@ -1,4 +1,4 @@
-"""A task's libraries and serverless environment, as requirements."""
+"""Translates a task's libraries and serverless environment to requirements."""
 
 import re
 from pathlib import Path
@@ -65,7 +65,7 @@ def _local(translation: Translation, written: str, flag: str = "") -> list[str]:
 
 
 def _source_of_wheel(translation: Translation, written: str, places: list[Path]) -> Path | None:
-    """A bundle builds its wheels when it deploys, so they are seldom among its files."""
+    """Returns the package folder of a wheel that the bundle would build when it deploys."""
     folders = [place.parent.parent for place in places if place.parent.name == "dist"]
     built = translation.around.packages.get(translation.job.folder, [])
     if "/artifacts/" in written and len(built) <= 1:

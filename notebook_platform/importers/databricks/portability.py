@@ -45,7 +45,7 @@ _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|--).*$")
 
 
 def obstacles(root: Path, path: Path, *, is_notebook: bool) -> Iterator[str]:
-    """Sentences on a file, and on the notebooks that it includes with %run."""
+    """Yields a sentence on each incompatibility of a file and of the notebooks that it runs."""
     includer = Includer(root)
     files = [path]
     for file in files:

@@ -17,7 +17,7 @@ _SUBSTITUTION = re.compile(
 
 
 class Substituter:
-    """Other text in `${}`, such as a SQL widget or a shell variable, stays as it is."""
+    """Resolves a bundle's names in `${}`. A SQL widget or a shell variable stays as it is."""
 
     def __init__(
         self, tree: Mapping[str, Any], fallback: Callable[[str], Any] = lambda name: None

@@ -113,7 +113,7 @@ def _checked(value: Any, place: str) -> Any:
 
 
 def _readable(inputs: str) -> Any:
-    """JSON text as a YAML list, where it is short and flat."""
+    """Returns the list in a JSON text if it holds only texts and integers, or else the text."""
     try:
         items = json.loads(inputs)
     except (ValueError, RecursionError):
@@ -137,7 +137,7 @@ def _value(translation: Translation, text: str) -> str:
 
 
 def _task_path(translation: Translation, path: tuple[str, ...]) -> tuple[str, ...] | None:
-    """Another path for a reference to a loop's inner task, or to the task that holds it."""
+    """Returns a new path for a reference to a loop's inner task, or to the task that holds it."""
     if path[0] != "tasks" or len(path) < 3:
         return None
     name = translation.loop_names.get(path[1], path[1])

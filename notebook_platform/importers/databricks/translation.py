@@ -1,4 +1,4 @@
-"""What the parts of a job's translation share."""
+"""The state that the steps of a job's translation share."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from notebook_platform.registry.project import Project
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What is the same for all jobs of an import."""
+    """The project and the look-ups that all jobs of an import share."""
 
     project: Project
     locator: Locator
@@ -32,20 +32,20 @@ class Translation:
     around: Surroundings
     notes: Notes = field(default_factory=Notes)
     parameters: dict[str, str] = field(default_factory=dict)
-    """The job's, with their defaults."""
+    """The job's parameters, with their defaults."""
     task_parameters: dict[str, str] = field(default_factory=dict)
-    """Those of the job's whose default has a value only inside a task."""
+    """The job's parameters whose default has a value only inside a task."""
     loop_names: dict[str, str] = field(default_factory=dict)
-    """For the key of each loop's inner task, that of its loop."""
+    """The name of each loop, by the key of its inner task."""
     task: str | None = None
-    """The one being translated."""
+    """The name of the task that is being translated."""
 
     def note(self, kind: Kind, text: str) -> None:
         self.notes.add(kind, text, self.task)
 
     @contextmanager
     def dispensable(self, what: str) -> Iterator[None]:
-        """For a part that the job's results do not depend on: a fault drops only that part."""
+        """Turns a `Refusal` into a note, for a part that the job's results do not depend on."""
         try:
             yield
         except Refusal as refusal:

@@ -1,1 +1,1 @@
-"""When schedules fire: cron dialects, plain intervals, time zones and daylight saving."""
+"""Computes when schedules fire: cron dialects, intervals, time zones and daylight saving."""

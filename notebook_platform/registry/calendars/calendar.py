@@ -1,4 +1,4 @@
-"""A set of clock times on a set of days, and the instants that it means in a time zone."""
+"""Turns clock times on a set of days into instants in a time zone."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 LAST_YEAR = 2199
-"""No calendar is searched beyond it, so that one that never fires still ends."""
+"""The last year that is searched, so that the search ends for a calendar that never fires."""
 MINUTE = timedelta(minutes=1)
 # The standard library's names follow the locale.
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -19,19 +19,19 @@ MONTHS = (
 @dataclass(frozen=True)
 class Calendar:
     times: tuple[time, ...]
-    """In order."""
+    """The clock times, in ascending order."""
     has_day: Callable[[date], bool]
     day_crons: tuple[str, ...]
-    """The last three fields of Unix cron, for days that include all of this calendar's."""
+    """The day, month and weekday fields of Unix crons that cover at least this calendar's days."""
     has_instant: Callable[[datetime], bool] = lambda instant: True
 
     @property
     def is_hourly(self) -> bool:
-        """It follows elapsed time through a clock change, where others follow the clock."""
+        """Whether it fires in every hour, and so follows elapsed time through a clock change."""
         return len({at.hour for at in self.times}) == 24
 
     def after(self, moment: datetime, zone: tzinfo) -> Iterator[datetime]:
-        """The instants after a moment, in order and in UTC."""
+        """Yields the instants after a moment, in order and in UTC."""
         local = moment.astimezone(zone)
         day, latest, hourly = local.date() - timedelta(1), moment.astimezone(UTC), self.is_hourly
         # A clock change moves a time by a day at most, and nearly always by an hour.
@@ -49,7 +49,7 @@ class Calendar:
 
 
 def instants_of(clock: datetime, hourly: bool = False) -> tuple[datetime, ...]:
-    """When a clock time fires, in UTC.
+    """Returns the instants, in UTC, at which a clock time fires.
 
     A time that daylight saving skips fires as the gap ends, and one that it repeats fires the
     second time. An hourly calendar fires at whatever the clock really shows.

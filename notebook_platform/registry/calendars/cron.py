@@ -32,7 +32,7 @@ class _Field:
     high: int
     names: tuple[str, ...] = ()
     cycle: int = 0
-    """How many distinct values it has, where that is not its whole range."""
+    """The number of distinct values, where that is less than the range: Sunday is 0 and 7."""
 
     def number(self, text: str) -> int:
         for index, name in enumerate(self.names):
@@ -93,7 +93,7 @@ def month_length(day: date) -> int:
 
 
 def _nearest_workday(day: date) -> date:
-    """The closest Monday to Friday in the same month."""
+    """Returns the closest Monday to Friday in the same month."""
     if day.weekday() == 5:
         return day + timedelta(2 if day.day == 1 else -1)
     if day.weekday() == 6:
@@ -102,7 +102,7 @@ def _nearest_workday(day: date) -> date:
 
 
 def _days_of_month(text: str) -> tuple[DayTest, set[int]]:
-    """A test for the day field, and the days of the month on which it can pass."""
+    """Returns a test for the day field, and the days of the month on which it can pass."""
     special = re.fullmatch(r"L(?:-([0-9]{1,2}))?(W?)|([0-9]{1,2})W", text)
     if not special:
         if re.search("[LW]", text):
@@ -131,7 +131,7 @@ def _days_of_month(text: str) -> tuple[DayTest, set[int]]:
 
 
 def _days_of_week(text: str, field: _Field) -> tuple[DayTest, set[int]]:
-    """A test for the weekday field, and the weekdays on which it can pass, with Sunday as 0."""
+    """Returns a test for the weekday field, and the weekdays (Sunday is 0) that can pass it."""
     if text == "L":
         text = "SAT"
     if not (special := re.fullmatch(r"(\w+)(?:L|#([0-9]))", text)):
@@ -160,7 +160,7 @@ def fields_of(expression: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def parse_cron(expression: str) -> Calendar:
-    """Raises `ValueError` with the cause and the remedy."""
+    """Returns the calendar of an expression, or raises `ValueError` with a cause and a remedy."""
     fields = fields_of(expression)
     if not 5 <= len(fields) <= 7:
         raise ValueError(

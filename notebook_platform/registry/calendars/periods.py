@@ -9,13 +9,13 @@ from notebook_platform.registry.calendars.calendar import WEEKDAYS, Calendar
 from notebook_platform.registry.calendars.cron import month_length
 
 LAST = 31
-"""As a day of the month, which shorter months take as their last."""
+"""The day number that means a month's last day, also in a shorter month."""
 
 _GROUPS = {"weekdays": range(5), "weekends": range(5, 7), "weekend": range(5, 7)}
 
 
 def clock_times(every: str, at: Sequence[str]) -> list[time]:
-    """The times of day; for an hourly schedule, those of its first hour."""
+    """Returns the times of day in `at:`. For an hourly schedule they are in the hour 0."""
     if every == "minute" and at:
         raise ValueError("at: does not apply to every: minute. Remove it.")
     return sorted({(_minute if every == "hour" else _clock)(text) for text in at} or {time()})
@@ -38,7 +38,7 @@ def _clock(text: str) -> time:
 
 
 def weekdays(every: str, on: Sequence[str]) -> list[int]:
-    """With Monday as 0."""
+    """Returns the weekdays in `on:`, with Monday as 0."""
     found: set[int] = set()
     for text in on:
         name = text.strip().lower()
@@ -69,7 +69,7 @@ def month_days(on: Sequence[str]) -> list[int]:
 def periodic(
     every: str, interval: int, on: Sequence[str], at: Sequence[str], start: datetime | None
 ) -> Calendar:
-    """Intervals count from `start`, else from the beginning of 1970. Raises `ValueError`."""
+    """Returns the calendar, counting intervals from `start` or from 1970. Raises `ValueError`."""
     origin = start or datetime(1970, 1, 1, tzinfo=UTC)
     times = clock_times(every, at)
     if every == "month":

@@ -1,4 +1,4 @@
-"""The ticks to ask of a scheduler that knows only five-field cron and whole minutes.
+"""Translates a schedule to ticks for Dagster, which knows five-field cron and whole minutes.
 
 They include every fire time, and may be more. Each tick then looks at the real calendar.
 """
@@ -16,20 +16,20 @@ from notebook_platform.registry.models.schedules import Schedule
 
 
 def tick_of(schedule: Schedule, due: datetime) -> datetime:
-    """A cron's second counts as its minute. A run that is due once never starts early."""
+    """Returns the minute that handles a due time: its own, or the next if `once` would be early."""
     minute = due.replace(second=0, microsecond=0)
     return minute + MINUTE if schedule.once and minute < due else minute
 
 
 def ticks_between(schedule: Schedule, first: datetime, last: datetime) -> Iterator[datetime]:
-    """The ticks at which a run is due, both ends included."""
+    """Yields the ticks at which a run is due, both ends included."""
     times = schedule.times_after(first - MINUTE - timedelta(microseconds=1))
     ticks = takewhile(lambda tick: tick <= last, (tick_of(schedule, due) for due in times))
     return (tick for tick in ticks if tick >= first)
 
 
 def tick_crons(schedule: Schedule) -> tuple[list[str], str]:
-    """Unix cron expressions, and their time zone."""
+    """Returns Unix cron expressions that tick at every fire time, and their time zone."""
     calendar = schedule.calendar()
     if calendar is None:
         assert schedule.only_time
@@ -49,7 +49,7 @@ def tick_crons(schedule: Schedule) -> tuple[list[str], str]:
 
 
 def _clocks(times: Iterable[time]) -> list[str]:
-    """The first two fields of as few expressions as it takes."""
+    """Returns the minute and hour fields of the fewest expressions that cover the times."""
     minutes_by_hour, hours_by_minutes = defaultdict(set), defaultdict(list)
     for at in times:
         minutes_by_hour[at.hour].add(at.minute)
@@ -78,7 +78,7 @@ class _Change(NamedTuple):
 
 @cache
 def _clock_changes(zone: ZoneInfo, year: int) -> tuple[_Change, ...]:
-    """Those of a year and of the next two."""
+    """Returns a zone's clock changes in a year and the next two."""
 
     def offset(moment: datetime) -> timedelta:
         return moment.astimezone(zone).utcoffset() or timedelta()

@@ -1,4 +1,4 @@
-"""Alerts that could never be delivered, or never be raised."""
+"""Finds alerts that could never be raised or delivered."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Follows the links between workflows."""
+"""Finds paths and cycles in graphs of workflows and tasks."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from notebook_platform.registry.models.workflow import Workflow
 
 
 def shortest_chain(leads_to: Mapping[str, set[str]], start: str, goal: str) -> list[str]:
-    """The shortest way from one workflow to another; empty if there is none."""
+    """Returns the shortest path from one workflow to another, or an empty list."""
     came_from: dict[str, str | None] = {start: None}
     waiting = deque([start])
     while waiting and goal not in came_from:

@@ -1,4 +1,4 @@
-"""Mistakes in branches, loops and calls of other workflows."""
+"""Checks branches, loops and calls of other workflows."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -75,7 +75,8 @@ def check_together(
 
 
 def overwrites_in_loop(task: Task, child: Workflow) -> Iterator[Finding]:
-    """An error where no later task of the child could use an item's data before it is replaced."""
+    """Reports each output of a looped child workflow that every iteration would replace."""
+    # It is only a warning where a later task of the child can use the data before it is replaced.
     for writer in child.tasks if task.for_each else ():
         is_followed = any(writer.name in other.upstreams for other in child.tasks)
         for output in writer.outputs:

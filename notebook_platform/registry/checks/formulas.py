@@ -1,4 +1,4 @@
-"""Mistakes in formulas, found by computing them."""
+"""Checks formulas by computing them."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime

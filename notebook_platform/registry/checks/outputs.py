@@ -1,4 +1,4 @@
-"""Mistakes in outputs, inputs, windows and environments."""
+"""Checks outputs, inputs, windows and environments."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import DATE_NAMES, TIME_NAMES, path_names
 
 _Node = tuple[str, str]
-"""A workflow's name and a task's."""
+"""A workflow's name and the name of one of its tasks."""
 
 
 def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
@@ -67,7 +67,7 @@ def _check_inputs(
 
 
 def _check_shadowing(workflow: Workflow, task: Task, path: KeyPath) -> Iterator[Finding]:
-    """A parameter outranks a system parameter, which here would lose or misfile data."""
+    """Reports parameters that hide a system parameter, which would lose or misfile data."""
     reserved = path_names(task) | {*(DATE_NAMES + TIME_NAMES if workflow.window else ())}
     for place, names in ((("parameters",), workflow.parameters), (path, task.parameters)):
         for name in sorted(reserved & names.keys()):
@@ -128,7 +128,7 @@ def check_together(
 def _check_cycles(
     workflows: Mapping[str, Workflow], reads: dict[tuple[_Node, _Node], KeyPath]
 ) -> Iterator[tuple[str, Finding]]:
-    """One cycle among its assets would keep Dagster from loading the whole project."""
+    """Reports cycles through inputs. One of them would keep Dagster from loading the project."""
     involved = {node[0] for edge in reads for node in edge}
     edges = {
         ((name, upstream), (name, task.name))

@@ -1,4 +1,4 @@
-"""Mistakes in formulas, schedules and triggers."""
+"""Checks formulas, schedules and triggers."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
@@ -127,7 +127,7 @@ def check_together(
 def _sources(
     trigger: Trigger, path: KeyPath, workflows: Mapping[str, Workflow], writers: Mapping[str, str]
 ) -> Iterator[tuple[KeyPath, str | Finding]]:
-    """The workflow behind each thing that a trigger watches, or why there is none."""
+    """Yields the workflow of each upstream and output that a trigger watches, or a finding."""
     for index, name in enumerate(trigger.after):
         place = (*path, "after", index)
         if upstream := find_upstream(name, workflows.get):

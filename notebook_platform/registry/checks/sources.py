@@ -1,4 +1,4 @@
-"""Mistakes in a workflow's Git connections and account. Paths in Git are left to the run."""
+"""Checks a workflow's Git connections and account. Paths in Git are left to the run."""
 
 from collections.abc import Iterable, Iterator
 

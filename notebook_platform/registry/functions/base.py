@@ -1,4 +1,4 @@
-"""What a function is, and the checks on its arguments."""
+"""Defines a formula function, and checks the types of its arguments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -13,7 +13,7 @@ UNITS = ("Seconds", "Minutes", "Hours", "Days", "Weeks", "Months", "Years")
 
 
 def _date(value: Any, now: datetime) -> date:
-    """A date or a timestamp as it is, and ISO text as one of them, in the run's time zone."""
+    """Returns a date, a timestamp or ISO text as a date or a timestamp in the run's time zone."""
     if isinstance(value, str):
         try:
             parse = date.fromisoformat if len(value.strip()) <= 10 else datetime.fromisoformat

@@ -1,4 +1,4 @@
-"""Alerts and their destinations."""
+"""The models of alerts and their destinations."""
 
 import re
 from datetime import time
@@ -38,7 +38,7 @@ def _time_of_day(value: Any) -> Any:
 
 
 class Alert(Model):
-    """Who hears of which events. It needs `on`, a threshold, or both."""
+    """A rule that sends events to recipients. It needs `on`, a threshold, or both."""
 
     to: Many[Annotated[str, AfterValidator(_recipient)]] = Field(min_length=1)
     """Names under `destinations` in platform.yaml, and e-mail addresses."""

@@ -1,4 +1,4 @@
-"""What all registry models share: strictness, and the field types that forgive how people type."""
+"""The strict base class of the registry's models, and field types that accept shorthands."""
 
 import re
 from typing import Annotated, Any, ClassVar, TypeVar

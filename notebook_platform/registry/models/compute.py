@@ -1,4 +1,4 @@
-"""Compute resources and what tasks ask of them."""
+"""The models of compute resources and of a task's compute settings."""
 
 import re
 from collections.abc import Iterable
@@ -72,7 +72,7 @@ PROPERTY_KEYS = {
     "ExecutorMinNum": "min_executors",
     "ExecutorMaxNum": "max_executors",
 }
-"""The keys of the JSON form that are a setting by another name."""
+"""The setting that each of these keys of the JSON form stands for."""
 _PROPERTY_CHOICES = {
     "ResourceMode": ("1", "2"),
     "ConfigType": ("DEFAULT", "CUSTOM"),
@@ -82,7 +82,7 @@ _PROPERTY_CHOICES = {
 
 
 class RuntimeProperty(Model):
-    """One item of the JSON form."""
+    """One item of `RuntimePropertyList`, the JSON form of compute settings."""
 
     key: str = Field(alias="PropertyKey")
     """One of the form's eleven keys."""
@@ -132,7 +132,7 @@ def _from_properties(properties: Iterable[RuntimeProperty]) -> dict[str, str]:
 
 
 class ComputeSettings(Model):
-    """Sizes. A CU is 1 core and 4 GB; the sizes are 1, 2, 4, 8 and 16 CU."""
+    """The size of a task's compute. A CU is 1 core and 4 GB; the sizes are 1, 2, 4, 8 and 16 CU."""
 
     mode: Annotated[Mode, Lower] | None = None
     """`single` for one process, `distributed` for a Spark driver with executors."""
@@ -183,7 +183,7 @@ class ComputeSettings(Model):
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def given(self) -> dict[str, Any]:
-        """The sizes that are set, in whichever form they were written."""
+        """Returns the settings that are given, whether as keys or in the JSON form."""
         if self.properties is None:
             return self._own_keys()
         return ComputeSettings.model_validate(_from_properties(self.properties)).given()

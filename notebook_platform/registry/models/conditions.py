@@ -1,4 +1,4 @@
-"""The `run_if` and `depends_on` keys."""
+"""The models of the `run_if` and `depends_on` keys."""
 
 import re
 from enum import StrEnum

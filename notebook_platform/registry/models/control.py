@@ -1,4 +1,4 @@
-"""Branches and loops."""
+"""The models of branches and loops."""
 
 import re
 from enum import StrEnum
@@ -78,7 +78,7 @@ class Loop(Model):
     concurrency: int = Field(default=1, ge=1, le=MAX_CONCURRENCY)
     """Iterations that run at once."""
     alias: str | None = None
-    """A second name by which `taskValues.get` finds the loop, as Databricks has two for one."""
+    """A second name by which `taskValues.get` finds the loop, such as its Databricks inner task."""
 
     @field_validator("inputs")
     @classmethod

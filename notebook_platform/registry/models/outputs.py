@@ -1,4 +1,4 @@
-"""Managed outputs, windows and environments."""
+"""The models of managed outputs, windows, environments and retention."""
 
 import posixpath
 import re
@@ -14,7 +14,7 @@ from notebook_platform.registry.models.secrets import Secret
 from notebook_platform.registry.names import safe_name
 
 IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
-"""What is a valid name in Python, DuckDB, Spark and every file system, with no quoting."""
+"""Matches a name that needs no quoting in Python, DuckDB, Spark or any file system."""
 STORAGE_EXTRAS = {
     "s3": "s3",
     "s3a": "s3",

@@ -1,4 +1,4 @@
-"""A workflow's `parameters` key."""
+"""The model of a workflow's `parameters` key."""
 
 from typing import Annotated, Any, Self
 

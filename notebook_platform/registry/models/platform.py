@@ -1,4 +1,4 @@
-"""The file platform.yaml."""
+"""The model of platform.yaml."""
 
 import os
 
@@ -24,8 +24,8 @@ class Platform(Model):
     """Settings that all workflows of a project share. Every key is optional."""
 
     url: str = Field(default_factory=lambda: os.environ.get("NBP_URL", "http://127.0.0.1:3000"))
-    """The address of the web UI, for links in alerts and for `{{workspace.url}}`. By default
-    the address of `nbp dev`."""
+    """The address of the web UI, for links in alerts and for `{{workspace.url}}`. The web server
+    answers only requests for loopback and for this host. By default the address of `nbp dev`."""
     compute: dict[Name, ComputeResource] = {}
     """Compute resources and their quotas."""
     git: dict[Name, GitConnection] = {}

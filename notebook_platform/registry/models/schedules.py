@@ -1,4 +1,4 @@
-"""Schedules and triggers."""
+"""The models of schedules and triggers."""
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
@@ -24,7 +24,7 @@ def _cron(expression: str) -> str:
 
 
 def read_moment(text: str) -> date:
-    """An ISO date as a date, and one with a time as a datetime."""
+    """Returns ISO text as a date or, if it has a time, as a datetime."""
     try:
         found = (date if len(text.strip()) <= 10 else datetime).fromisoformat(text.strip())
     except ValueError:
@@ -45,10 +45,10 @@ Moment = Annotated[str, AfterValidator(_moment)]
 
 
 class Automation(Model):
-    """What schedules and triggers share."""
+    """The keys that schedules and triggers share."""
 
     name: Name = "default"
-    """Unique among the workflow's schedules and triggers. Its switch and history go by it."""
+    """Unique among the workflow's schedules and triggers. Its pause state and history use it."""
     description: str | None = None
     """Shown in the web UI."""
     timezone: TimeZone = "UTC"
@@ -137,14 +137,14 @@ class Schedule(Automation):
         return self._instant(self.once) if self.once else None
 
     def calendar(self) -> Calendar | None:
-        """`None` for a schedule that runs once."""
+        """Returns the schedule's calendar, or `None` if it runs once."""
         if self.every:
             start = self._instant(self.start).astimezone(self.zone) if self.start else None
             return periodic(self.every, self.interval, self.on, self.at, start)
         return parse_cron(self.cron) if self.cron else None
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
-        """The fire times after a moment, in order.
+        """Yields the fire times after a moment, in order.
 
         They are in UTC, since Python compares two times of one zone by their clocks alone.
         """
@@ -175,7 +175,7 @@ class FileArrival(Model):
     path: str = Field(min_length=1)
     """A folder, a file or a pattern like `landing/*.csv`: in the project, absolute, or a URL."""
     settle: Duration = Field(default=30, ge=0)
-    """How long nothing there must change before the run starts."""
+    """How long the files must stay unchanged before the run starts."""
     cooldown: Duration = Field(default=0, ge=0)
     """The least time between two runs."""
     ignore_overwrites: bool = False
@@ -212,7 +212,7 @@ class Trigger(Automation):
     ) = None
     """Runs when managed outputs get a new version."""
     poll: Duration = Field(default=15, ge=1)
-    """The time between two looks."""
+    """The time between two checks for the event."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:

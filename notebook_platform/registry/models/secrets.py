@@ -1,4 +1,4 @@
-"""Values that platform.yaml may keep outside the file."""
+"""The model of a secret, which platform.yaml may keep in a variable or another file."""
 
 import os
 from pathlib import Path

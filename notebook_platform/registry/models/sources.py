@@ -1,4 +1,4 @@
-"""Where code comes from, and who may run it."""
+"""The models of code paths, Git connections and accounts."""
 
 import re
 from typing import Annotated, Any, Self

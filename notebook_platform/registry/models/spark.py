@@ -1,4 +1,4 @@
-"""Spark settings."""
+"""The models of the Spark settings in platform.yaml."""
 
 from typing import Self
 
@@ -34,7 +34,7 @@ class Metastore(Model):
 
 
 class SparkSettings(Model):
-    """What every Spark session of the project starts with."""
+    """The settings that every Spark session of the project starts with."""
 
     conf: dict[str, Secret] = {}
     """Spark properties. A value may be `{env: NAME}` or `{file: PATH}`."""
@@ -43,7 +43,7 @@ class SparkSettings(Model):
 
     @property
     def secrets(self) -> list[SecretValue]:
-        """What a task must not show: the metastore's password, and values kept outside the file."""
+        """The values to redact: the metastore's password, and those kept outside platform.yaml."""
         password = self.metastore and self.metastore.password
         outside = [value for value in self.conf.values() if value.value is None]
         return [password, *outside] if password else outside

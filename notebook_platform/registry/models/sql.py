@@ -1,4 +1,4 @@
-"""SQL tasks."""
+"""The model of a task's `sql` key."""
 
 import re
 from typing import Annotated, Any, Literal, Self

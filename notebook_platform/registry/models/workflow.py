@@ -1,4 +1,4 @@
-"""A workflow file."""
+"""The models of a workflow file and its tasks."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -23,7 +23,7 @@ from notebook_platform.registry.task_types.spec import TaskSpec
 MAX_TASKS = 5000
 
 UNREADABLE = "<unreadable>"
-"""Stands for what a task runs where that has a mistake, so that the task's edges still count."""
+"""The placeholder script of a task that has a mistake, which keeps its edges in the graph."""
 
 _TYPE_KEYS = ", ".join(kind.key for kind in TASK_TYPES)
 
@@ -95,7 +95,7 @@ class Task(_Typed):
     compute: Compute | None = None
     """The resource and size to run on, in place of the workflow's."""
     alerts: Many[Alert] = ()
-    """Who hears of this task's events."""
+    """The alerts on this task's events."""
 
     @model_validator(mode="after")
     def _has_one_type(self) -> Self:
@@ -167,7 +167,7 @@ class Workflow(Model):
     triggers: Many[Trigger] = ()
     """Events that start a run."""
     alerts: Many[Alert] = ()
-    """Who hears of this workflow's events."""
+    """The alerts on this workflow's events."""
 
     @cached_property
     def task_by_name(self) -> dict[str, Task]:
@@ -194,7 +194,7 @@ class Workflow(Model):
         return self.output_aliases.get(name.lower(), name.lower())
 
     def ancestors(self, name: str) -> set[str]:
-        """Returns all that a task depends on, however indirectly, even names that are no task's."""
+        """Returns a task's direct and indirect upstreams, including names that no task has."""
         found: set[str] = set()
         waiting = [name]
         while waiting:

@@ -19,49 +19,49 @@ LIFETIME = timedelta(hours=24)
 
 
 def deliver(outbox: Outbox, report: Callable[[str], None]) -> None:
-    """Returns when every letter is delivered, given up, or left for a later try."""
+    """Returns when every alert is delivered, given up, or left for a later try."""
     with FileLock(outbox.lock_file):
-        while letters := outbox.letters():
-            wait = (min(letter.next_try for letter in letters) - datetime.now(UTC)).total_seconds()
+        while alerts := outbox.pending():
+            wait = (min(alert.next_try for alert in alerts) - datetime.now(UTC)).total_seconds()
             if wait > max(QUICK_DELAYS):
                 return
             time.sleep(max(wait, 0))
-            for letter in letters:
-                if letter.next_try <= datetime.now(UTC):
-                    _try(outbox, letter, report)
+            for alert in alerts:
+                if alert.next_try <= datetime.now(UTC):
+                    _try(outbox, alert, report)
 
 
-def retry_delay(letter: PendingAlert, now: datetime) -> timedelta:
-    failing_for = now - (letter.first_try or now)
-    if letter.tries <= len(QUICK_DELAYS) and failing_for < QUICK_PERIOD:
-        return timedelta(seconds=QUICK_DELAYS[letter.tries - 1])
+def retry_delay(alert: PendingAlert, now: datetime) -> timedelta:
+    failing_for = now - (alert.first_try or now)
+    if alert.tries <= len(QUICK_DELAYS) and failing_for < QUICK_PERIOD:
+        return timedelta(seconds=QUICK_DELAYS[alert.tries - 1])
     return min(max(failing_for, SLOW_DELAYS[0]), SLOW_DELAYS[1])
 
 
-def _try(outbox: Outbox, letter: PendingAlert, report: Callable[[str], None]) -> None:
-    alert = f'The alert "{letter.message.title}" to {letter.recipient}'
+def _try(outbox: Outbox, alert: PendingAlert, report: Callable[[str], None]) -> None:
+    label = f'The alert "{alert.message.title}" to {alert.recipient}'
     now = datetime.now(UTC)
-    if now - letter.raised > LIFETIME:
-        letter.error = letter.error or "No process was there to send it."
-        outbox.close(letter)
-        report(f"{alert} was given up after a day. {letter.error}")
+    if now - alert.raised > LIFETIME:
+        alert.error = alert.error or "No process was there to send it."
+        outbox.close(alert)
+        report(f"{label} was given up after a day. {alert.error}")
         return
-    letter.first_try = letter.first_try or now
-    letter.tries += 1
+    alert.first_try = alert.first_try or now
+    alert.tries += 1
     try:
-        send(outbox.project, letter)
+        send(outbox.project, alert)
     except NbpError as error:
         now = datetime.now(UTC)
-        delay = retry_delay(letter, now)
-        letter.error, letter.next_try = str(error), now + delay
-        outbox.keep(letter)
+        delay = retry_delay(alert, now)
+        alert.error, alert.next_try = str(error), now + delay
+        outbox.keep(alert)
         if delay >= SLOW_DELAYS[0]:
             report(
-                f"{alert} could not be delivered in {letter.tries} tries. {letter.error} "
+                f"{label} could not be delivered in {alert.tries} tries. {alert.error} "
                 "It is tried again for a day, while the run or the scheduler is running."
             )
     else:
-        failure, letter.error = letter.error, None
-        outbox.close(letter)
+        failure, alert.error = alert.error, None
+        outbox.close(alert)
         if failure:
-            report(f"{alert} was delivered on try {letter.tries}. Before that: {failure}")
+            report(f"{label} was delivered on try {alert.tries}. Before that: {failure}")

@@ -1,6 +1,6 @@
 """Alerts on disk, from when they are raised until they are delivered.
 
-Any process may raise any alert any number of times. A letter's name comes from its event, and a
+Any process may raise any alert any number of times. An alert's name comes from its event, and a
 receipt under that name keeps it from being sent again.
 """
 
@@ -43,7 +43,7 @@ class PendingAlert(BaseModel):
 
 @dataclass(frozen=True)
 class Outbox:
-    """One run's letters to one recipient. They leave in order, and wait for no other recipient."""
+    """One run's alerts to one recipient. They leave in order, and wait for no other recipient."""
 
     project: Project
     run_id: str
@@ -58,44 +58,44 @@ class Outbox:
         """Held by whoever delivers."""
         return self._receipts / f"{self.name}.lock"
 
-    def post(self, letter: PendingAlert) -> bool:
-        """Whether the letter is new."""
-        if self._receipt(letter).exists() or self._file(letter).exists():
+    def post(self, alert: PendingAlert) -> bool:
+        """Whether the alert is new."""
+        if self._receipt(alert).exists() or self._file(alert).exists():
             return False
-        _write(self._file(letter), letter)
+        _write(self._file(alert), alert)
         return True
 
-    def letters(self) -> list[PendingAlert]:
+    def pending(self) -> list[PendingAlert]:
         """Those still to be delivered, oldest first."""
         found = []
         for file in _waiting(self.project).glob(f"{self.run_id}.{self.name}.*.json"):
             with suppress(FileNotFoundError):
-                letter = PendingAlert.model_validate(load_record(file.read_bytes(), file, NbpError))
-                if self._receipt(letter).exists():
+                alert = PendingAlert.model_validate(load_record(file.read_bytes(), file, NbpError))
+                if self._receipt(alert).exists():
                     file.unlink()
                 else:
-                    found.append(letter)
-        return sorted(found, key=lambda letter: letter.raised)
+                    found.append(alert)
+        return sorted(found, key=lambda alert: alert.raised)
 
-    def has_due_letters(self) -> bool:
-        return any(letter.next_try <= _now() for letter in self.letters())
+    def has_due_alerts(self) -> bool:
+        return any(alert.next_try <= _now() for alert in self.pending())
 
-    def keep(self, letter: PendingAlert) -> None:
-        _write(self._file(letter), letter)
+    def keep(self, alert: PendingAlert) -> None:
+        _write(self._file(alert), alert)
 
-    def close(self, letter: PendingAlert) -> None:
-        _write(self._receipt(letter), letter)
-        self._file(letter).unlink(missing_ok=True)
+    def close(self, alert: PendingAlert) -> None:
+        _write(self._receipt(alert), alert)
+        self._file(alert).unlink(missing_ok=True)
 
     @property
     def _receipts(self) -> Path:
         return self.project.run_folder(self.run_id) / "alerts"
 
-    def _receipt(self, letter: PendingAlert) -> Path:
-        return self._receipts / f"{self.name}.{_digest(letter.event)}.json"
+    def _receipt(self, alert: PendingAlert) -> Path:
+        return self._receipts / f"{self.name}.{_digest(alert.event)}.json"
 
-    def _file(self, letter: PendingAlert) -> Path:
-        return _waiting(self.project) / f"{self.run_id}.{self._receipt(letter).name}"
+    def _file(self, alert: PendingAlert) -> Path:
+        return _waiting(self.project) / f"{self.run_id}.{self._receipt(alert).name}"
 
 
 def waiting_outboxes(project: Project) -> Iterator[Outbox]:
@@ -111,5 +111,5 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _write(file: Path, letter: PendingAlert) -> None:
-    write_file(file, letter.model_dump_json())
+def _write(file: Path, alert: PendingAlert) -> None:
+    write_file(file, alert.model_dump_json())

@@ -22,13 +22,13 @@ def readable_platform(project: Project) -> Platform:
     return project.platform_file.partial or Platform()
 
 
-def send(project: Project, letter: PendingAlert) -> None:
-    """Raises `NbpError` with the cause. Adds to `letter.reached` as far as it came."""
+def send(project: Project, alert: PendingAlert) -> None:
+    """Raises `NbpError` with the cause. Adds to `alert.reached` as far as it came."""
     from apprise.plugins.email import NotifyEmail
 
     destinations = readable_platform(project).destinations
-    is_address = letter.recipient not in destinations and is_email_address(letter.recipient)
-    name = MAIL_SERVER if is_address else letter.recipient
+    is_address = alert.recipient not in destinations and is_email_address(alert.recipient)
+    name = MAIL_SERVER if is_address else alert.recipient
     if name not in destinations:
         raise NbpError(f'The destination "{name}" is not in platform.yaml, or has a mistake there.')
     url = destinations[name].url.reveal(project.root).strip()
@@ -37,21 +37,21 @@ def send(project: Project, letter: PendingAlert) -> None:
         if is_address:
             raise NbpError(f'The destination "{name}" is no mail server. Give it a mailtos:// URL.')
         secrets = [part for part in re.findall(r"[^/:@?&=]{6,}", url) if part != service.host]
-        _notify(service, letter, secrets)
+        _notify(service, alert, secrets)
         return
     # One at a time, so that an address which is refused brings the others no second copy.
-    targets: list[Any] = [(False, letter.recipient)] if is_address else service.targets
+    targets: list[Any] = [(False, alert.recipient)] if is_address else service.targets
     if not targets:
         raise NbpError(f'The destination "{name}" has no valid address. Add ?to= to its URL.')
     errors = []
-    for target in (target for target in targets if target[1] not in letter.reached):
+    for target in (target for target in targets if target[1] not in alert.reached):
         service.targets = [target]
         try:
-            _notify(service, letter, [service.password] if service.password else [])
+            _notify(service, alert, [service.password] if service.password else [])
         except NbpError as error:
             errors.append(error)
         else:
-            letter.reached.append(target[1])
+            alert.reached.append(target[1])
     if errors:
         raise errors[0]
 
@@ -87,10 +87,10 @@ def _service(name: str, url: str) -> "NotifyBase":
     return service
 
 
-def _notify(service: "NotifyBase", letter: PendingAlert, secrets: list[str]) -> None:
+def _notify(service: "NotifyBase", alert: PendingAlert, secrets: list[str]) -> None:
     from apprise import Apprise
 
-    message = letter.message
+    message = alert.message
     result = Apprise(service).notify(message.body, message.title, message.tone, body_format="text")
     if not result:
         said = [entry.message for entry in result.logs() if entry.level in ("WARNING", "ERROR")]

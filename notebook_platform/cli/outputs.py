@@ -108,7 +108,7 @@ def show_output(name: str, number: int | None, environment: str | None, as_json:
     catalog = _catalog(environment)
     version = _version(catalog, name, number)
     history = list(catalog.history(name))
-    windows = sorted(one.window.key for one in catalog.snapshot(version).writes if one.window)
+    windows = sorted(one.window.key for one in catalog.state_at(version).writes if one.window)
     if as_json:
         details = {"columns": version.columns, "windows": windows}
         place = {"name": version.name, "environment": catalog.environment.name}
@@ -144,7 +144,7 @@ def output_path(name: str, number: int | None, environment: str | None, as_json:
     """Print a local folder that holds one whole version."""
     catalog = _catalog(environment)
     version = _version(catalog, name, number)
-    folder = lasting_folder(table_of(catalog, version, catalog.snapshot(version).writes).folder)
+    folder = lasting_folder(table_of(catalog, version, catalog.state_at(version).writes).folder)
     if as_json:
         print_json({"name": version.name, "version": version.number, "path": folder})
     else:

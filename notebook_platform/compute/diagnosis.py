@@ -21,7 +21,7 @@ class PodProblem:
     code: ErrorCode
     cause: str
     remedy: str
-    may_pass: bool = False
+    is_transient: bool = False
     """Other pods may end, or an autoscaler may add a node."""
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ def refusal(message: str) -> PodProblem:
             ErrorCode.QUOTA_EXCEEDED,
             f"The cluster's quota refuses the pod ({message})",
             "Ask for less, or raise the namespace's ResourceQuota or LimitRange.",
-            may_pass=_fits_an_empty_quota(message),
+            is_transient=_fits_an_empty_quota(message),
         )
     cause = f"The cluster refuses the pod ({message})"
     if "forbidden" in message or "denied" in message or "Unauthorized" in message:
@@ -46,7 +46,7 @@ def refusal(message: str) -> PodProblem:
         return PodProblem(ErrorCode.PERMISSION_DENIED, cause, remedy)
     remedy = "Check the resource in platform.yaml and the run launcher in dagster.yaml."
     lasting = "is invalid" in message or "not found" in message or "cannot be handled" in message
-    return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, may_pass=not lasting)
+    return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=not lasting)
 
 
 def _fits_an_empty_quota(message: str) -> bool:
@@ -90,14 +90,14 @@ def why_pending(pod: Object, events: Sequence[Object]) -> PodProblem | None:
             ErrorCode.UNSCHEDULABLE,
             f"The pod{f', which needs {needs},' if needs else ''} cannot be scheduled: {reason}",
             "Ask for less, or add a node that has room.",
-            may_pass=True,
+            is_transient=True,
         )
     remedy = "Check its image, volumes and secrets."
     waiting = _state(pod).get("waiting", {})
     if waiting.get("reason", _ORDINARY[0]) not in _ORDINARY:
         cause = f"The pod cannot start: {waiting['reason']}: {waiting.get('message', '')}"
-        may_pass = waiting["reason"] not in _HOPELESS
-        return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, may_pass)
+        is_transient = waiting["reason"] not in _HOPELESS
+        return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient)
     if warning := last_warning([one for one in events if one.get("reason") != "FailedScheduling"]):
         return PodProblem(
             ErrorCode.ENVIRONMENT_ERROR, f"The pod cannot start: {warning}", remedy, True

@@ -31,7 +31,7 @@ class PodWatch:
         self._abandon_at = float("inf")
         self._reported: set[str] = set()
         self._is_gone = self._is_stopping = self._had_pod = False
-        self.trouble: PodProblem | None = None
+        self.problem: PodProblem | None = None
         """Why the pod is gone, should the task not have said so itself."""
 
     def is_gone(self) -> bool:
@@ -47,8 +47,8 @@ class PodWatch:
                     self._say("Cannot see the task's pod: the Kubernetes API does not answer.")
             self._is_gone |= self._clock() > self._abandon_at
             self._next_poll = self._clock() + POLL_SECONDS
-        if self._is_gone and self.trouble is None:
-            self.trouble = diagnosis.deleted(self._job)
+        if self._is_gone and self.problem is None:
+            self.problem = diagnosis.deleted(self._job)
         return self._is_gone
 
     def stop(self) -> None:
@@ -72,7 +72,7 @@ class PodWatch:
         self._had_pod |= pod is not None
         if pod and not diagnosis.has_ended(pod):
             if "deletionTimestamp" in pod["metadata"]:
-                self.trouble = self.trouble or diagnosis.why_ended(pod)
+                self.problem = self.problem or diagnosis.why_ended(pod)
                 self._abandon_after(pod["metadata"].get("deletionGracePeriodSeconds", 0))
             elif self._is_stopping:
                 self.stop()
@@ -80,7 +80,7 @@ class PodWatch:
                 self._wait_for_start(diagnosis.why_pending(pod, self._cluster.events(pod)))
             return False
         if pod:
-            self.trouble = self.trouble or diagnosis.why_ended(pod)
+            self.problem = self.problem or diagnosis.why_ended(pod)
         elif jobs := self._cluster.jobs(self._labels):
             if self._had_pod or self._is_stopping or jobs[0]["status"].get("failed"):
                 self.stop()
@@ -96,21 +96,21 @@ class PodWatch:
             self._cluster.delete_pods(f"{self._labels},{ROLE_LABEL}", grace=1)
         return not executors
 
-    def _wait_for_start(self, trouble: PodProblem | None) -> None:
+    def _wait_for_start(self, problem: PodProblem | None) -> None:
         waited = f"{self._start_timeout:g} s, the resource's start_timeout"
-        if trouble and not trouble.may_pass:
-            self._give_up(trouble)
+        if problem and not problem.is_transient:
+            self._give_up(problem)
         elif self._start_timeout and self._clock() - self._created > self._start_timeout:
-            trouble = trouble or PodProblem(
+            problem = problem or PodProblem(
                 ErrorCode.UNSCHEDULABLE, "The pod did not start", "Its image may be slow to pull."
             )
-            self._give_up(replace(trouble, remedy=f"Gave up after {waited}. {trouble.remedy}"))
-        elif trouble:
+            self._give_up(replace(problem, remedy=f"Gave up after {waited}. {problem.remedy}"))
+        elif problem:
             limit = f" for up to {waited}" if self._start_timeout else ""
-            self._say(f"{trouble.cause}. Waiting{limit}.")
+            self._say(f"{problem.cause}. Waiting{limit}.")
 
-    def _give_up(self, trouble: PodProblem) -> None:
-        self.trouble = trouble
+    def _give_up(self, problem: PodProblem) -> None:
+        self.problem = problem
         self.stop()
 
     def _say(self, message: str) -> None:

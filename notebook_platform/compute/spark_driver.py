@@ -27,8 +27,8 @@ class SparkDriver:
 
     def settings(self) -> dict[str, str]:
         # Spark would retry a refused pod for ever, and say so only in its own log.
-        if (trouble := self._refusal()) and not trouble.may_pass:
-            raise TaskError(trouble.code, f"Spark cannot start an executor. {trouble}")
+        if (problem := self._refusal()) and not problem.is_transient:
+            raise TaskError(problem.code, f"Spark cannot start an executor. {problem}")
         with tempfile.NamedTemporaryFile("w", suffix=".json", delete=False) as template:
             json.dump(self._executor, template)
         return pods.driver_settings(self._pod, os.environ, template.name)
@@ -38,8 +38,8 @@ class SparkDriver:
         for pod in self._cluster.pods(f"{pods.JOB_LABEL}={job},{pods.ROLE_LABEL}"):
             if diagnosis.has_ended(pod):
                 return diagnosis.why_ended(pod)
-            if trouble := diagnosis.why_pending(pod, ()):
-                return trouble
+            if problem := diagnosis.why_pending(pod, ()):
+                return problem
         return self._refusal()
 
     def _refusal(self) -> PodProblem | None:

@@ -58,14 +58,14 @@ class Catalog:
 
     def keys(self) -> list[str]:
         """The lower-case name of each output that has a folder, even if it has no version yet."""
-        with self.storage.explaining("list the outputs"):
+        with self.storage.named_errors("list the outputs"):
             children = self.storage.children("")
         return [name for name in children if IDENTIFIER.fullmatch(name) and name == name.lower()]
 
     def names(self) -> list[str]:
         """The lower-case name of each published output."""
         self._catch_up()
-        with self.storage.explaining("list the outputs"):
+        with self.storage.named_errors("list the outputs"):
             return [key for key in self.keys() if self.storage.exists(_entry(key, 1))]
 
     def latest(self, name: str) -> Version | None:
@@ -76,7 +76,7 @@ class Catalog:
 
     def versions(self, name: str, first: int, last: int) -> list[Version]:
         paths = [_entry(name, number) for number in range(first, last + 1)]
-        with self.storage.explaining(f'read the output "{name}"'):
+        with self.storage.named_errors(f'read the output "{name}"'):
             contents = self.storage.read(paths)
         return list(map(partial(_parse, Version), contents, map(self.storage.address, paths)))
 
@@ -89,9 +89,9 @@ class Catalog:
 
     def current(self, name: str) -> OutputState | None:
         version = self.latest(name)
-        return self.snapshot(version) if version else None
+        return self.state_at(version) if version else None
 
-    def snapshot(self, version: Version) -> OutputState:
+    def state_at(self, version: Version) -> OutputState:
         writes: dict[str, Write] = {}
         for entry in (*self.versions(version.name, version.base, version.number - 1), version):
             for write_id in entry.removed:
@@ -107,7 +107,7 @@ class Catalog:
         return self.versions(name, number, number)[0]
 
     def oldest_kept(self, name: str) -> int:
-        with self.storage.explaining(f'read the output "{name}"'):
+        with self.storage.named_errors(f'read the output "{name}"'):
             marks = self.storage.children(f"{name.lower()}/kept_from")
         return max((int(mark) for mark in marks if re.fullmatch(r"[0-9]+", mark)), default=1)
 
@@ -118,13 +118,13 @@ class Catalog:
             self.finish_batches(one.name)
             last = self._last_version(one.name)
             # A rival may have published since the write was checked.
-            change_of(one, self.snapshot(last) if last else None)
+            change_of(one, self.state_at(last) if last else None)
             after[one.name.lower()] = last.number if last else 0
         batch = Batch(submissions=tuple(submissions), after=after)
         if len(submissions) == 1:
             return [self._submit(batch, submissions[0])]
         path = f"{_BATCHES}/{new_write_id('batch')}"
-        with self.storage.explaining(f'publish the output "{submissions[0].name}"'):
+        with self.storage.named_errors(f'publish the output "{submissions[0].name}"'):
             self.storage.create(path, batch.model_dump_json().encode())
             versions = [self._submit(batch, one) for one in submissions]
             self.storage.remove(path)
@@ -132,7 +132,7 @@ class Catalog:
 
     def finish_batches(self, name: str | None = None) -> None:
         """Completes what a publisher left half done for one output, or for any."""
-        with self.storage.explaining("finish publishing a task's outputs"):
+        with self.storage.named_errors("finish publishing a task's outputs"):
             for batch_id in filter(origin_of, self.storage.children(_BATCHES)):
                 path = f"{_BATCHES}/{batch_id}"
                 try:
@@ -157,10 +157,10 @@ class Catalog:
         # reverse. So either this sees the mark, or that sees the hold or the new version.
         self.finish_batches(name)
         hold = f"{name.lower()}/holds/{new_write_id('rollback')}"
-        with self.storage.explaining(f'roll back the output "{name}"'):
+        with self.storage.named_errors(f'roll back the output "{name}"'):
             self.storage.create(hold, b"")
             try:
-                target = self.snapshot(self.kept_version(name, number))
+                target = self.state_at(self.kept_version(name, number))
                 kept = {"name", "workflow", "task", "columns", "kinds"}
                 facts = target.version.model_dump(include=kept)
                 change = Change(target.writes, {**facts, "action": "rollback", "restores": number})
@@ -204,9 +204,9 @@ class Catalog:
     ) -> Version:
         """Publishes the change that `decide` makes of `last`, or of what has followed it."""
         while True:
-            current = self.snapshot(last) if last else None
+            current = self.state_at(last) if last else None
             version = next_version(current, decide(current))
-            with self.storage.explaining(f'publish the output "{name}"'):
+            with self.storage.named_errors(f'publish the output "{name}"'):
                 content = version.model_dump_json().encode()
                 if self.storage.create(_entry(name, version.number), content):
                     return version
@@ -221,7 +221,7 @@ class Catalog:
 
     def _last_number(self, name: str) -> int:
         """Found by doubling and halving, since listing a long log in a bucket is slow."""
-        with self.storage.explaining(f'read the output "{name}"'):
+        with self.storage.named_errors(f'read the output "{name}"'):
             present, absent = 0, 1
             while self.storage.exists(_entry(name, absent)):
                 present, absent = absent, absent * 2

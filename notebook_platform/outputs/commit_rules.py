@@ -56,7 +56,7 @@ def stays(old: Write, new: Write, name: str) -> bool:
     if new.mode is Mode.REPLACE:
         return False
     if new.window is None:
-        return old.slot != new.slot
+        return old.idempotency_key != new.idempotency_key
     if old.window is None:
         # A whole data set from before the workflow had windows would double their rows.
         return old.mode is not Mode.REPLACE
@@ -66,7 +66,11 @@ def stays(old: Write, new: Write, name: str) -> bool:
         bounds = [bound.replace(tzinfo=None) for bound in bounds]
     start, end, old_start, old_end = bounds
     if start <= old_start and old_end <= end:
-        return new.mode is Mode.APPEND and "" not in (new.part, old.part) and new.part != old.part
+        return (
+            new.mode is Mode.APPEND
+            and "" not in (new.call_key, old.call_key)
+            and new.call_key != old.call_key
+        )
     if old_start < end and start < old_end:
         raise IncompatibleWrite(
             ErrorCode.OUTPUT_ERROR,

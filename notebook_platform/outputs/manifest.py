@@ -4,7 +4,7 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from notebook_platform.base.records import FORMAT
 from notebook_platform.registry.models.outputs import Mode
@@ -17,7 +17,11 @@ _STAMP = "%Y%m%dT%H%M%S"
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    """A stored record. Where a field has an alias, that is its key in the file."""
+
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True
+    )
 
 
 class Write(Record):
@@ -25,10 +29,10 @@ class Write(Record):
 
     id: str
     mode: Mode
-    slot: str
-    """The piece of work that wrote it. Doing that work again replaces the write."""
+    idempotency_key: str = Field(alias="slot")
+    """Names the work that wrote it. A later write with the same key replaces this one."""
     window: Span | None = None
-    part: str = ""
+    call_key: str = Field(default="", alias="part")
     """Tells apart the calls of a child workflow that each append to the same window."""
     files: dict[str, int]
     """The size of each file, by its path in the write's folder."""

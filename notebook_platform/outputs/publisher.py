@@ -24,10 +24,10 @@ class Producer:
     workflow: str
     task: str
     run_id: str
-    slot: str
+    idempotency_key: str
     """The same for a run and all its repairs."""
     window: Span | None = None
-    part: str = ""
+    call_key: str = ""
 
 
 class Draft:
@@ -40,8 +40,8 @@ class Draft:
         self.write = Write(
             id=new_write_id(producer.run_id),
             mode=mode,
-            slot=producer.slot,
-            part=producer.part,
+            idempotency_key=producer.idempotency_key,
+            call_key=producer.call_key,
             window=producer.window,
             files={},
         )
@@ -50,7 +50,7 @@ class Draft:
         """All the attempt's drafts. Committing one commits them all."""
         self._version: Version | None = None
         self._stored = self._may_be_published = False
-        with catalog.storage.explaining(f'make a folder for the output "{output.name}"'):
+        with catalog.storage.named_errors(f'make a folder for the output "{output.name}"'):
             self.location.mkdir(parents=True)
 
     @property
@@ -83,7 +83,7 @@ class Draft:
             return current
         for version in self.catalog.history(name):
             if not self._is_earlier_try(version):
-                return self.catalog.snapshot(version)
+                return self.catalog.state_at(version)
         if self.catalog.oldest_kept(name) == 1:
             return None
         raise TaskError(
@@ -94,7 +94,7 @@ class Draft:
 
     def _is_earlier_try(self, version: Version) -> bool:
         return any(
-            write.id == version.write_id and write.slot == self.write.slot
+            write.id == version.write_id and write.idempotency_key == self.write.idempotency_key
             for write in version.added
         )
 
@@ -121,7 +121,7 @@ class Draft:
 
     def store(self) -> None:
         self._stored = True
-        with self.catalog.storage.explaining(f'store the output "{self.output.name}"'):
+        with self.catalog.storage.named_errors(f'store the output "{self.output.name}"'):
             self.catalog.storage.store(self.location, self.write.files, self._folder)
 
     def commit(self) -> Version:
@@ -139,7 +139,7 @@ class Draft:
         """Deletes whatever is certain not to be published."""
         discard(self.location)
         if self._stored and not self._may_be_published:
-            with self.catalog.storage.explaining("delete unpublished files"):
+            with self.catalog.storage.named_errors("delete unpublished files"):
                 self.catalog.storage.remove(self._folder)
 
     def _submission(self) -> Submission:

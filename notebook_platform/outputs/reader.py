@@ -88,13 +88,13 @@ class Tables:
         key = self.aliases.get(name.lower(), name.lower())
         with self._lock:
             if key not in self._read:
-                snapshot = self._snapshot(key)
-                if snapshot is None:
+                state = self._state(key)
+                if state is None:
                     return None
-                self._read[key] = table_of(self.catalog, snapshot.version, snapshot.writes)
+                self._read[key] = table_of(self.catalog, state.version, state.writes)
             return self._read[key]
 
-    def _snapshot(self, key: str) -> OutputState | None:
+    def _state(self, key: str) -> OutputState | None:
         if key in self.own:
             return self.own[key]()
         current = self.catalog.current(key)
@@ -107,7 +107,7 @@ class Tables:
             return current
         for version in self.catalog.history(key):
             if version.write_id == write_id:
-                return self.catalog.snapshot(version)
+                return self.catalog.state_at(version)
         raise TaskError(
             ErrorCode.INPUT_NOT_FOUND,
             f'The version of "{key}" that this run published is no longer kept. Start a new run.',

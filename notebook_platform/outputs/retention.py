@@ -43,7 +43,7 @@ class Policy:
 def output_garbage(catalog: Catalog, policy: Policy, *, dry_run: bool) -> Iterator[Garbage]:
     """Unless it is a dry run, this marks the versions as gone before it yields their files."""
     for key in catalog.keys():  # noqa: SIM118
-        with catalog.storage.explaining(f'clean the output "{key}"'):
+        with catalog.storage.named_errors(f'clean the output "{key}"'):
             found = list(_dead_writes(catalog, key, policy, dry_run))
         yield from found
     staging = catalog.storage.staging
@@ -88,7 +88,7 @@ def _dead_writes(catalog: Catalog, key: str, policy: Policy, dry_run: bool) -> I
 
 
 def _remove(catalog: Catalog, folder: str) -> None:
-    with catalog.storage.explaining(f"delete {folder}"):
+    with catalog.storage.named_errors(f"delete {folder}"):
         catalog.storage.remove(folder)
 
 
@@ -106,7 +106,7 @@ def _writes_since(catalog: Catalog, key: str, number: int) -> set[str]:
     assert latest is not None
     first, *later = catalog.versions(key, number, latest.number)
     added = {write.id for version in later for write in version.added}
-    return added | {write.id for write in catalog.snapshot(first).writes}
+    return added | {write.id for write in catalog.state_at(first).writes}
 
 
 def _is_held(catalog: Catalog, key: str) -> bool:

@@ -20,7 +20,7 @@ class Storage(ABC):
         return f"{self.root}/{path}"
 
     @contextmanager
-    def explaining(self, action: str) -> Iterator[None]:
+    def named_errors(self, action: str) -> Iterator[None]:
         """Turns a failure of the storage into an error that names it."""
         try:
             yield

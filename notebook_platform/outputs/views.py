@@ -58,7 +58,7 @@ def view_of(
         for file, size in write.files.items()
     }
     schema_file = plan_schema_file(writes, layouts)
-    with catalog.storage.explaining(f'read the output "{name}"'):
+    with catalog.storage.named_errors(f'read the output "{name}"'):
         # An earlier reader may have added or deleted a file.
         if view.is_dir():
             found = sizes_in(view)

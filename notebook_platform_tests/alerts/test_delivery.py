@@ -31,16 +31,16 @@ def mail():
         yield mail
 
 
-def letter(event="failed", recipient="oncall", failures=(), **fields):
+def alert(event="failed", recipient="oncall", failures=(), **fields):
     message = compose(f"daily {event}", "failure", LINK, [("Run", "run-1")], failures)
     return PendingAlert(event=event, recipient=recipient, message=message, **fields)
 
 
-def send(sandbox, url, *letters, name="oncall"):
-    """Posts and delivers letters, and gives what was reported."""
+def send(sandbox, url, *alerts, name="oncall"):
+    """Posts and delivers alerts, and gives what was reported."""
     sandbox.write("platform.yaml", f'destinations: {{{name}: {{url: "{url}"}}}}')
-    outbox = Outbox.of(sandbox.project, "run-1", letters[0].recipient)
-    for one in letters:
+    outbox = Outbox.of(sandbox.project, "run-1", alerts[0].recipient)
+    for one in alerts:
         outbox.post(one)
     reports = []
     deliver(outbox, reports.append)
@@ -50,19 +50,19 @@ def send(sandbox, url, *letters, name="oncall"):
 def deliver_later(sandbox):
     reports = []
     for outbox in waiting_outboxes(sandbox.project):
-        for one in outbox.letters():
+        for one in outbox.pending():
             outbox.keep(one.model_copy(update={"next_try": datetime.now(UTC)}))
         deliver(outbox, reports.append)
     return reports
 
 
 def test_each_event_arrives_once_and_in_order_however_many_raise_it(sandbox, hook):
-    assert send(sandbox, hook.url, letter("started")) == []
+    assert send(sandbox, hook.url, alert("started")) == []
 
     def raise_and_deliver(_):
         outbox = Outbox.of(sandbox.project, "run-1", "oncall")
         for event in ("started", "is late", "failed"):
-            outbox.post(letter(event))
+            outbox.post(alert(event))
         deliver(outbox, print)
 
     with ThreadPoolExecutor(4) as pool:
@@ -73,7 +73,7 @@ def test_each_event_arrives_once_and_in_order_however_many_raise_it(sandbox, hoo
 
 def test_destination_that_recovers_gets_one_copy(sandbox, hook):
     hook.failures = 2
-    [report] = send(sandbox, hook.url, letter())
+    [report] = send(sandbox, hook.url, alert())
     assert hook.titles == ["daily failed"]
     assert "delivered on try 3" in report
     assert "503" in report
@@ -81,7 +81,7 @@ def test_destination_that_recovers_gets_one_copy(sandbox, hook):
 
 def test_long_outage_is_reported_and_the_letter_is_kept_for_later(sandbox, hook):
     hook.failures = 100
-    [report] = send(sandbox, hook.url, letter())
+    [report] = send(sandbox, hook.url, alert())
     assert '"daily failed" to oncall could not be delivered in 4 tries' in report
     hook.failures = 0
     deliver_later(sandbox)
@@ -89,7 +89,7 @@ def test_long_outage_is_reported_and_the_letter_is_kept_for_later(sandbox, hook)
 
 
 def test_day_old_alert_is_given_up(sandbox, hook):
-    [report] = send(sandbox, hook.url, letter(raised=datetime.now(UTC) - timedelta(hours=25)))
+    [report] = send(sandbox, hook.url, alert(raised=datetime.now(UTC) - timedelta(hours=25)))
     assert "given up" in report
     assert hook.requests == []
     assert list(waiting_outboxes(sandbox.project)) == []
@@ -98,14 +98,14 @@ def test_day_old_alert_is_given_up(sandbox, hook):
 @pytest.mark.parametrize(("failing_for", "delay"), [(0, 60), (600, 600), (50_000, 3600)])
 def test_later_tries_back_off(failing_for, delay):
     now = datetime.now(UTC)
-    tried = letter(tries=5, first_try=now - timedelta(seconds=failing_for))
+    tried = alert(tries=5, first_try=now - timedelta(seconds=failing_for))
     assert retry_delay(tried, now).total_seconds() == delay
 
 
 @pytest.mark.parametrize("scheme", ["json", "mailto", "nonsense"])
 def test_url_is_in_no_report_and_no_file(sandbox, scheme, capfd):
     url = f"{scheme}://user:the-password@127.0.0.1:{free_port()}/the-secret-path?to=a@example.com"
-    [report] = send(sandbox, url, letter())
+    [report] = send(sandbox, url, alert())
     stored = [file.read_text() for file in sandbox.project.state.rglob("*.json")]
     for text in [report, *stored, *capfd.readouterr()]:
         assert "the-password" not in text
@@ -113,7 +113,7 @@ def test_url_is_in_no_report_and_no_file(sandbox, scheme, capfd):
 
 
 def test_plain_http_address_is_a_webhook_that_keeps_its_query(sandbox, hook):
-    send(sandbox, hook.url.replace("json:", "http:") + "?key=a%2Bb&format=x&method=y", letter())
+    send(sandbox, hook.url.replace("json:", "http:") + "?key=a%2Bb&format=x&method=y", alert())
     assert hook.titles == ["daily failed"]
     assert hook.requests[0].args.to_dict() == {"key": "a+b", "format": "x", "method": "y"}
 
@@ -121,7 +121,7 @@ def test_plain_http_address_is_a_webhook_that_keeps_its_query(sandbox, hook):
 @pytest.mark.parametrize("option", ["", "&format=html"])
 def test_users_text_stays_text_in_mail(sandbox, mail, option):
     failure = Failure("<b>läd</b>", "NotebookError", "\x1b[31m<script>x</script>\udc80\nRun: 2", 4)
-    one = letter("failed\r\nBcc: thief@example.com", "me+nbp@example.com", [failure])
+    one = alert("failed\r\nBcc: thief@example.com", "me+nbp@example.com", [failure])
     assert send(sandbox, mail.url + option, one, name="email") == []
     [message] = mail.messages
     assert message["To"] == "me+nbp@example.com"
@@ -140,7 +140,7 @@ def test_users_text_stays_text_in_mail(sandbox, mail, option):
 
 def test_refused_address_brings_the_others_no_second_copy(sandbox, mail):
     mail.refused.add("left@example.com")
-    [report] = send(sandbox, f"{mail.url},left@example.com", letter())
+    [report] = send(sandbox, f"{mail.url},left@example.com", alert())
     assert "left@example.com" in report
     mail.refused.clear()
     deliver_later(sandbox)
@@ -149,7 +149,7 @@ def test_refused_address_brings_the_others_no_second_copy(sandbox, mail):
 
 def test_many_long_failures_make_a_short_message():
     failures = [Failure(f"task {number}", "NotebookError", "x" * 10**5) for number in range(100)]
-    body = letter(failures=failures).message.body
+    body = alert(failures=failures).message.body
     assert len(body) < 4000
     assert "Failed tasks not shown: 95" in body
 

@@ -64,11 +64,11 @@ def test_a_pod_waits_for_a_busy_quota_says_so_once_and_gives_up(scene):
     assert len(scene.said) == 1 and "exceeded quota" in scene.said[0] and scene.has_job
     assert not scene.is_gone_after(90)
     assert scene.is_gone_after(1) and not scene.has_job
-    assert scene.watch.trouble.code == "QuotaExceeded"
+    assert scene.watch.problem.code == "QuotaExceeded"
 
 
 @pytest.mark.parametrize(
-    ("message", "code", "may_pass"),
+    ("message", "code", "is_transient"),
     [
         (QUOTA.format("a", "4096Mi"), "QuotaExceeded", False),
         ("forbidden: maximum memory usage per Container is 1Gi", "QuotaExceeded", False),
@@ -80,8 +80,8 @@ def test_a_pod_waits_for_a_busy_quota_says_so_once_and_gives_up(scene):
         ("Internal error occurred: failed calling webhook", "EnvironmentError", True),
     ],
 )
-def test_only_a_refusal_that_may_pass_is_waited_for(message, code, may_pass):
-    assert (refusal(message).code, refusal(message).may_pass) == (code, may_pass)
+def test_only_a_refusal_that_may_pass_is_waited_for(message, code, is_transient):
+    assert (refusal(message).code, refusal(message).is_transient) == (code, is_transient)
 
 
 def test_a_pod_is_not_taken_for_dead_while_the_api_is_down(scene):
@@ -98,7 +98,7 @@ def test_a_pod_on_a_lost_node_does_not_hang_the_run(scene):
     scene.found = [pod({"running": {}}, deleting, conditions=[lost])]
     assert not scene.is_gone_after(1) and not scene.is_gone_after(30)
     assert scene.is_gone_after(90)
-    assert "DeletionByTaintManager" in str(scene.watch.trouble)
+    assert "DeletionByTaintManager" in str(scene.watch.problem)
 
 
 def test_a_task_is_not_gone_until_its_executors_are(scene):
@@ -106,12 +106,12 @@ def test_a_task_is_not_gone_until_its_executors_are(scene):
     scene.found = [pod({"running": {}}, {"labels": {"spark-role": "executor"}}), driver]
     assert not scene.is_gone_after(1)
     scene.found = [driver]
-    assert scene.is_gone_after(1) and scene.watch.trouble.code == "OutOfMemory"
+    assert scene.is_gone_after(1) and scene.watch.problem.code == "OutOfMemory"
 
 
 def test_a_pod_that_crashes_at_its_start_gives_its_last_line(scene):
     ended = {"exitCode": 1, "message": "Traceback\nModuleNotFoundError: dagster\n"}
     scene.found = [pod({"terminated": ended})]
     assert scene.is_gone_after(1)
-    assert "code 1" in str(scene.watch.trouble)
-    assert "ModuleNotFoundError: dagster" in str(scene.watch.trouble)
+    assert "code 1" in str(scene.watch.problem)
+    assert "ModuleNotFoundError: dagster" in str(scene.watch.problem)

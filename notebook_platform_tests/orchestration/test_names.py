@@ -159,13 +159,13 @@ def test_names_that_become_one_in_dagster_are_refused(sandbox):
     ("owner", "part", "left"),
     [
         (jobs, "_tags", {"bad__s", "bad__t"}),
-        (automation, "schedules", {"bad__t"}),
-        (automation, "sensors", {"bad__s"}),
+        (automation, "build_schedules", {"bad__t"}),
+        (automation, "build_sensors", {"bad__s"}),
     ],
 )
 def test_any_exception_breaks_only_its_workflow(sandbox, monkeypatch, owner, part, left):
     stock = getattr(owner, part)
-    needs = {"_tags": "tags", "schedules": "schedules", "sensors": "triggers"}[part]
+    needs = {"_tags": "tags", "build_schedules": "schedules", "build_sensors": "triggers"}[part]
 
     def failing(*arguments):
         if arguments[-1].name == "bad" and getattr(arguments[-1], needs):
@@ -186,7 +186,7 @@ def test_a_clash_between_workflows_breaks_only_the_later_one(sandbox, monkeypatc
     def shared_name(workflow, name):
         return name
 
-    monkeypatch.setattr(automation.clock, "dagster_name", shared_name)
+    monkeypatch.setattr(automation.schedules, "dagster_name", shared_name)
     for name, schedule in zip("abcdef", "xyxzyw", strict=True):
         write(sandbox, name, schedules={"name": schedule, "every": "day"})
     snap = snapshot(sandbox)

@@ -299,7 +299,7 @@ def test_work_that_is_done_again_does_not_build_on_itself(catalog, mode, window,
     for _ in range(2):
         publish(catalog, [2], mode, window=window, run="b")
     start = draft(catalog, {}, mode, window=window, run=run).starting_point()
-    assert [write.slot for write in start.writes] == seen
+    assert [write.idempotency_key for write in start.writes] == seen
 
 
 def test_a_repair_of_the_first_run_starts_from_nothing(catalog):

@@ -22,7 +22,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.windows import closed_window
 
 
-def schedules(project: Project, workflow: Workflow) -> list[dg.ScheduleDefinition]:
+def build_schedules(project: Project, workflow: Workflow) -> list[dg.ScheduleDefinition]:
     return [_define(project, workflow, schedule) for schedule in workflow.schedules]
 
 

@@ -25,7 +25,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.windows import closed_window, window_key
 
 
-def sensors(project: Project, workflow: Workflow) -> list[dg.SensorDefinition]:
+def build_sensors(project: Project, workflow: Workflow) -> list[dg.SensorDefinition]:
     return [_define(project, workflow, trigger) for trigger in workflow.triggers]
 
 

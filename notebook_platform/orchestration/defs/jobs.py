@@ -111,8 +111,8 @@ class _Builder:
         from notebook_platform.orchestration import automation
 
         return built._replace(
-            schedules=automation.schedules(self._project, workflow),
-            sensors=automation.sensors(self._project, workflow),
+            schedules=automation.build_schedules(self._project, workflow),
+            sensors=automation.build_sensors(self._project, workflow),
         )
 
 

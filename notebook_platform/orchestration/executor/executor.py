@@ -113,18 +113,20 @@ class _Loop:
         self._kill_at: dict[str, float] = {}
         self._next_tick = time.monotonic() + _TICK_SECONDS
         self._is_canceled = self._has_failure = self._is_warm = False
-        self._parts = [
+        self._schedulers = [
             TaskScheduler(loaded, planned, plan, self._history, self._read_events)
             for loaded in workflows
         ]
-        self._part_of = {key: part for part in self._parts for key in part.tasks}
-        self._is_mixed = len(self._parts) != 1 or len(self._part_of) < len(planned)
+        self._scheduler_of = {
+            key: scheduler for scheduler in self._schedulers for key in scheduler.tasks
+        }
+        self._is_mixed = len(self._schedulers) != 1 or len(self._scheduler_of) < len(planned)
 
     def run(self) -> Iterator[dg.DagsterEvent]:
         status = _Status.FAILURE
         inherited = {
-            (self._context.run_id, part.workflow.name): (part.run_context, self._history)
-            for part in self._parts
+            (self._context.run_id, scheduler.workflow.name): (scheduler.run_context, self._history)
+            for scheduler in self._schedulers
         }
         op.inherited.update(inherited)
         try:
@@ -138,7 +140,11 @@ class _Loop:
                 if run and run.status in (_Status.CANCELING, _Status.CANCELED):
                     status = _Status.CANCELED
                 raise dg.DagsterExecutionInterruptedError("The run was stopped.")
-            causes = [part.stopped_by.message for part in self._parts if part.stopped_by]
+            causes = [
+                scheduler.stopped_by.message
+                for scheduler in self._schedulers
+                if scheduler.stopped_by
+            ]
             if causes and not self._has_failure:
                 raise dg.Failure(causes[0])
             status = _Status.FAILURE if self._has_failure else _Status.SUCCESS
@@ -148,8 +154,8 @@ class _Loop:
             for key in inherited:
                 del op.inherited[key]
             result = self._history.result(status)
-            for part in self._parts:
-                part.observers.tell(lambda observer: observer.run_ended(result))
+            for scheduler in self._schedulers:
+                scheduler.observers.tell(lambda observer: observer.run_ended(result))
 
     def _turn(self) -> bool:
         """Does all that can be done now, and tells whether more is to come."""
@@ -163,9 +169,9 @@ class _Loop:
             self._finish(key)
         if time.monotonic() >= self._next_tick:
             self._tick()
-        for part in self._parts:
-            for key in part.startable():
-                self._start_task(part, key)
+        for scheduler in self._schedulers:
+            for key in scheduler.startable():
+                self._start_task(scheduler, key)
         if self._is_mixed and not self._is_canceled:
             self._start_other_steps()
         self._stop_workers()
@@ -174,7 +180,7 @@ class _Loop:
     def _wait(self) -> None:
         if progress := current_progress.get():
             progress.refresh()
-        if not any(part.has_news for part in self._parts):
+        if not any(scheduler.has_news for scheduler in self._schedulers):
             local = (worker for worker in self._workers.values() if isinstance(worker, LocalWorker))
             ended = wait([one.sentinel for one in local if one.sentinel], _POLL_SECONDS)
             # A process closes its files a moment before its exit can be seen.
@@ -185,9 +191,9 @@ class _Loop:
         run = self._context.instance.get_run_by_id(self._context.run_id)
         if run is None or run.is_finished or run.status is _Status.CANCELING:
             self._cancel("the run was canceled")
-        for part in self._parts:
-            part.observers.tell(lambda observer: observer.tick())
-            part.reconsider()
+        for scheduler in self._schedulers:
+            scheduler.observers.tell(lambda observer: observer.tick())
+            scheduler.reconsider()
 
     def _interrupt(self) -> None:
         instance = self._context.instance
@@ -202,31 +208,34 @@ class _Loop:
 
     def _cancel(self, message: str) -> None:
         self._is_canceled = True
-        for part in self._parts:
-            part.stop(Outcome(ErrorCode.CANCELED, message))
+        for scheduler in self._schedulers:
+            scheduler.stop(Outcome(ErrorCode.CANCELED, message))
 
     def _stop_workers(self) -> None:
         for key, worker in self._workers.items():
-            part = self._part_of.get(key)
+            scheduler = self._scheduler_of.get(key)
             if key in self._kill_at:
                 if time.monotonic() > self._kill_at[key]:
                     worker.kill()
                     self._kill_at[key] = time.monotonic() + STOP_SECONDS
-            elif self._is_canceled or (part and part.stopped_by):
+            elif self._is_canceled or (scheduler and scheduler.stopped_by):
                 self._kill_at[key] = time.monotonic() + STOP_SECONDS
                 worker.stop()
 
-    def _start_task(self, part: TaskScheduler, key: str) -> None:
-        run_context, env = part.run_context, pinned_workflow.worker_environment(part.run_context)
+    def _start_task(self, scheduler: TaskScheduler, key: str) -> None:
+        run_context, env = (
+            scheduler.run_context,
+            pinned_workflow.worker_environment(scheduler.run_context),
+        )
         try:
             context = self._plan.handler_context(key)
-            pod = pod_worker.start_pod(run_context, part.tasks[key], context, env)
-            self._workers[key] = pod or self._fork(key, part.folder(key), env)
+            pod = pod_worker.start_pod(run_context, scheduler.tasks[key], context, env)
+            self._workers[key] = pod or self._fork(key, scheduler.folder(key), env)
         except Exception as error:
             outcome = outcome_of(error)
-            part.attempt_ended(key, None, lambda: outcome)
+            scheduler.attempt_ended(key, None, lambda: outcome)
         else:
-            part.attempt_launched(key)
+            scheduler.attempt_launched(key)
 
     def _fork(self, key: str, *arguments: Any) -> Worker:
         if can_fork() and not self._is_warm:
@@ -243,15 +252,15 @@ class _Loop:
         """Runs the ordinary assets that were selected together with tasks."""
         list(self._plan.plan_events_iterator(self._context))
         list(self._plan.concurrency_event_iterator(self._context))
-        others = len(self._workers.keys() - self._part_of.keys())
+        others = len(self._workers.keys() - self._scheduler_of.keys())
         for other in self._plan.get_steps_to_execute(Limits().max_concurrent_tasks - others):
             self._workers[other.key] = self._fork(other.key, None, {})
 
     def _finish(self, key: str) -> None:
         worker, event = self._workers.pop(key), self._last_events.pop(key, None)
         self._kill_at.pop(key, None)
-        if part := self._part_of.get(key):
-            part.attempt_ended(key, event, worker.death)
+        if scheduler := self._scheduler_of.get(key):
+            scheduler.attempt_ended(key, event, worker.death)
         else:
             self._plan.end(event or self._plan.report_death(key, str(worker.death().message)))
 

@@ -28,8 +28,8 @@ class _Pod:
         return self.watch.is_gone()
 
     def death(self) -> Outcome:
-        assert self.watch.trouble
-        return Outcome(self.watch.trouble.code, str(self.watch.trouble))
+        assert self.watch.problem
+        return Outcome(self.watch.problem.code, str(self.watch.problem))
 
     def stop(self) -> None:
         self.watch.stop()
@@ -71,8 +71,8 @@ def start_pod(
     except Exception as error:
         # dagster-k8s raises bare exceptions for bad settings, and wraps the API's in its own.
         cause = error.__cause__ or error
-        trouble = refusal(str(ClusterError(cause) if isinstance(cause, API_ERRORS) else error))
-        raise TaskError(trouble.code, str(trouble)) from error
+        problem = refusal(str(ClusterError(cause) if isinstance(cause, API_ERRORS) else error))
+        raise TaskError(problem.code, str(problem)) from error
     cluster = Cluster(kubernetes_steps.api_client(run_context.instance), namespace)
 
     def report(message: str) -> None:

@@ -51,7 +51,7 @@ class Sensors:
             self.sandbox.workflow(name, text if "tasks:" in text else NOTHING + text)
         self.repository = build_definitions(self.sandbox.project).get_repository_def()
 
-    def look(self, workflow, *, after=0, is_lost=False):
+    def evaluate(self, workflow, *, after=0, is_lost=False):
         self.later += timedelta(seconds=after)
         name = f"{workflow}__default"
         context = dg.SensorEvaluationContext(
@@ -68,7 +68,7 @@ class Sensors:
         return found.run_requests
 
     def files(self, **options):
-        batches = [details(one)["file_arrival"] for one in self.look("w", **options)]
+        batches = [details(one)["file_arrival"] for one in self.evaluate("w", **options)]
         return [[file.removeprefix(one["location"]) for file in one["files"]] for one in batches]
 
     def run(self, name, **options):
@@ -99,8 +99,8 @@ def test_workflow_and_task_triggers_follow_a_failure_and_its_repair(sensors):
     )
     failed = sensors.run("up", parameters={"value": "x"})
 
-    assert keys(sensors.look("handler")) == keys(sensors.look("task")) == [failed]
-    assert sensors.look("both") == sensors.look("whole") == []
+    assert keys(sensors.evaluate("handler")) == keys(sensors.evaluate("task")) == [failed]
+    assert sensors.evaluate("both") == sensors.evaluate("whole") == []
     assert "ALL_SUCCESS needs every upstream to succeed: up is FAILED" in sensors.message
     project = sensors.sandbox.project
     [past] = Status(sensors.instance).history(
@@ -110,21 +110,25 @@ def test_workflow_and_task_triggers_follow_a_failure_and_its_repair(sensors):
 
     repair = start_repair(project, sensors.instance, failed, parameters={"value": "1"}).run_id
 
-    assert keys(sensors.look("whole", is_lost=True)) == keys(sensors.look("whole")) == [repair]
-    assert keys(sensors.look("both")) == [repair]
-    assert sensors.look("task") == sensors.look("handler") == sensors.look("whole") == []
+    assert (
+        keys(sensors.evaluate("whole", is_lost=True)) == keys(sensors.evaluate("whole")) == [repair]
+    )
+    assert keys(sensors.evaluate("both")) == [repair]
+    assert (
+        sensors.evaluate("task") == sensors.evaluate("handler") == sensors.evaluate("whole") == []
+    )
 
     partial = sensors.run("up", tasks=["a"])
 
-    assert (keys(sensors.look("task")), sensors.look("whole")) == ([partial], [])
+    assert (keys(sensors.evaluate("task")), sensors.evaluate("whole")) == ([partial], [])
 
 
 def test_another_workflows_window_on_a_run_does_not_part_results_that_have_none(sensors):
     sensors.load(one="", two="", both="triggers: {after: [one, two]}")
-    sensors.look("both")
+    sensors.evaluate("both")
     sensors.instance.add_run_tags(sensors.run("one"), {tags.PARTITION: "2026-02-03"})
     sensors.run("two")
-    assert len(sensors.look("both")) == 1
+    assert len(sensors.evaluate("both")) == 1
 
 
 def test_a_trigger_takes_its_upstreams_window_and_only_its_own_environment(sensors):
@@ -135,23 +139,23 @@ def test_a_trigger_takes_its_upstreams_window_and_only_its_own_environment(senso
         dev=WINDOW + "triggers: {after: up, environment: dev}",
         resumed="triggers: {after: up, environment: dev}",
     )
-    sensors.look("resumed")
+    sensors.evaluate("resumed")
     sensors.run("up", tags={tags.PARTITION: "2026-02-03"})
 
-    assert sensors.look("prod") == []
-    assert [request.partition_key for request in sensors.look("dev")] == ["2026-02-03"]
+    assert sensors.evaluate("prod") == []
+    assert [request.partition_key for request in sensors.evaluate("dev")] == ["2026-02-03"]
     sensors.turned_on = time.time()
-    assert sensors.look("resumed") == []
+    assert sensors.evaluate("resumed") == []
 
 
 def test_a_cycle_of_triggers_starts_nothing_and_keeps_its_event(sensors):
     sensors.load(ping="triggers: {after: pong}", pong="triggers: {after: ping}")
     run = sensors.run("ping")
-    assert sensors.look("pong") == []
+    assert sensors.evaluate("pong") == []
     assert "until the workflow is valid" in sensors.message
 
     sensors.load(ping="")
-    assert keys(sensors.look("pong")) == [run]
+    assert keys(sensors.evaluate("pong")) == [run]
 
 
 def test_files_start_one_run_once_nothing_has_changed_for_the_settle_time(sensors):
@@ -207,7 +211,7 @@ def test_patterns_cooldown_overwrites_and_large_batches(sensors, monkeypatch):
     for name in ("a.csv", "b.csv", "c.csv", "d.txt", "deep/e.csv"):
         sensors.sandbox.write(f".nbp/files/in/{name}", "")
 
-    [request] = sensors.look("w")
+    [request] = sensors.evaluate("w")
     assert details(request)["file_arrival"]["files"] == ["dbfs:/in/a.csv", "dbfs:/in/b.csv"]
     sensors.sandbox.write(".nbp/files/in/a.csv", "written again")
     assert (sensors.files(after=30), sensors.files(after=31)) == ([], [["/c.csv"]])
@@ -233,12 +237,12 @@ def test_files_arrive_in_a_bucket(sensors):
             w=f"triggers: {{file_arrival: {{path: 's3://{BUCKET}/in/', settle: 0}}}}",
             pattern=f"triggers: {{file_arrival: {{path: 's3://{BUCKET}/in/*.csv', settle: 0}}}}",
         )
-        assert sensors.files() == sensors.look("pattern") == []
+        assert sensors.files() == sensors.evaluate("pattern") == []
         for name in ("in/a.csv", "in/deep/b.csv", "in/c.tmp", "inbox/d.csv"):
             client(address).pipe(f"{BUCKET}/{name}", b"1")
 
         assert (sensors.files(), sensors.files()) == ([["/a.csv", "/deep/b.csv"]], [])
-        [request] = sensors.look("pattern")
+        [request] = sensors.evaluate("pattern")
         assert details(request)["file_arrival"]["files"] == [f"s3://{BUCKET}/in/a.csv"]
 
 
@@ -258,9 +262,9 @@ def test_each_new_version_of_an_output_starts_a_run_for_its_window(sensors):
     for name, day in [("Orders", "2026-01-02"), ("Orders", "2026-01-03"), ("Users", "2026-01-02")]:
         publish(name, day)
 
-    assert [one.partition_key[-2:] for one in sensors.look("any")] == ["02", "03", "02"]
-    [request] = sensors.look("all")
+    assert [one.partition_key[-2:] for one in sensors.evaluate("any")] == ["02", "03", "02"]
+    [request] = sensors.evaluate("all")
     assert request.partition_key == "2026-01-02"
     assert details(request)["table_update"]["updated_tables"] == ["orders", "users"]
-    assert sensors.look("any") == sensors.look("all") == []
+    assert sensors.evaluate("any") == sensors.evaluate("all") == []
     assert datetime.fromisoformat(request.tags[tags.TRIGGER_TIME]) <= datetime.now(UTC)

@@ -5,16 +5,9 @@ There, "a" is a string rather than a column, and a backslash escapes: '\\\\d' ha
 
 import re
 
+from notebook_platform.base.sql_lexer import SPARK, Token
 from notebook_platform.outputs.sql_text import text_literal
 
-_PIECE = re.compile(
-    r"""
-      --[^\r\n]* | /\*.*?(?:\*/|\Z) | `[^`]*`
-    | \b[rR](?P<raw>'[^']*'|"[^"]*")
-    | (?P<string>(?:'(?:[^'\\]|\\.)*+')++|(?:"(?:[^"\\]|\\.)*+")++)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U00(0[0-9a-fA-F]{5})|([01][0-7]{2})|(.))", re.DOTALL)
 # LIKE's two wildcards keep their backslash.
 _MEANINGS = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
@@ -22,19 +15,20 @@ _MEANINGS |= {"%": r"\%", "_": r"\_"}
 
 
 def from_databricks(sql: str) -> str:
-    return _PIECE.sub(_respelled, sql)
+    return "".join(map(_respelled, SPARK.tokens(sql)))
 
 
-def _respelled(piece: re.Match[str]) -> str:
-    if piece["raw"]:
-        return text_literal(piece["raw"][1:-1])
-    if piece["string"]:
-        quote, inside = piece["string"][0], piece["string"][1:-1]
+def _respelled(token: Token) -> str:
+    if token.kind == "raw":
+        return text_literal(token.text[2:-1])
+    if token.kind == "string":
+        quote, inside = token.text[0], token.text[1:-1]
         inside = re.sub(rf"(\\.)|{quote}({quote})", r"\1\2", inside, flags=re.DOTALL)
         text = _ESCAPE.sub(_unescaped, inside)
         # Two \u escapes may spell the halves of one character.
         return text_literal(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-    return piece[0]
+    # A backslash continues Spark's line comment on the next line, but not DuckDB's.
+    return token.text.replace("\n", "\n--") if token.text.startswith("--") else token.text
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -11,38 +11,16 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.sql_lexer import DUCKDB, DUCKDB_PLACEHOLDER, Token
 from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.outputs.sql_text import identifier, literal, text_literal
 from notebook_platform.registry.references import find_references
 from notebook_platform.registry.values import Argument
 
 MAX_FILE_BYTES = 4 * 2**20
-_NAME = r"[^\W\d]\w*"
-_MARKER = rf"\$\{{[^{{}}\n]*\}}|\{{\{{[^{{}}\n]*\}}\}}|\${_NAME}"
-_TOKEN = re.compile(
-    rf"""
-      (?P<space>\s+|--[^\n]*)
-    | (?P<comment>/\*)
-    | (?P<escaped>[eE]'(?:[^'\\]|\\.|'')*+'?)
-    | (?P<string>'(?:[^']|'')*+'?)
-    | (?P<quoted>"(?:[^"]|"")*+"?)
-    | (?P<backticks>`(?:[^`]|``)*+`)
-    | (?P<verbatim>(?<![\w$])(?P<tag>\$(?:{_NAME})?\$).*?(?:(?P=tag)|\Z))
-    | (?P<marker>{_MARKER}|(?<![\w'"`\])}}:]):{_NAME})
-    | (?P<word>\w+)
-    | (?P<symbol>.)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_NAMING = ("word", "marker")
+_NAME_KINDS = ("word", "placeholder")
+_TEXT_KINDS = ("string", "placeholder", "space", "comment")
 _FRAGMENT = re.compile(r"[\w -]+")
-
-
-@dataclass(frozen=True)
-class Token:
-    kind: str
-    text: str
-    line: int
 
 
 @dataclass(frozen=True)
@@ -51,50 +29,15 @@ class Statement:
     line: int
 
 
-def tokens_of(sql: str) -> Iterator[Token]:
-    sql = re.sub(r"\r\n?", "\n", sql)
-    position, line, depth = 0, 1, 0
-    while match := _TOKEN.match(sql, position):
-        kind, end = str(match.lastgroup), match.end()
-        if kind == "comment":
-            kind, end = "space", _comment_end(sql, end)
-        text = sql[position:end]
-        depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(text, 0)
-        # In `names[:n]` and `{key :value}` the colon is DuckDB's own.
-        if kind == "marker" and text[0] == ":" and depth > 0:
-            kind = "colon"
-        yield Token(kind, text, line)
-        position, line = end, line + text.count("\n")
-
-
-def _comment_end(sql: str, position: int) -> int:
-    depth = 1
-    for mark in re.compile(r"/\*|\*/").finditer(sql, position):
-        depth += 1 if mark[0] == "/*" else -1
-        if not depth:
-            return mark.end()
-    return len(sql)
-
-
 def bind(
     sql: str, values: Mapping[str, Argument], resolve: Callable[[str], Argument]
 ) -> list[Statement]:
-    """`resolve` gives the value of a dynamic reference, such as `{{job.id}}`."""
-    groups: list[list[Token]] = [[]]
-    for token in tokens_of(sql):
-        if token.text == ";":
-            groups.append([])
-        elif token.kind == "colon":
-            kind = "marker" if token.text[1:] in values else "symbol"
-            groups[-1].append(Token(kind, token.text, token.line))
-        else:
-            groups[-1].append(token)
+    """Returns the statements with their parameters filled in, or raises `TaskError`.
+
+    `resolve` gives the value of a dynamic reference, such as `{{job.id}}`.
+    """
     binder = _Binder(values, resolve)
-    statements = [
-        Statement("".join(binder.pieces(tokens)).strip(), first.line)
-        for tokens in groups
-        if (first := next((token for token in tokens if token.kind != "space"), None))
-    ]
+    statements = [binder.bound(tokens) for tokens in DUCKDB.statements(re.sub(r"\r\n?", "\n", sql))]
     if not statements:
         raise TaskError(ErrorCode.SQL_ERROR, "it holds no statement. Write one, such as SELECT 1.")
     return statements
@@ -115,30 +58,40 @@ class _Binder:
     values: Mapping[str, Argument]
     resolve: Callable[[str], Argument]
 
-    def pieces(self, tokens: Sequence[Token]) -> Iterator[str]:
+    def bound(self, tokens: Sequence[Token]) -> Statement:
+        line = next(token.line for token in tokens if not token.is_blank)
+        return Statement("".join(self._filled([*self._without_slices(tokens)])).strip(), line)
+
+    def _without_slices(self, tokens: Sequence[Token]) -> Iterator[Token]:
+        depth = 0
+        for token in tokens:
+            depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(token.text, 0)
+            # In `names[:n]` and `{key :value}` the colon is DuckDB's own, unless n is a parameter.
+            is_own = depth > 0 and token.text[0] == ":" and token.text[1:] not in self.values
+            yield token._replace(kind="symbol") if is_own else token
+
+    def _filled(self, tokens: Sequence[Token]) -> Iterator[str]:
         at, after_escaped = 0, False
         while at < len(tokens):
             token, end = tokens[at], at + 1
             if call_end := _identifier_call_end(tokens, at):
-                end, piece = call_end, self._qualified(tokens[at + 2 : call_end - 1])
-            elif token.kind in _NAMING:
-                while end < len(tokens) and tokens[end].kind in _NAMING:
+                end, text = call_end, self._qualified(tokens[at + 2 : call_end - 1])
+            elif token.kind in _NAME_KINDS:
+                while end < len(tokens) and tokens[end].kind in _NAME_KINDS:
                     end += 1
                 dotted = "." in (_text_at(tokens, at - 1), _text_at(tokens, end))
-                piece = self._name_or_value(tokens[at:end], dotted)
+                text = self._name_or_value(tokens[at:end], dotted)
             else:
-                piece = self._quoted(token)
+                text = self._quoted(token)
             # In E'...', and in the strings that continue one, a backslash can end the string.
-            after_escaped = token.kind == "escaped" or (
-                after_escaped and token.kind in ("space", "string", "marker")
-            )
-            if after_escaped and piece != token.text:
+            after_escaped = token.kind == "escaped" or (after_escaped and token.kind in _TEXT_KINDS)
+            if after_escaped and text != token.text:
                 raise _error(token, "a parameter cannot be part of an E'...' string. Use ||.")
-            if piece != token.text and token.kind not in ("string", "escaped"):
+            if text != token.text and token.kind not in ("string", "escaped"):
                 # So that it cannot fuse with a neighbour, as two strings or two names would.
-                piece = " " * _text_at(tokens, at - 1).endswith(("'", '"', "`", "&")) + piece
-                piece += " " * _text_at(tokens, end).startswith(("'", '"', "`"))
-            yield piece
+                text = " " * _text_at(tokens, at - 1).endswith(("'", '"', "`", "&")) + text
+                text += " " * _text_at(tokens, end).startswith(("'", '"', "`"))
+            yield text
             at = end
 
     def _name_or_value(self, run: Sequence[Token], dotted: bool) -> str:
@@ -150,13 +103,12 @@ class _Binder:
         return _checked_name("".join(texts), run[0])
 
     def _quoted(self, token: Token) -> str:
-        quote = token.text[0]
         if token.kind in ("string", "escaped"):
             return self._interpolated(token, lambda text: text.replace("'", "''"))
         if token.kind == "quoted":
             return self._interpolated(token, lambda text: text.replace('"', '""'))
         if token.kind == "backticks":
-            inner = Token("quoted", token.text[1:-1].replace(quote * 2, quote), token.line)
+            inner = token._replace(text=token.text[1:-1].replace("``", "`"))
             return identifier(self._interpolated(inner, str))
         return token.text
 
@@ -165,25 +117,25 @@ class _Binder:
             marker = match[0]
             # '$.price', 'US$rate' and '{{1,2}}' are text; '$regoin' and '${regoin}' are slips.
             meant = marker.startswith("${") or (marker[0] == "$" and token.text == f"'{marker}'")
-            if meant or name_in(marker) in self.values or find_references(marker):
+            if meant or _name_in(marker) in self.values or find_references(marker):
                 return escape(self._value(marker, token).text)
             return marker
 
-        return re.sub(_MARKER, replace, token.text)
+        return re.sub(DUCKDB_PLACEHOLDER, replace, token.text)
 
     def _qualified(self, inside: Sequence[Token]) -> str:
-        """The name that `IDENTIFIER(:schema || '.orders')` spells."""
+        """Returns the name that `IDENTIFIER(:schema || '.orders')` spells."""
         text = "".join(
             self._value(token.text, token).text
-            if token.kind == "marker"
+            if token.kind == "placeholder"
             else self._quoted(token)[1:-1]
             for token in inside
-            if token.kind in ("marker", "string")
+            if token.kind in ("placeholder", "string")
         )
         return ".".join(_checked_name(part, inside[0]) for part in text.split("."))
 
     def _value(self, marker: str, token: Token) -> Argument:
-        name = name_in(marker)
+        name = _name_in(marker)
         if find_references(marker):
             value = self.resolve(marker)
         elif name in self.values:
@@ -200,7 +152,7 @@ class _Binder:
         return value
 
 
-def name_in(marker: str) -> str:
+def _name_in(marker: str) -> str:
     return marker.lstrip("$:").strip("{} ")
 
 
@@ -212,7 +164,7 @@ def _identifier_call_end(tokens: Sequence[Token], at: int) -> int | None:
     if tokens[at].text.upper() != "IDENTIFIER" or _text_at(tokens, at + 1) != "(":
         return None
     for end in range(at + 2, len(tokens)):
-        if tokens[end].kind not in ("marker", "string", "space") and tokens[end].text != "|":
+        if tokens[end].kind not in _TEXT_KINDS and tokens[end].text != "|":
             return end + 1 if tokens[end].text == ")" and end > at + 2 else None
     return None
 

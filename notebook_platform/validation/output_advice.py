@@ -42,8 +42,8 @@ def advice(task: Task, pieces: Sequence[Piece]) -> Iterator[Remark]:
 def _texts(piece: Piece) -> Iterator[tuple[int, str, bool]]:
     """Each text with its line, and whether it starts a string rather than continues one."""
     if piece.tree is None:
-        for number, line in enumerate(piece.source.split("\n"), 1):
-            yield number, line.partition("-- ")[0], False
+        for number, line in enumerate(piece.sql.split("\n"), 1):
+            yield number, line, False
         return
     prose: set[ast.AST] = set()
     continuing: set[ast.AST] = set()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from notebook_platform.base.sql_lexer import DUCKDB, SPARK, Dialect
 from notebook_platform.notebooks.analysis.python_cells import (
     argument,
     dotted_name,
@@ -38,6 +39,12 @@ class Piece:
     tree: ast.Module | None
     """`None` for SQL."""
     is_parameters: bool = False
+    dialect: Dialect = DUCKDB
+
+    @property
+    def sql(self) -> str:
+        """The source of a SQL block, without its comments."""
+        return self.dialect.without_comments(self.source)
 
     def allows(self, first: int, last: int | None = None) -> bool:
         return any(ALLOW in line for line in self.source.split("\n")[first - 1 : last or first])
@@ -62,7 +69,7 @@ def notebook_pieces(notebook: Notebook, label: str) -> list[Piece]:
     }
     for number, cell in authored_code(notebook):
         if _SQL_CELL.match(cell["source"]):
-            pieces[number] = Piece(f"Cell {number} of {label}", cell["source"], None)
+            pieces[number] = Piece(f"Cell {number} of {label}", cell["source"], None, dialect=SPARK)
     return [pieces[number] for number in sorted(pieces)]
 
 
@@ -112,7 +119,7 @@ def _dates_only(task: Task, pieces: Sequence[Piece]) -> Iterator[Remark]:
 
 def _words_read(piece: Piece) -> Iterator[str]:
     if piece.tree is None:
-        yield from re.findall(r"(?:[$:]|\{\s*)(\w+)", re.sub(r"--.*", "", piece.source))
+        yield from re.findall(r"(?:[$:]|\{\s*)(\w+)", piece.sql)
         return
     nodes = list(ast.walk(piece.tree))
     unread = {node.value for node in nodes if isinstance(node, ast.Expr)}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from notebook_platform.base.errors import TaskError
+from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.notebooks.formats.reader import read_code
 from notebook_platform.registry.checks.references import check_text
 from notebook_platform.registry.findings import Finding, Severity
@@ -15,7 +16,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import names_for
 from notebook_platform.registry.values import Argument
 from notebook_platform.sql.dialect import from_databricks
-from notebook_platform.sql.parameters import bind, read_sql, tokens_of
+from notebook_platform.sql.parameters import bind, read_sql
 from notebook_platform.validation.output_advice import advice
 from notebook_platform.validation.output_code import (
     Piece,
@@ -94,7 +95,7 @@ def _sql_remarks(workflow: Workflow, task: Task, sql: Query, project: Project) -
     if task.outputs:
         yield from advice(task, pieces)
     elif _CREATES_TABLE.search(
-        " ".join(t.text.upper() for t in tokens_of(text) if t.kind == "word")
+        " ".join(t.text.upper() for t in DUCKDB.tokens(text) if t.kind == "word")
     ):
         yield Remark(
             "table-not-kept",

@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
+from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.registry.formulas import Formula, evaluate_parameters
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
@@ -39,7 +40,7 @@ def _used_by(project: Project, workflow: Workflow, task: Task) -> set[str]:
         return set()
     names = parameter_names(workflow.model_copy(update={"tasks": (task,)}), project)
     if (sql := task.spec.query) and sql.query:
-        names |= set(re.findall(r"[$:]\{?(\w+)", sql.query))
+        names |= set(re.findall(r"[$:]\{?(\w+)", DUCKDB.without_comments(sql.query)))
     names -= task.parameters.keys()
     for _, text in task.texts():
         for reference in find_references(text):

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from notebook_platform.base.sql_lexer import SPARK
 from notebook_platform.runtime.integrations.spark.errors import SparkError
 from notebook_platform.runtime.integrations.spark.sql_parameters import bind
-from notebook_platform.runtime.integrations.spark.sql_text import split_statements, tokens
+from notebook_platform.runtime.integrations.spark.sql_text import split_statements
 from notebook_platform.runtime.integrations.spark.statements import analyse
 from notebook_platform.runtime.integrations.spark.unity_names import UnityNames
 
@@ -23,6 +24,7 @@ PIECES = [
     "DROP TABLE ",
 ]
 sql_like = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
+tokens = SPARK.tokens
 quick = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 
 

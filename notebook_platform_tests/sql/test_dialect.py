@@ -19,6 +19,8 @@ from notebook_platform.sql.parameters import bind
         (r"'a\tb\u00e9\101\ud83d\ude00\q'", "a\tbéA\U0001f600q"),
         ("/* it's */ \"a\" -- \"b\n || 'c'", "ac"),
         ('"${who}!"', "o'\\n!"),
+        (r"""/* a /* b */ it's */ "c" """, "c"),
+        ("1 -- a \\\n + 1\n", 1),
     ],
 )
 def test_databricks_strings_keep_their_meaning_in_duckdb(expression, value):

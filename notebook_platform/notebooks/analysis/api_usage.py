@@ -4,6 +4,7 @@ import ast
 import re
 from dataclasses import dataclass, field
 
+from notebook_platform.base.sql_lexer import SPARK, Token
 from notebook_platform.notebooks.analysis.python_cells import (
     argument,
     dotted_name,
@@ -16,17 +17,12 @@ from notebook_platform.notebooks.formats.cells import (
     authored_code,
     nested,
 )
-from notebook_platform.runtime.kernel.magic_syntax import (
-    FOREIGN_MAGICS,
-    RunLine,
-    leading_magic,
-    widget_statement,
-)
+from notebook_platform.runtime.kernel.magic_syntax import FOREIGN_MAGICS, RunLine, leading_magic
 
 COMMENTED_MAGIC = re.compile(r"(?m)^(#|--) MAGIC +%(?!md)")
 _UTILITIES = ("dbutils", "dlcutils")
 _DECLARERS = ("text", "dropdown", "combobox", "multiselect")
-_SQL_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--.*|/\*(?s:.*?)\*/""")
+_SQL_TEXTS = ("string", "raw", "quoted", "comment")
 _SQL_MARKER = re.compile(r"(?<![\w:)\]>]):([A-Za-z_]\w*)")
 _SQL_SUBSTITUTION = re.compile(r"""\$\{?(\w+)|getArgument\(\s*['"](\w+)""")
 
@@ -81,14 +77,21 @@ class ApiUsage:
                 self._add_mention(node, cell)
 
     def add_sql(self, sql: str, cell: int) -> None:
-        for found in re.finditer(r"(?i)\bCREATE\s+WIDGET\b", sql):
-            if declared := widget_statement(sql[found.start() : found.start() + 10_000]):
-                self.widgets.setdefault(*declared)
+        for statement in SPARK.statements(sql):
+            self._add_sql_widget([token for token in statement if not token.is_blank])
         # `${name}` may also be a Spark setting.
         for names in _SQL_SUBSTITUTION.findall(sql):
             self.widget_reads.append(WidgetRead("".join(names), cell, is_optional=True))
-        for name in _SQL_MARKER.findall(_SQL_TEXT.sub("_", sql)):
+        # After a quoted text, as after a parenthesis, a colon starts a JSON path.
+        code = "".join(")" if one.kind in _SQL_TEXTS else one.text for one in SPARK.tokens(sql))
+        for name in _SQL_MARKER.findall(code):
             self.widget_reads.append(WidgetRead(name, cell))
+
+    def _add_sql_widget(self, tokens: list[Token]) -> None:
+        match [token.text.upper() for token in tokens[:6]]:
+            case ["CREATE", "WIDGET", _, _, "DEFAULT", _]:
+                default = tokens[5].text[1:-1] if tokens[5].kind == "string" else tokens[5].text
+                self.widgets.setdefault(tokens[3].text.strip("`"), default)
 
     def _add_call(self, call: ast.Call, cell: int, is_guarded: bool) -> None:
         path = dotted_name(call.func).split(".")

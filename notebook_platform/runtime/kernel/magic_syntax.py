@@ -13,12 +13,6 @@ CELL_MAGICS = MARKDOWN_MAGICS | FOREIGN_MAGICS | PYTHON_MAGICS | {"sql", "sh", "
 
 _MAGIC = re.compile(r"%([A-Za-z][\w-]*)[ \t]*")
 _RUN_ARGUMENT = re.compile(r"""(?:^|\s)\$([\w.-]+)\s*=\s*("(?:[^"\\]|\\.)*"|'[^']*'|\S*)""")
-_WIDGET_STATEMENT = re.compile(
-    r"""(?:\s|--[^\n]*\n)*+(?P<verb>CREATE|REMOVE)\s+WIDGET\s+
-    (?:(?P<kind>TEXT|DROPDOWN|COMBOBOX|MULTISELECT)\s+)?(?P<name>`[^`]+`|\w+)
-    (?:\s+DEFAULT\s+(?P<default>"[^"]*"|'[^']*'))?""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 def leading_magic(source: str) -> tuple[str | None, str]:
@@ -84,12 +78,3 @@ def _unquoted(value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] == '"':
         return re.sub(r'\\(["\\])', r"\1", value[1:-1])
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] == "'" else value
-
-
-def widget_statement(sql: str) -> tuple[str, str | None] | None:
-    """The name and default in a `CREATE WIDGET`, or the name and `None` in a `REMOVE WIDGET`."""
-    found = _WIDGET_STATEMENT.match(sql)
-    if not found:
-        return None
-    creates = found["verb"].upper() == "CREATE"
-    return found["name"].strip("`"), (found["default"] or "''")[1:-1] if creates else None

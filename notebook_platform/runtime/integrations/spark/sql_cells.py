@@ -28,7 +28,7 @@ def run_cell(text: str) -> None:
 
 
 def _evaluate(result: Any) -> None:
-    """A query whose rows no one sees still runs, since it may be a check such as assert_true."""
+    # A query whose rows no one sees still runs, since it may be a check such as assert_true.
     if result.columns and not result.isLocal():
         result.write.format("noop").mode("overwrite").save("unused")
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import pairwise
 
+from notebook_platform.base.sql_lexer import SPARK, Token
 from notebook_platform.runtime.integrations.spark.errors import SparkError
-from notebook_platform.runtime.integrations.spark.sql_text import Token, quote_name, tokens
+from notebook_platform.runtime.integrations.spark.sql_text import quote_name
 
 _PLACEHOLDER = r"\$\{(?P<braced>[^{}]*)\}|\$(?P<bare>\w+)"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -21,7 +22,7 @@ _BEFORE_NAME = re.compile(r"FROM|JOIN|INTO|TABLE|VIEW|USE|DATABASE|SCHEMA|EXISTS
 def bind(
     statement: str, values: Mapping[str, str], setting: Callable[[str], str | None]
 ) -> tuple[str, dict[str, str]]:
-    """The statement with its `${name}`s filled in, and the values of its `:name`s.
+    """Returns the statement with its `${name}`s filled in, and the values of its `:name`s.
 
     A `${name}` that is no parameter is looked up with `setting`, as Spark itself does.
     """
@@ -34,20 +35,20 @@ def bind(
             raise _unknown(name, values)
         return value
 
-    parts = _rewritten(list(tokens(statement)))
+    tokens = _with_placeholders(list(SPARK.tokens(statement)))
     filled: list[str] = []
     context = _Context()
     start = 0
-    while start < len(parts):
-        end = _end_of_name(parts, start)
-        group = parts[start:end]
+    while start < len(tokens):
+        end = _end_of_name(tokens, start)
+        group = tokens[start:end]
         if any(token.kind == "placeholder" for token in group):
             filled.append(_fill_bare(group, value_of, context))
         else:
             filled.extend(_fill_quoted(token, value_of) for token in group)
         context.advance(group[-1])
         start = end
-    marked = {after.text for before, after in pairwise(parts) if before.text == ":"}
+    marked = {after.text for before, after in pairwise(tokens) if before.text == ":"}
     return "".join(filled), {name: values[name] for name in marked if name in values}
 
 
@@ -55,12 +56,12 @@ Lookup = Callable[[re.Match[str]], str | None]
 
 
 class _Context:
-    """What comes before a place in a statement."""
+    """Tracks the tokens before a placeholder, which tell whether it is a value or a name."""
 
     def __init__(self) -> None:
         self.previous = ""
         self._openers: list[str] = []
-        """What comes before each open parenthesis."""
+        """The token before each parenthesis that is still open."""
         self._closed = ""
         self._in_between = False
 
@@ -87,27 +88,32 @@ class _Context:
         )
 
 
-def _rewritten(parts: list[Token]) -> list[Token]:
+def _with_placeholders(tokens: list[Token]) -> list[Token]:
     """Turns `getArgument('name')`, and `LIMIT :name`, where Spark takes no text, into `${name}`."""
-    solid = [index for index, token in enumerate(parts) if not token.is_blank]
-    for first, colon, name in zip(*(solid[n:] for n in range(3)), strict=False):
-        is_count = parts[first].text.upper() in ("LIMIT", "OFFSET") and first + 1 < colon
-        if is_count and parts[colon].text == ":" and name == colon + 1:
-            parts[colon] = Token("space", " ")
-            parts[name] = Token("placeholder", f"${{{parts[name].text}}}")
-    for first, opening, name, last in zip(*(solid[n:] for n in range(4)), strict=False):
-        call = (parts[first].text.lower(), parts[opening].text, parts[name].kind, parts[last].text)
+    code = [index for index, token in enumerate(tokens) if not token.is_blank]
+    for first, colon, name in zip(*(code[n:] for n in range(3)), strict=False):
+        is_count = tokens[first].text.upper() in ("LIMIT", "OFFSET") and first + 1 < colon
+        if is_count and tokens[colon].text == ":" and name == colon + 1:
+            tokens[colon] = Token("space", " ")
+            tokens[name] = Token("placeholder", f"${{{tokens[name].text}}}")
+    for first, opening, name, last in zip(*(code[n:] for n in range(4)), strict=False):
+        call = (
+            tokens[first].text.lower(),
+            tokens[opening].text,
+            tokens[name].kind,
+            tokens[last].text,
+        )
         if call == ("getargument", "(", "string", ")"):
-            literal = Token("string", f"'${{{parts[name].text[1:-1]}}}'")
-            parts[first : last + 1] = [literal, *[Token("space", "")] * (last - first)]
-    return parts
+            literal = Token("string", f"'${{{tokens[name].text[1:-1]}}}'")
+            tokens[first : last + 1] = [literal, *[Token("space", "")] * (last - first)]
+    return tokens
 
 
-def _end_of_name(parts: Sequence[Token], start: int) -> int:
-    """Where a run of adjoining words and placeholders ends, such as `${db}.sales_${year}`."""
+def _end_of_name(tokens: Sequence[Token], start: int) -> int:
+    """Returns the end of a run of words, dots and placeholders, such as `${db}.sales_${year}`."""
     end = start
-    while end < len(parts) and (
-        parts[end].kind in ("word", "placeholder") or parts[end].text == "."
+    while end < len(tokens) and (
+        tokens[end].kind in ("word", "placeholder") or tokens[end].text == "."
     ):
         end += 1
     return max(end, start + 1)

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
 
-from notebook_platform.runtime.integrations.spark.sql_text import Token, tokens, unquote_name
+from notebook_platform.base.sql_lexer import Token
+from notebook_platform.runtime.integrations.spark.sql_text import code_tokens, unquote_name
 
 Evaluate = Callable[[str], str | None]
 """Gives the value of a constant expression, or `None` if it has none yet."""
 
+_NAME_KINDS = ("word", "quoted")
 _KINDS = {"TABLE": "table", "VIEW": "table", "FUNCTION": "function"}
 _CHANGE = re.compile(
     r"(?<!SHOW )\b(?:CREATE(?: OR REPLACE)?|REPLACE|DROP|ALTER|TRUNCATE|ANALYZE|REPAIR|COMMENT ON)"
@@ -32,16 +33,16 @@ _ON_PARTITIONS = re.compile(
 
 class Target(NamedTuple):
     kind: str
-    """`database`, `table` (a view too) or `function`."""
+    """One of `database`, `table` (a view too) and `function`."""
     name: tuple[str, ...]
 
 
 class Term(NamedTuple):
-    """A keyword, a whole dotted name, a text or a symbol."""
+    """A term of a statement: a keyword, a whole dotted name, a string or a symbol."""
 
     label: str
     name: tuple[str, ...] | None
-    """Its parts in lower case: none for a symbol, `None` if they are not known yet."""
+    """The name's parts in lower case: none for a symbol, `None` if they are not known yet."""
     start: int
     end: int
 
@@ -51,11 +52,11 @@ class Access:
     shape: str
     """The statement's terms in upper case, each followed by a space. A quoted name is `_`."""
     words: set[str] = field(default_factory=set)
-    """Everything in it that could be a table's name, in lower case."""
+    """Every word of the statement that could be a table's name, in lower case."""
     targets: list[Target] = field(default_factory=list)
     temporary_views: list[str] = field(default_factory=list)
     partitions_of: tuple[str, ...] | None = None
-    """The table whose partitions it lists or manages."""
+    """The table whose partitions the statement lists or manages."""
     reads_anything: bool = False
     changes_anything: bool = False
 
@@ -96,54 +97,46 @@ def shape_of(terms: Sequence[Term]) -> str:
 
 
 def terms_of(statement: str, evaluate: Evaluate) -> Iterator[Term]:
-    every = list(tokens(statement))
-    ends = accumulate(len(token.text) for token in every)
-    placed = [(token, end) for token, end in zip(every, ends, strict=True) if not token.is_blank]
-    parts = [token for token, _ in placed]
+    tokens = code_tokens(statement)
     index = 0
-    while index < len(parts):
-        first, end = placed[index]
-        offset = end - len(first.text)
-        if first.kind not in ("word", "quoted"):
-            yield Term(first.text if first.kind == "symbol" else "'", (), offset, end)
+    while index < len(tokens):
+        start, first = index, tokens[index]
+        if first.kind not in _NAME_KINDS:
+            yield Term(first.text if first.kind == "symbol" else "'", (), first.start, first.end)
             index += 1
             continue
-        start = index
-        name: list[str] | None = []
-        while True:
-            more, index = _name_part(parts, index, evaluate)
+        name, index = _name_part(tokens, index, evaluate)
+        while _name_continues(tokens[index : index + 2]):
+            more, index = _name_part(tokens, index + 1, evaluate)
             name = None if name is None or more is None else name + more
-            following = parts[index : index + 2]
-            if [token.text for token in following[:1]] != ["."] or len(following) < 2:
-                break
-            if following[1].kind not in ("word", "quoted"):
-                break
-            index += 1
         label = first.text.upper() if index == start + 1 and first.kind == "word" else "_"
         lowered = None if name is None else tuple(part.lower() for part in name)
-        yield Term(label, lowered, offset, placed[index - 1][1])
+        yield Term(label, lowered, first.start, tokens[index - 1].end)
+
+
+def _name_continues(following: Sequence[Token]) -> bool:
+    return len(following) == 2 and following[0].text == "." and following[1].kind in _NAME_KINDS
 
 
 def _name_part(
-    parts: Sequence[Token], start: int, evaluate: Evaluate
+    tokens: Sequence[Token], start: int, evaluate: Evaluate
 ) -> tuple[list[str] | None, int]:
-    if [token.text.upper() for token in parts[start : start + 2]] != ["IDENTIFIER", "("]:
-        return [unquote_name(parts[start])], start + 1
+    if [token.text.upper() for token in tokens[start : start + 2]] != ["IDENTIFIER", "("]:
+        return [unquote_name(tokens[start])], start + 1
     depth = 0
-    for end in range(start + 1, len(parts)):
-        depth += {"(": 1, ")": -1}.get(parts[end].text, 0)
+    for end in range(start + 1, len(tokens)):
+        depth += {"(": 1, ")": -1}.get(tokens[end].text, 0)
         if not depth:
             break
-    inside = parts[start + 2 : end]
+    inside = tokens[start + 2 : end]
     # Blanks were dropped, and Spark wants none inside ":name" or "||".
     value = evaluate("".join(t.text if t.kind == "symbol" else f"{t.text} " for t in inside))
     if value is None:
         return None, end + 1
-    return [unquote_name(t) for t in tokens(value) if t.kind in ("word", "quoted")], end + 1
+    return [unquote_name(t) for t in code_tokens(value) if t.kind in _NAME_KINDS], end + 1
 
 
 def without_or_replace(statement: str) -> str:
-    """`CREATE OR REPLACE TABLE ...` as `CREATE TABLE ...`."""
-    parts = list(tokens(statement))
-    dropped = [index for index, token in enumerate(parts) if not token.is_blank][1:3]
-    return "".join(token.text for index, token in enumerate(parts) if index not in dropped)
+    """Turns `CREATE OR REPLACE TABLE ...` into `CREATE TABLE ...`."""
+    tokens = code_tokens(statement)
+    return statement[: tokens[1].start] + statement[tokens[2].end :]

@@ -20,7 +20,7 @@ from notebook_platform.runtime.integrations.spark.statements import (
 )
 
 NOTHING = "-- nothing to do"
-"""What becomes of a statement that has no meaning with one catalog."""
+"""This text replaces a statement that has no meaning with one catalog."""
 _BEFORE_TABLE = re.compile(
     r"\b(FROM|JOIN|INTO|OVERWRITE|UPDATE|USING|TABLE|VIEW|FUNCTION|LIKE|PARTITIONS|TBLPROPERTIES"
     r"|RENAME TO|IF (NOT )?EXISTS|COLUMNS IN) $|^(DESC|DESCRIBE)( EXTENDED| FORMATTED)? $"
@@ -52,7 +52,7 @@ class UnityNames:
             name = term.name[0] if term.name else evaluate(statement[term.start : term.end])
             self._current = None if not name or self._is_real(name.lower()) else name.lower()
             return NOTHING if self._current else f"SET CATALOG {statement[term.start : term.end]}"
-        pieces, position = [], 0
+        rewritten, position = [], 0
         openers: list[str] = []
         for index, term in enumerate(terms):
             if term.label == "(":
@@ -63,12 +63,12 @@ class UnityNames:
             in_function = bool(openers) and openers[-1] in _TAKES_FROM
             size = 0 if in_function or not term.name else _local_size(before)
             if local := self._local(term.name or (), size, terms[0].label in _WRITES):
-                pieces += [statement[position : term.start], quote_name(*local)]
+                rewritten += [statement[position : term.start], quote_name(*local)]
                 position = term.end
-        return "".join([*pieces, statement[position:]])
+        return "".join([*rewritten, statement[position:]])
 
     def claim(self, schema: str) -> None:
-        """For a write that names no schema, and so goes to this one in the current catalog."""
+        """Claims a schema for the current catalog, before a write that names no schema."""
         if self._current:
             self._check(self._current, schema, writes=True)
 
@@ -76,7 +76,7 @@ class UnityNames:
         self._file(schema).unlink(missing_ok=True)
 
     def _local(self, name: tuple[str, ...], size: int, writes: bool) -> tuple[str, ...] | None:
-        """`size` is the number of parts that Spark expects here, or 0 where a column may stand."""
+        """Drops a name's catalog. Spark expects `size` parts here, or a column if that is 0."""
         if not size:
             return name[1:] if len(name) > 2 and self._owner(name[1]) == name[0] else None
         if len(name) == size + 1 and not self._is_real(name[0]):

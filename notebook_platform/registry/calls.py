@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.registry.checks.chains import find_cycle
+from notebook_platform.registry.checks.control import cycle_of_calls
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
@@ -25,12 +26,9 @@ def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] =
             # A workflow that cannot be loaded fails the task that runs it.
             with suppress(NbpError):
                 workflows.append(load_workflow(project, name))
-    try:
-        TopologicalSorter(calls).prepare()
-    except CycleError as error:
-        cycle = " -> ".join(reversed(error.args[1]))
-        message = f"Workflows run each other in a cycle: {cycle}. Remove one of these calls."
-        raise TaskError(ErrorCode.INVALID_WORKFLOW, message) from None
+    if cycle := find_cycle(calls.items()):
+        finding = cycle_of_calls((), cycle[::-1])
+        raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{finding.message} {finding.hint}")
 
 
 def child_parameters(

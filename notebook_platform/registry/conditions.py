@@ -38,42 +38,39 @@ class _Counts(NamedTuple):
     """The number of excluded upstreams that are disabled, or on a branch that was not taken."""
 
 
-class _Row(NamedTuple):
+class _Logic(NamedTuple):
     needs: str
     is_met: Callable[[_Counts], bool]
-    passes_failure_on: Callable[[_Counts], bool] = lambda counts: False
-    is_eager: bool = False
+    propagates_failure: Callable[[_Counts], bool] = lambda counts: False
 
 
 _NATIVE = {
-    Rule.ALL_SUCCESS: _Row(
+    Rule.ALL_SUCCESS: _Logic(
         "every upstream to succeed", lambda c: c.succeeded == c.total, lambda c: not c.excluded
     ),
-    Rule.ALL_FAILED: _Row("every upstream to fail", lambda c: c.failed == c.total),
-    Rule.ALL_DONE: _Row("every upstream to end", lambda c: True),
-    Rule.ALL_DONE_AT_LEAST_ONE_SUCCESS: _Row("a success", lambda c: c.succeeded > 0),
-    Rule.ALL_DONE_AT_LEAST_ONE_FAILED: _Row("a failure", lambda c: c.failed > 0),
-    Rule.ALL_SKIPPED: _Row("every upstream to be excluded", lambda c: c.excluded == c.total),
-    Rule.NONE_FAILED: _Row("no upstream to fail", lambda c: not c.failed, lambda c: True),
-    Rule.ALL_DONE_NONE_FAILED_AT_LEAST_ONE_SUCCESS: _Row(
+    Rule.ALL_FAILED: _Logic("every upstream to fail", lambda c: c.failed == c.total),
+    Rule.ALL_DONE: _Logic("every upstream to end", lambda c: True),
+    Rule.ALL_DONE_AT_LEAST_ONE_SUCCESS: _Logic("a success", lambda c: c.succeeded > 0),
+    Rule.ALL_DONE_AT_LEAST_ONE_FAILED: _Logic("a failure", lambda c: c.failed > 0),
+    Rule.ALL_SKIPPED: _Logic("every upstream to be excluded", lambda c: c.excluded == c.total),
+    Rule.NONE_FAILED: _Logic("no upstream to fail", lambda c: not c.failed, lambda c: True),
+    Rule.ALL_DONE_NONE_FAILED_AT_LEAST_ONE_SUCCESS: _Logic(
         "a success and no failure", lambda c: c.succeeded > 0 and not c.failed
     ),
-    Rule.NONE_SKIPPED: _Row("no upstream to be excluded", lambda c: not c.excluded),
-    Rule.ONE_FAILED: _Row("a failure", lambda c: c.failed > 0, is_eager=True),
-    Rule.ONE_SUCCESS: _Row("a success", lambda c: c.succeeded > 0, is_eager=True),
-    Rule.ONE_DONE: _Row(
-        "an upstream to end", lambda c: c.succeeded + c.excluded + c.failed > 0, is_eager=True
-    ),
+    Rule.NONE_SKIPPED: _Logic("no upstream to be excluded", lambda c: not c.excluded),
+    Rule.ONE_FAILED: _Logic("a failure", lambda c: c.failed > 0),
+    Rule.ONE_SUCCESS: _Logic("a success", lambda c: c.succeeded > 0),
+    Rule.ONE_DONE: _Logic("an upstream to end", lambda c: c.succeeded + c.excluded + c.failed > 0),
 }
 # Here an excluded upstream counts as a success, unless it is blocked.
 _DATABRICKS = {
-    Rule.ALL_SUCCESS: _Row(
+    Rule.ALL_SUCCESS: _Logic(
         "every upstream to succeed", lambda c: not c.failed + c.blocked, lambda c: c.failed > 0
     ),
-    Rule.AT_LEAST_ONE_SUCCESS: _Row(
+    Rule.AT_LEAST_ONE_SUCCESS: _Logic(
         "a success", lambda c: c.succeeded + c.excluded > c.blocked, lambda c: c.failed > 0
     ),
-    Rule.NONE_FAILED: _Row(
+    Rule.NONE_FAILED: _Logic(
         "a success and no failure",
         lambda c: c.succeeded > 0 and not c.failed,
         lambda c: c.failed > 0,
@@ -82,11 +79,11 @@ _DATABRICKS = {
     Rule.AT_LEAST_ONE_FAILED: _NATIVE[Rule.ALL_DONE_AT_LEAST_ONE_FAILED],
     Rule.ALL_FAILED: _NATIVE[Rule.ALL_FAILED],
 }
-_TABLES = {"native": _NATIVE, "databricks": _DATABRICKS}
+_DIALECTS = {"native": _NATIVE, "databricks": _DATABRICKS}
 
 
 def rules_of(dialect: str) -> list[Rule]:
-    return list(_TABLES[dialect])
+    return list(_DIALECTS[dialect])
 
 
 def decide(
@@ -105,13 +102,13 @@ def decide(
     if not states:
         return Decision(TaskState.RUNNING, "it has no upstream")
     waiting = not all(state.is_final for state in states.values())
-    if waiting and (run_if.rule is None or not _TABLES[dialect][run_if.rule].is_eager):
+    if waiting and not (run_if.rule and run_if.rule.is_eager):
         return _WAIT
-    seen = _describe(states, untaken)
+    summary = _describe(states, untaken)
     if run_if.rule is None:
-        return _decide_by_states(run_if, states, seen)
+        return _decide_by_states(run_if, states, summary)
 
-    row = _TABLES[dialect][run_if.rule]
+    logic = _DIALECTS[dialect][run_if.rule]
     ends = list(states.values())
     counts = _Counts(
         total=len(ends),
@@ -121,13 +118,13 @@ def decide(
         blocked=len(disabled) + len(untaken),
     )
     if dialect == "databricks" and counts.excluded - len(disabled) == counts.total:
-        return _excluded(f"every upstream is excluded: {seen}")
-    if row.is_met(counts):
-        return Decision(TaskState.RUNNING, f"{run_if.rule} is met: {seen}")
+        return _excluded(f"every upstream is excluded: {summary}")
+    if logic.is_met(counts):
+        return Decision(TaskState.RUNNING, f"{run_if.rule} is met: {summary}")
     if waiting:
         return _WAIT
-    reason = f"{run_if.rule} needs {row.needs}: {seen}"
-    if row.passes_failure_on(counts):
+    reason = f"{run_if.rule} needs {logic.needs}: {summary}"
+    if logic.propagates_failure(counts):
         return Decision(TaskState.UPSTREAM_FAILED, reason, ErrorCode.UPSTREAM_FAILED)
     if dialect == "databricks" and disabled:
         return Decision(TaskState.EXCLUDED, reason, ErrorCode.DISABLED)
@@ -161,15 +158,15 @@ def _excluded(reason: str) -> Decision:
     return Decision(TaskState.EXCLUDED, reason, ErrorCode.CONDITIONS_NOT_MET)
 
 
-def _decide_by_states(run_if: RunIf, states: Mapping[str, TaskState], seen: str) -> Decision:
+def _decide_by_states(run_if: RunIf, states: Mapping[str, TaskState], summary: str) -> Decision:
     wanted = {name: allowed for name, allowed in run_if.states.items() if name in states}
     matches = [
         (TaskState.FAILED if states[name] is TaskState.CANCELED else states[name]) in allowed
         for name, allowed in wanted.items()
     ]
     if not matches or (any(matches) if run_if.any else all(matches)):
-        return Decision(TaskState.RUNNING, f"its condition is met: {seen}")
-    return _excluded(f"it needs {run_if}: {seen}")
+        return Decision(TaskState.RUNNING, f"its condition is met: {summary}")
+    return _excluded(f"it needs {run_if}: {summary}")
 
 
 def _describe(states: Mapping[str, TaskState], untaken: Collection[str]) -> str:

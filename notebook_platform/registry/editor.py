@@ -4,7 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.locks import locked
 from notebook_platform.registry.document import Document
 from notebook_platform.registry.findings import KeyPath, RegistryError
 from notebook_platform.registry.project import Project
@@ -27,9 +28,8 @@ _KEYWORDS = frozenset(("true", "false", "null", "yes", "no", "off", "y", "n"))
 def inline(value: Any) -> str:
     """Returns a value as one line of YAML. A `Plain` number or date is left unquoted."""
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
-        )
+        pairs = (f"{inline(key)}: {inline(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(inline, value))}]"
     if isinstance(value, Plain) and _BARE_NUMBER.fullmatch(value):
@@ -70,7 +70,7 @@ class Editor:
             self.set(path[:-1], {path[-1]: value})
             return
         written = inline(value)
-        with self._expecting(path, lambda parent: parent.__setitem__(path[-1], _read(written))):
+        with self._verified(path, lambda parent: parent.__setitem__(path[-1], _read(written))):
             parent = self._node(path[:-1])
             key, old = _child(parent, path[-1])
             if old is None:
@@ -90,7 +90,7 @@ class Editor:
             self.set((key,), value)
             return
         written, first = inline(value), root.value[0][0].start_mark
-        with self._expecting((key,), lambda data: data.update({key: _read(written)})):
+        with self._verified((key,), lambda data: data.update({key: _read(written)})):
             self._splice(first.index, first.index, f"{key}: {written}\n{' ' * first.column}")
 
     def append(self, key: str, value: Any) -> None:
@@ -98,7 +98,7 @@ class Editor:
         present = self.get((key,))
         items = [] if present is None else present if isinstance(present, list) else [present]
         written = inline(value)
-        with self._expecting((key,), lambda root: root.update({key: [*items, _read(written)]})):
+        with self._verified((key,), lambda root: root.update({key: [*items, _read(written)]})):
             root = self._node(())
             name, old = _child(root, key)
             indent = " " * root.start_mark.column
@@ -128,7 +128,7 @@ class Editor:
         if len(holder) == 1:
             self.remove(path[:-1])
             return
-        with self._expecting(path, lambda parent: parent.__delitem__(path[-1])):
+        with self._verified(path, lambda parent: parent.__delitem__(path[-1])):
             parent = self._node(path[:-1])
             key, value = _child(parent, path[-1])
             if value is None:
@@ -209,7 +209,7 @@ class Editor:
         return node
 
     @contextmanager
-    def _expecting(self, path: KeyPath, change: Callable[[Any], None]) -> Iterator[None]:
+    def _verified(self, path: KeyPath, change: Callable[[Any], None]) -> Iterator[None]:
         before, expected = self._text, copy.deepcopy(self._data())
         change(_at(expected, path[:-1]))
         with suppress(LookupError, RegistryError):
@@ -229,8 +229,8 @@ def _read(written: str) -> Any:
 
 def _at(data: Any, path: KeyPath) -> Any:
     for step in path:
-        holds_it = isinstance(data, list if isinstance(step, int) else dict)
-        if not holds_it:
+        can_hold_it = isinstance(data, list if isinstance(step, int) else dict)
+        if not can_hold_it:
             raise LookupError
         data = data[step]
     return data
@@ -250,13 +250,9 @@ def _is_empty(node: Node) -> bool:
     return isinstance(node, ScalarNode) and str(node.tag).endswith(":null")
 
 
-@contextmanager
-def registry_lock(project: Project) -> Iterator[None]:
+def registry_lock(project: Project) -> AbstractContextManager[None]:
     """Returns the lock to hold from reading a file to saving it, so that no edit is lost."""
-    from filelock import FileLock
-
-    with FileLock(project.state / "edits.lock"):
-        yield
+    return locked(project.state / "edits.lock")
 
 
 def save(file: Path, text: str) -> None:

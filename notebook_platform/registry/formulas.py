@@ -115,9 +115,9 @@ class Formula:
             self._check(child, depth + 1)
 
     def compute(self, values: Mapping[str, Any], moment: datetime) -> Any:
-        return self._guarded(self._tree, {**values, **_CONSTANTS}, moment)
+        return self._checked_value(self._tree, {**values, **_CONSTANTS}, moment)
 
-    def _guarded(self, node: ast.expr, values: Mapping[str, Any], moment: datetime) -> Any:
+    def _checked_value(self, node: ast.expr, values: Mapping[str, Any], moment: datetime) -> Any:
         try:
             value = self._value(node, values, moment)
             if isinstance(value, int | float) and not math.isfinite(value):
@@ -137,7 +137,7 @@ class Formula:
 
     def _value(self, node: ast.expr, values: Mapping[str, Any], moment: datetime) -> Any:
         def value_of(inner: ast.expr) -> Any:
-            return self._guarded(inner, values, moment)
+            return self._checked_value(inner, values, moment)
 
         def truth_of(inner: ast.expr) -> bool:
             if not isinstance(found := value_of(inner), bool):

@@ -48,7 +48,11 @@ _TASKS_LINE = re.compile(r"^tasks:", re.MULTILINE)
 # Captures a one-word name, and nothing where the line needs a YAML parser.
 _NAME_LINE = re.compile(r"""^(?:name: +([\w-]+) *$(?!\n[ \t])|["']?name\b|<<)""", re.MULTILINE)
 _BUNDLE_KEYS = {"bundle", "resources", "targets", "variables"}
-_JOINT_CHECKS = (control.check_together, schedules.check_together, outputs.check_together)
+_PROJECT_CHECKS = (
+    control.check_across_workflows,
+    schedules.check_across_workflows,
+    outputs.check_across_workflows,
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def load_registry(project: Project) -> Registry:
     # A file with errors still defines its name, so that its dependants get no error of their own.
     readable = {name_of(file): file.partial for file in files if file.partial}
     findings = defaultdict(list)
-    for check in _JOINT_CHECKS:
+    for check in _PROJECT_CHECKS:
         with suppress(RegistryError):
             for name, finding in check(readable, project):
                 findings[name].append(finding)

@@ -2,10 +2,10 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,7 +21,7 @@ from notebook_platform.registry.findings import (
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.models.workflow import UNREADABLE, Task, Workflow
 
-Shape = TypeVar("Shape", bound=BaseModel)
+ModelType = TypeVar("ModelType", bound=BaseModel)
 
 
 _EXPECTED = {
@@ -38,10 +38,10 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
-class Parsed(Generic[Shape]):
+class Parsed(Generic[ModelType]):
     file: Path
     document: Document | None
-    partial: Shape | None
+    partial: ModelType | None
     """The model of the valid parts. If there are errors, it serves only for further checks."""
     diagnostics: tuple[Diagnostic, ...] = ()
 
@@ -49,12 +49,12 @@ class Parsed(Generic[Shape]):
     def errors(self) -> list[Diagnostic]:
         return [found for found in self.diagnostics if found.severity is Severity.ERROR]
 
-    def require(self) -> Shape:
+    def require(self) -> ModelType:
         if self.errors or self.partial is None:
             raise RegistryError(self.errors)
         return self.partial
 
-    def with_findings(self, findings: Iterable[Finding]) -> "Parsed[Shape]":
+    def with_findings(self, findings: Iterable[Finding]) -> "Parsed[ModelType]":
         if self.document is None:
             return self
         added = map(self.document.locate, findings)
@@ -91,36 +91,36 @@ def parse_workflow(file: Path, label: str) -> Parsed[Workflow]:
             message, hint = "The file's name is not UTF-8 text.", "Rename the file, or add name:."
             return Parsed(file, None, None, (Diagnostic(label, 1, 1, "encoding", message, hint),))
         data = {**data, "name": file.stem}
-    return _build(file, document, Workflow, data, _keep_graph)
+    return _build(file, document, Workflow, data, _stub_invalid_tasks)
 
 
 def _build(
-    file: Path, document: Document, shape: type[Shape], data: Any, mend: Callable[[Any], Any]
-) -> Parsed[Shape]:
-    parsed: Parsed[Shape] = Parsed(file, document, None, tuple(document.problems))
+    file: Path, document: Document, model: type[ModelType], data: Any, repair: Callable[[Any], Any]
+) -> Parsed[ModelType]:
+    parsed: Parsed[ModelType] = Parsed(file, document, None, tuple(document.problems))
     if isinstance(data, dict):
         # Keys that start with x- hold YAML anchors, as in Compose files.
         data = {key: value for key, value in data.items() if not key.startswith("x-")}
     try:
-        return replace(parsed, partial=shape.model_validate(data))
+        return replace(parsed, partial=model.model_validate(data))
     except ValidationError as error:
         errors = error.errors(include_url=False)
     # Pydantic also calls a list too short when it is so only without its bad items.
     causes = [found for found in errors if found["type"] != "too_short" or not found["input"]]
-    parsed = parsed.with_findings(_explain(found, shape, document) for found in causes)
+    parsed = parsed.with_findings(_finding_of(found, model, document) for found in causes)
     data = copy.deepcopy(data)
     # Cutting a bad value can leave its parent incomplete, so this takes a round for each level.
     for _ in range(8):
         for found in reversed(errors):
-            _cut(data, found["loc"])
+            _remove_key(data, found["loc"])
         try:
-            return replace(parsed, partial=shape.model_validate(mend(data)))
+            return replace(parsed, partial=model.model_validate(repair(data)))
         except ValidationError as error:
             errors = error.errors(include_url=False)
     return parsed
 
 
-def _cut(data: Any, path: KeyPath) -> None:
+def _remove_key(data: Any, path: KeyPath) -> None:
     """Removes the deepest key on a path. A task stays, since findings count tasks by position."""
     holder, last = None, None
     for step in path:
@@ -133,7 +133,7 @@ def _cut(data: Any, path: KeyPath) -> None:
         del holder[last]
 
 
-def _keep_graph(data: Any) -> Any:
+def _stub_invalid_tasks(data: Any) -> Any:
     """Reduces each task that is still invalid to its name and its edges."""
     if not isinstance(data, dict) or not isinstance(data.get("tasks"), list):
         return data
@@ -147,12 +147,12 @@ def _keep_graph(data: Any) -> Any:
     return data
 
 
-def _explain(error: Mapping[str, Any], shape: type[BaseModel], document: Document) -> Finding:
+def _finding_of(error: Mapping[str, Any], model: type[BaseModel], document: Document) -> Finding:
     path: KeyPath = error["loc"]
     kind, given = error["type"], error["input"]
     key = next((step for step in reversed(path) if isinstance(step, str)), "The file")
     if kind == "extra_forbidden":
-        hint = suggest(key, _keys_at(shape, path[:-1]))
+        hint = suggest(key, _keys_at(model, path[:-1]))
         return Finding(path, "unknown-key", f'"{key}" is not a known key here.', hint, at_key=True)
     if kind == "missing":
         return Finding(path, "missing-key", f'The key "{key}" is missing.', f"Add {key}: here.")
@@ -175,32 +175,12 @@ def _explain(error: Mapping[str, Any], shape: type[BaseModel], document: Documen
     return Finding(path, "bad-value", message, "Correct the value.")
 
 
-def _keys_at(shape: type[BaseModel], path: KeyPath) -> list[str]:
+def _keys_at(annotation: Any, path: KeyPath) -> list[str]:
     """Returns the keys that the model at a path accepts."""
-    annotation: Any = shape
-    shapes = [shape]
-    for step in path:
-        if dict in map(_origin, _nested(annotation, into_dicts=False)):
-            annotation = shapes[0] if shapes else None
-            continue
-        for candidate in shapes:
-            for name, field in candidate.model_fields.items():
-                if (field.alias or name) == step:
-                    annotation = field.annotation
-        shapes = [
-            inner
-            for inner in _nested(annotation, into_dicts=True)
-            if isinstance(inner, type) and issubclass(inner, BaseModel)
-        ]
-    return [field.alias or name for one in shapes for name, field in one.model_fields.items()]
-
-
-def _origin(annotation: Any) -> Any:
-    return getattr(annotation, "__origin__", None)
-
-
-def _nested(annotation: Any, *, into_dicts: bool) -> Iterator[Any]:
-    yield annotation
-    if into_dicts or _origin(annotation) is not dict:
-        for argument in get_args(annotation):
-            yield from _nested(argument, into_dicts=into_dicts)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        named = annotation.model_fields.items()
+        fields = {field.alias or name: field.annotation for name, field in named}
+        return _keys_at(fields.get(str(path[0])), path[1:]) if path else list(fields)
+    # A container uses up one step of the path, where a union or `Annotated` uses none.
+    rest = path[1:] if get_origin(annotation) in (dict, list, tuple) else path
+    return [key for inner in get_args(annotation) for key in _keys_at(inner, rest)]

@@ -8,7 +8,7 @@ from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.models.workflow import Workflow
 
 
-class _AsTyped(GenerateJsonSchema):
+class _LenientSchema(GenerateJsonSchema):
     """Accepts what the loader accepts, so that an editor underlines only real mistakes."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
@@ -36,7 +36,7 @@ def _in_any_case(schema: JsonSchemaValue) -> JsonSchemaValue:
 def json_schema(file: str) -> dict[str, Any]:
     """Returns the JSON Schema of one kind of file: `workflow` or `platform`."""
     model = Workflow if file == "workflow" else Platform
-    schema = model.model_json_schema(schema_generator=_AsTyped)
+    schema = model.model_json_schema(schema_generator=_LenientSchema)
     required = [key for key in schema.get("required", ()) if key != "name"]
     extras = {"required": required, "patternProperties": {"^x-": {}}}
-    return {"$schema": _AsTyped.schema_dialect, **schema, **extras}
+    return {"$schema": _LenientSchema.schema_dialect, **schema, **extras}

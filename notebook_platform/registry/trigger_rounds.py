@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from notebook_platform.registry.conditions import Decision, decide
-from notebook_platform.registry.models.conditions import Rule, RunIf
+from notebook_platform.registry.models.conditions import RunIf
 from notebook_platform.registry.states import TaskState
 
 _MAX_OPEN = 1000
 _MAX_REPAIRABLE = 10
-_EAGER = (Rule.ONE_SUCCESS, Rule.ONE_FAILED, Rule.ONE_DONE)
 
 
 class UpstreamResult(BaseModel):
@@ -35,23 +34,23 @@ class Rounds(BaseModel):
     """The latest decided rounds, which a repair can reopen."""
 
     def add(
-        self, run_if: RunIf, upstreams: Sequence[str], lane: str, results: Round
+        self, run_if: RunIf, upstreams: Sequence[str], window_group: str, results: Round
     ) -> tuple[Decision, Round]:
         """Adds one run's results to their round, and returns the decision and that round."""
         waited_for = list(run_if.states or upstreams)
         results = {name: result for name, result in results.items() if name in waited_for}
         sources = {result.source for result in results.values()}
-        repaired = next((old for old in self.decided if _has(old, sources)), None)
+        repaired = next((old for old in self.decided if _has_any_source(old, sources)), None)
         if repaired is not None:
             self.decided.remove(repaired)
-        earlier = self.open.pop(lane, {}) if repaired is None else repaired
+        earlier = self.open.pop(window_group, {}) if repaired is None else repaired
         current = {name: earlier[name] for name in waited_for if name in earlier} | results
         states = {n: current[n].state if n in current else TaskState.PENDING for n in waited_for}
         decision = decide(run_if, states)
         if decision.state is TaskState.PENDING:
-            self.open[lane] = current
+            self.open[window_group] = current
             self.open = dict(list(self.open.items())[-_MAX_OPEN:])
-        elif len(waited_for) > 1 and run_if.rule not in _EAGER:
+        elif len(waited_for) > 1 and not (run_if.rule and run_if.rule.is_eager):
             self.decided = [*self.decided, current][-_MAX_REPAIRABLE:]
         return decision, current
 
@@ -61,5 +60,5 @@ class Rounds(BaseModel):
         return [name for name in run_if.states or upstreams if name not in newest]
 
 
-def _has(decided: Round, sources: set[str]) -> bool:
+def _has_any_source(decided: Round, sources: set[str]) -> bool:
     return any(result.source in sources for result in decided.values())

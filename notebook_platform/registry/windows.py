@@ -43,8 +43,7 @@ class Span:
 def zone_of(workflow: Workflow) -> ZoneInfo:
     if workflow.window and workflow.window.timezone:
         return ZoneInfo(workflow.window.timezone)
-    named = (schedule.timezone for schedule in workflow.schedules if schedule.timezone)
-    return ZoneInfo(next(named, "UTC"))
+    return workflow.schedules[0].zone if workflow.schedules else ZoneInfo("UTC")
 
 
 def window_at(workflow: Workflow, moment: datetime) -> Span:
@@ -55,7 +54,12 @@ def window_at(workflow: Workflow, moment: datetime) -> Span:
         start = local.replace(minute=0, second=0, microsecond=0)
         # The second of two like hours, when clocks go back, is told apart by its offset.
         key = start.strftime(HOUR_KEY + ("%z" if start.fold else ""))
-        return Span(key, "hour", _fixed(start, zone), _fixed(start.astimezone(UTC) + _HOUR, zone))
+        return Span(
+            key,
+            "hour",
+            _with_offset(start, zone),
+            _with_offset(start.astimezone(UTC) + _HOUR, zone),
+        )
     first = local.date()
     if window.every == "week":
         first -= timedelta(days=(first - window.start).days % 7)
@@ -102,28 +106,28 @@ def default_key(workflow: Workflow, moment: datetime | None = None) -> str | Non
 
 def window_key(workflow: Workflow, text: str, now: datetime | None = None) -> str:
     """Returns the key of the window that holds a date or an hour, as a user types it."""
-    first, last = _named(workflow, text)
+    first, last = _parse_windows(workflow, text)
     if first != last:
         raise NbpError(
             f'"{workflow.name}" has hourly windows, so {text} names more than one. Give an hour, '
             f"such as {first.start.date()}T06, or run the whole day with `nbp backfill`."
         )
-    return _runnable(workflow, first, now).key
+    return _require_runnable(workflow, first, now).key
 
 
 def windows_from_to(
     workflow: Workflow, first: str, last: str, now: datetime | None = None
 ) -> list[Span]:
     """Returns the windows from one typed date or hour to another, both included."""
-    start = _runnable(workflow, _named(workflow, first)[0], now)
-    end = _runnable(workflow, _named(workflow, last)[1], now)
+    start = _require_runnable(workflow, _parse_windows(workflow, first)[0], now)
+    end = _require_runnable(workflow, _parse_windows(workflow, last)[1], now)
     if end.start < start.start:
         raise NbpError(f"The range ends ({last}) before it starts ({first}). Swap the two.")
-    return list(_from(workflow, start.start, end.end))
+    return list(_windows_between(workflow, start.start, end.end))
 
 
 def window_of_key(workflow: Workflow, key: str) -> Span:
-    span = _named(workflow, key)[0]
+    span = _parse_windows(workflow, key)[0]
     if span.key != key:
         raise NbpError(
             f'"{key}" is not a window of "{workflow.name}", whose window: may have changed since '
@@ -147,15 +151,15 @@ def _window_of(workflow: Workflow) -> Window:
     return workflow.window
 
 
-def _fixed(moment: datetime, zone: ZoneInfo) -> datetime:
+def _with_offset(moment: datetime, zone: ZoneInfo) -> datetime:
     return datetime.fromisoformat(moment.astimezone(UTC).astimezone(zone).isoformat())
 
 
 def _midnight(day: date, zone: ZoneInfo) -> datetime:
-    return _fixed(datetime.combine(day, time(), zone), zone)
+    return _with_offset(datetime.combine(day, time(), zone), zone)
 
 
-def _from(workflow: Workflow, start: datetime, until: datetime) -> Iterator[Span]:
+def _windows_between(workflow: Workflow, start: datetime, until: datetime) -> Iterator[Span]:
     while (span := window_at(workflow, start)).end <= until:
         yield span
         start = span.end
@@ -166,7 +170,7 @@ def _in_range(workflow: Workflow, span: Span) -> bool:
     return first_window(workflow).start <= span.start and not (last and last.start < span.start)
 
 
-def _named(workflow: Workflow, text: str) -> tuple[Span, Span]:
+def _parse_windows(workflow: Workflow, text: str) -> tuple[Span, Span]:
     """Returns the first and the last window that a typed date or hour touches."""
     window, zone = _window_of(workflow), zone_of(workflow)
     typed = text.strip()
@@ -186,13 +190,13 @@ def _named(workflow: Workflow, text: str) -> tuple[Span, Span]:
         return first, window_at(workflow, after - _INSTANT)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
-        if window.every == "hour" and _fixed(moment, zone).time() != moment.time():
+        if window.every == "hour" and _with_offset(moment, zone).time() != moment.time():
             raise NbpError(f"Clocks in {zone} skip {text}. Give the hour before or after it.")
     span = window_at(workflow, moment)
     return span, span
 
 
-def _runnable(workflow: Workflow, span: Span, now: datetime | None) -> Span:
+def _require_runnable(workflow: Workflow, span: Span, now: datetime | None) -> Span:
     window = _window_of(workflow)
     subject = f'The window {span.key} of "{workflow.name}"'
     if span.start < first_window(workflow).start:

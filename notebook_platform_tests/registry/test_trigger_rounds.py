@@ -10,7 +10,7 @@ LETTERS = {"RUNNING": "R", "PENDING": ".", "EXCLUDED": "X", "UPSTREAM_FAILED": "
 
 
 def decisions(run_if, events, after=("a", "b")):
-    """An event is an upstream, how it ended, and optionally /lane or !the event that it repairs."""
+    """An event is an upstream, how it ended, and optionally /group or !the event it repairs."""
     trigger, rounds, letters = Trigger(after=after, run_if=run_if), Rounds(), ""
     for number, event in zip(count(), events.split(), strict=False):
         source = event.partition("!")[2] or str(number)

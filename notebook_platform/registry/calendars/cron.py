@@ -72,11 +72,6 @@ class _Field:
             found.update((value - self.low) % cycle + self.low for value in span)
         return frozenset(found)
 
-    def written(self, values: Iterable[int]) -> str:
-        listed = sorted(values)
-        whole = len(listed) == (self.cycle or self.high - self.low + 1)
-        return "*" if whole else ",".join(map(str, listed))
-
 
 _SECOND = _Field("second", 0, 59)
 _MINUTE = _Field("minute", 0, 59)
@@ -86,6 +81,12 @@ _MONTH = _Field("month", 1, 12, _MONTH_NAMES)
 _UNIX_WEEKDAY = _Field("weekday", 0, 7, _WEEKDAY_NAMES, cycle=7)
 _QUARTZ_WEEKDAY = _Field("weekday", 1, 7, _WEEKDAY_NAMES)
 _YEAR = _Field("year", 1970, LAST_YEAR)
+
+
+def cron_field(values: Iterable[int], size: int) -> str:
+    """Returns values as a field of Unix cron: a star if they are all `size` that it can have."""
+    listed = sorted(values)
+    return "*" if len(listed) == size else ",".join(map(str, listed))
 
 
 def month_length(day: date) -> int:
@@ -118,16 +119,15 @@ def _days_of_month(text: str) -> tuple[DayTest, set[int]]:
         raise ValueError(f'"{text}" reaches back out of every month. Use L-30 at most.')
 
     def test(day: date) -> bool:
-        aim = fixed or month_length(day) - back
-        if not 1 <= aim <= month_length(day):
+        number = fixed or month_length(day) - back
+        if not 1 <= number <= month_length(day):
             return False
-        return day == (
-            _nearest_workday(day.replace(day=aim)) if to_workday else day.replace(day=aim)
-        )
+        target = day.replace(day=number)
+        return day == (_nearest_workday(target) if to_workday else target)
 
-    aims = [fixed] if fixed else range(28 - back, 32 - back)
+    numbers = [fixed] if fixed else range(28 - back, 32 - back)
     near = range(-2, 3) if to_workday else [0]
-    return test, {aim + shift for aim in aims for shift in near} & set(range(1, 32))
+    return test, {number + shift for number in numbers for shift in near} & set(range(1, 32))
 
 
 def _days_of_week(text: str, field: _Field) -> tuple[DayTest, set[int]]:
@@ -168,9 +168,8 @@ def parse_cron(expression: str) -> Calendar:
             "cron (minute hour day month weekday), or six or seven for Quartz, with seconds first."
         )
     is_quartz = len(fields) > 5
-    second, minute, hour, day, month, weekday, year = [*([] if is_quartz else "0"), *fields, "*"][
-        :7
-    ]
+    padded = [*([] if is_quartz else ["0"]), *fields, "*"]
+    second, minute, hour, day, month, weekday, year = padded[:7]
     seconds = _SECOND.values(second)
     if len(seconds) > 1:
         raise ValueError(
@@ -207,8 +206,8 @@ def parse_cron(expression: str) -> Calendar:
         raise ValueError(
             f'"{expression}" never fires: its months lack that day. Use L for the last.'
         )
-    by_day = f"{'*' if day == '*' else _DAY.written(days)} {_MONTH.written(months)} *"
-    by_weekday = f"* {_MONTH.written(months)} {_UNIX_WEEKDAY.written(weekdays)}"
+    by_day = f"{'*' if day == '*' else cron_field(days, 31)} {cron_field(months, 12)} *"
+    by_weekday = f"* {cron_field(months, 12)} {cron_field(weekdays, 7)}"
     crons = (by_day, by_weekday) if either and days else (by_day if weekday == "*" else by_weekday,)
     times = tuple(
         time(at_hour, at_minute, min(seconds))

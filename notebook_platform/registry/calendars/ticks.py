@@ -12,6 +12,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from notebook_platform.registry.calendars.calendar import MINUTE
+from notebook_platform.registry.calendars.cron import cron_field
 from notebook_platform.registry.models.schedules import Schedule
 
 
@@ -45,23 +46,23 @@ def tick_crons(schedule: Schedule) -> tuple[list[str], str]:
         shifted = {(moment - offset).time() for moment in moments for offset in offsets}
         times = (*shifted, *(change.instant.time() for change in changes))
         days, zone = ("* * *",), "UTC"
-    return [f"{clock} {day}" for clock in _clocks(times) for day in days], zone
+    return [f"{clock} {day}" for clock in _time_fields(times) for day in days], zone
 
 
-def _clocks(times: Iterable[time]) -> list[str]:
+def _time_fields(times: Iterable[time]) -> list[str]:
     """Returns the minute and hour fields of the fewest expressions that cover the times."""
     minutes_by_hour, hours_by_minutes = defaultdict(set), defaultdict(list)
     for at in times:
         minutes_by_hour[at.hour].add(at.minute)
     if len(minutes_by_hour) == 24:
         # Only a star makes Dagster, too, fire in both of a repeated hour.
-        return [f"{_field(set().union(*minutes_by_hour.values()), 60)} *"]
+        return [f"{cron_field(set().union(*minutes_by_hour.values()), 60)} *"]
     for hour, minutes in sorted(minutes_by_hour.items()):
-        hours_by_minutes[_field(minutes, 60)].append(hour)
-    return [f"{minutes} {_field(hours, 24)}" for minutes, hours in hours_by_minutes.items()]
+        hours_by_minutes[cron_field(minutes, 60)].append(hour)
+    return [f"{minutes} {cron_field(hours, 24)}" for minutes, hours in hours_by_minutes.items()]
 
 
-class _Change(NamedTuple):
+class _ClockChange(NamedTuple):
     instant: datetime
     before: timedelta
     after: timedelta
@@ -77,7 +78,7 @@ class _Change(NamedTuple):
 
 
 @cache
-def _clock_changes(zone: ZoneInfo, year: int) -> tuple[_Change, ...]:
+def _clock_changes(zone: ZoneInfo, year: int) -> tuple[_ClockChange, ...]:
     """Returns a zone's clock changes in a year and the next two."""
 
     def offset(moment: datetime) -> timedelta:
@@ -91,10 +92,5 @@ def _clock_changes(zone: ZoneInfo, year: int) -> tuple[_Change, ...]:
             while offset(instant) == before:
                 instant += 15 * MINUTE
             saving = instant.astimezone(zone).dst() or timedelta()
-            changes.append(_Change(instant, before, offset(instant), saving < timedelta()))
+            changes.append(_ClockChange(instant, before, offset(instant), saving < timedelta()))
     return tuple(changes)
-
-
-def _field(values: Iterable[int], whole: int) -> str:
-    listed = sorted(values)
-    return "*" if len(listed) == whole else ",".join(map(str, listed))

@@ -22,7 +22,7 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
         if task.for_each:
             yield from _check_loop(workflow, task, task.for_each, path)
         if task.spec.called_workflow == workflow.name:
-            yield _cycle((*path, task.spec.key), [workflow.name, workflow.name])
+            yield cycle_of_calls((*path, task.spec.key), [workflow.name, workflow.name])
 
 
 def _check_loop(workflow: Workflow, task: Task, loop: Loop, path: KeyPath) -> Iterator[Finding]:
@@ -45,7 +45,7 @@ def _check_loop(workflow: Workflow, task: Task, loop: Loop, path: KeyPath) -> It
             yield Finding(place, "bad-value", f"The loop cannot start: {error}.", hint)
 
 
-def check_together(
+def check_across_workflows(
     workflows: Mapping[str, Workflow], project: Project
 ) -> Iterable[tuple[str, Finding]]:
     calls = calls_among(workflows)
@@ -60,7 +60,7 @@ def check_together(
                 yield name, Finding(path, "unknown-workflow", message, hint)
                 continue
             if back := shortest_chain(calls, called, name):
-                yield name, _cycle(path, [name, *back])
+                yield name, cycle_of_calls(path, [name, *back])
             for found in overwrites_in_loop(task, workflows[called]):
                 yield name, replace(found, path=("tasks", index, "for_each"))
             missing = [
@@ -92,6 +92,6 @@ def overwrites_in_loop(task: Task, child: Workflow) -> Iterator[Finding]:
                 )
 
 
-def _cycle(path: KeyPath, names: list[str]) -> Finding:
+def cycle_of_calls(path: KeyPath, names: list[str]) -> Finding:
     message = f"Workflows run each other in a cycle: {' -> '.join(names)}."
     return Finding(path, "cycle", message, "Remove one of these calls.")

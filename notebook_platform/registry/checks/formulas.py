@@ -10,8 +10,11 @@ from notebook_platform.registry.values import Argument, ValueType, typed_argumen
 
 # A formula is wrong if it fails at both. One that fails only on some days is left to those runs,
 # so that whether a file loads never depends on the date.
-_MOMENTS = (datetime(2025, 3, 17, 11, 23, 7, tzinfo=UTC), datetime(2024, 10, 5, 6, 0, tzinfo=UTC))
-_STAND_INS = {
+_SAMPLE_TIMES = (
+    datetime(2025, 3, 17, 11, 23, 7, tzinfo=UTC),
+    datetime(2024, 10, 5, 6, 0, tzinfo=UTC),
+)
+_SAMPLE_VALUES = {
     ValueType.INTEGER: "7",
     ValueType.DOUBLE: "7.0",
     ValueType.BOOLEAN: "true",
@@ -29,18 +32,18 @@ def check_formulas(
     """Checks the workflow's formulas, or at `path` those of a schedule with its `given` values."""
     if not overrides and all(one.formula is None for one in parameters.values()):
         return
-    # Text could be meant as a date or a number, so a required string gets no stand-in.
-    stand_ins = {
-        name: typed_argument(_STAND_INS[one.type], one.type)
+    # Text could be meant as a date or a number, so a required string gets no sample.
+    samples = {
+        name: typed_argument(_SAMPLE_VALUES[one.type], one.type)
         for name, one in parameters.items()
-        if one.is_required and name not in overrides and one.type in _STAND_INS
+        if one.is_required and name not in overrides and one.type in _SAMPLE_VALUES
     }
     # Only a run knows what a reference gives.
     parameters = {
         name: Parameter() if one.has_references and name not in overrides else one
         for name, one in parameters.items()
     }
-    known = {**stand_ins, **given}
+    known = {**samples, **given}
     failed: set[str] = set()
     while error := _first_error(parameters, known, overrides, failed):
         failed.add(error.parameter)
@@ -61,7 +64,7 @@ def _first_error(
     parameters = {**parameters, **dict.fromkeys(failed, Parameter())}
     overrides = {name: text for name, text in overrides.items() if name not in failed}
     errors = []
-    for moment in _MOMENTS:
+    for moment in _SAMPLE_TIMES:
         try:
             evaluate_parameters(parameters, given, moment, overrides)
         except FormulaError as error:

@@ -1,9 +1,9 @@
 """Checks a workflow's tasks and the edges between them."""
 
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
 
 from notebook_platform.base.errors import suggest
+from notebook_platform.registry.checks.chains import find_cycle
 from notebook_platform.registry.conditions import rules_of
 from notebook_platform.registry.findings import Finding, KeyPath
 from notebook_platform.registry.models.conditions import Rule
@@ -63,11 +63,8 @@ def _check_cycles(workflow: Workflow) -> Iterator[Finding]:
     graph = {task.name: list(task.upstreams) for task in workflow.tasks}
     positions = {task.name: index for index, task in enumerate(workflow.tasks)}
     for _ in range(20):
-        try:
-            TopologicalSorter(graph).prepare()
+        if not (cycle := find_cycle(graph.items())):
             return
-        except CycleError as error:
-            cycle: list[str] = error.args[1]
         message = f"The tasks form a cycle: {' -> '.join(cycle)}."
         hint = f'Remove one link, such as "{cycle[-2]}" from the depends_on of "{cycle[-1]}".'
         yield Finding(("tasks", positions[cycle[-1]], "depends_on"), "cycle", message, hint)

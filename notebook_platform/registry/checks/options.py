@@ -18,10 +18,10 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
     for index, task in enumerate(workflow.tasks):
         path = ("tasks", index)
         yield from _check_values(task, path, project)
-        yield from _check_fit(task, path)
+        yield from _check_keys_apply(task, path)
 
 
-def _check_fit(task: Task, path: KeyPath) -> Iterator[Finding]:
+def _check_keys_apply(task: Task, path: KeyPath) -> Iterator[Finding]:
     if task.arguments and "arguments" not in task.spec.accepts:
         message = f"Only a {' or '.join(_types_with('arguments'))} takes arguments."
         yield Finding(

@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from notebook_platform.base.errors import suggest
+from notebook_platform.registry.checks.chains import find_cycle
+from notebook_platform.registry.checks.schedules import automations
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.outputs import IDENTIFIER, Mode
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import DATE_NAMES, TIME_NAMES, path_names
 
-_Node = tuple[str, str]
+_TaskId = tuple[str, str]
 """A workflow's name and the name of one of its tasks."""
 
 
@@ -78,14 +79,11 @@ def _check_shadowing(workflow: Workflow, task: Task, path: KeyPath) -> Iterator[
 
 
 def _check_environments(workflow: Workflow, project: Project) -> Iterator[Finding]:
-    starters = [
-        *((("schedules", at), item.environment) for at, item in enumerate(workflow.schedules)),
-        *((("triggers", at), item.environment) for at, item in enumerate(workflow.triggers)),
-    ]
-    for path, name in starters:
-        known = project.platform.environments
+    for path, automation in automations(workflow):
+        name, known = automation.environment, project.platform.environments
         if name is None and len(known) > 1:
-            message = f"There are several environments, so each {path[0][:-1]} must name its own."
+            kind = type(automation).__name__.lower()
+            message = f"There are several environments, so each {kind} must name its own."
             hint = f"Add environment: with one of: {', '.join(known)}."
             yield Finding(path, "missing-environment", message, hint)
         elif name is not None and name not in known:
@@ -94,21 +92,21 @@ def _check_environments(workflow: Workflow, project: Project) -> Iterator[Findin
             yield Finding((*path, "environment"), "unknown-environment", message, hint)
 
 
-def check_together(
+def check_across_workflows(
     workflows: Mapping[str, Workflow], project: Project
 ) -> Iterable[tuple[str, Finding]]:
-    writers: dict[str, list[tuple[_Node, str, KeyPath]]] = defaultdict(list)
+    writers: dict[str, list[tuple[_TaskId, str, KeyPath]]] = defaultdict(list)
     for name, workflow in workflows.items():
         for index, task in enumerate(workflow.tasks):
             for position, output in enumerate(task.outputs):
                 path = ("tasks", index, "outputs", position)
                 writers[output.key].append(((name, task.name), output.name, path))
-    for rivals in writers.values():
-        for (name, _), written, place in rivals:
-            if other := next((rival for rival in rivals if rival[0][0] != name), None):
+    for declarations in writers.values():
+        for (name, _), written, place in declarations:
+            if other := next((one for one in declarations if one[0][0] != name), None):
                 yield name, _collision(place, written, other[1], f'the workflow "{other[0][0]}"')
 
-    reads: dict[tuple[_Node, _Node], KeyPath] = {}
+    reads: dict[tuple[_TaskId, _TaskId], KeyPath] = {}
     for name, workflow in workflows.items():
         for index, task in enumerate(workflow.tasks):
             for position, read in enumerate(task.inputs):
@@ -120,13 +118,13 @@ def check_together(
                 elif IDENTIFIER.fullmatch(read):
                     # Another project may publish it to the same storage.
                     message = f'No task of this project writes "{read}".'
-                    hint = suggest(read, (rivals[0][1] for rivals in writers.values()))
+                    hint = suggest(read, (declarations[0][1] for declarations in writers.values()))
                     yield name, Finding(path, "unknown-output", message, hint, Severity.WARNING)
     yield from _check_cycles(workflows, reads)
 
 
 def _check_cycles(
-    workflows: Mapping[str, Workflow], reads: dict[tuple[_Node, _Node], KeyPath]
+    workflows: Mapping[str, Workflow], reads: dict[tuple[_TaskId, _TaskId], KeyPath]
 ) -> Iterator[tuple[str, Finding]]:
     """Reports cycles through inputs. One of them would keep Dagster from loading the project."""
     involved = {node[0] for edge in reads for node in edge}
@@ -136,14 +134,7 @@ def _check_cycles(
         for task in workflows[name].tasks
         for upstream in task.upstreams
     } | reads.keys()
-    while True:
-        sorter: TopologicalSorter[_Node] = TopologicalSorter()
-        for before, after in sorted(edges):
-            sorter.add(after, before)
-        try:
-            return sorter.prepare()
-        except CycleError as error:
-            cycle: list[_Node] = error.args[1]
+    while cycle := find_cycle((after, [before]) for before, after in sorted(edges)):
         shown = " -> ".join("/".join(node) for node in cycle)
         steps = list(pairwise(cycle))
         crossing = [edge for edge in steps if edge in reads]

@@ -57,7 +57,7 @@ def check_text(
     """Checks a text of a task or, with no task, a parameter's default."""
     references = find_references(text)
     for reference in references:
-        if problem := _problem(workflow, task, reference):
+        if problem := _reference_error(workflow, task, reference):
             yield Finding(path, *problem, offset=reference.start)
     starts = {reference.start for reference in references}
     for opening in _OPENING.finditer(text):
@@ -81,7 +81,7 @@ def _check_secret(project: Project, path: KeyPath, reference: Reference) -> Iter
         yield Finding(path, "unknown-secret", message, hint, Severity.WARNING)
 
 
-def _problem(
+def _reference_error(
     workflow: Workflow, task: Task | None, reference: Reference
 ) -> tuple[str, str, str] | None:
     root, *rest = reference.path

@@ -98,7 +98,7 @@ def _check_condition(trigger: Trigger, path: KeyPath) -> Iterator[Finding]:
         yield Finding(place, "unknown-upstream", message, suggest(name, trigger.after), at_key=True)
 
 
-def check_together(
+def check_across_workflows(
     workflows: Mapping[str, Workflow], project: Project
 ) -> Iterable[tuple[str, Finding]]:
     writers = {
@@ -112,7 +112,9 @@ def check_together(
     watched = []
     for name, workflow in workflows.items():
         for index, trigger in enumerate(workflow.triggers):
-            for path, source in _sources(trigger, ("triggers", index), workflows, writers):
+            for path, source in _watched_workflows(
+                trigger, ("triggers", index), workflows, writers
+            ):
                 if isinstance(source, Finding):
                     yield name, source
                 else:
@@ -124,7 +126,7 @@ def check_together(
             yield name, Finding(path, "cycle", message, "Remove one of these triggers.")
 
 
-def _sources(
+def _watched_workflows(
     trigger: Trigger, path: KeyPath, workflows: Mapping[str, Workflow], writers: Mapping[str, str]
 ) -> Iterator[tuple[KeyPath, str | Finding]]:
     """Yields the workflow of each upstream and output that a trigger watches, or a finding."""

@@ -1,5 +1,6 @@
 """Defines a formula function, and checks the types of its arguments."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,22 +10,21 @@ from notebook_platform.registry.values import to_text, type_of
 
 @dataclass(frozen=True)
 class Function:
-    name: str
-    arguments: tuple[str, ...]
-    """Their names. The last may end in `?` (optional) or `...` (one or more)."""
+    signature: str
+    """Such as `round(number, digits?)`. `?` marks an optional argument, and `...` one or more."""
     summary: str
     example: str
     compute: Callable[..., Any]
     """Takes the run's time, then the arguments. Raises `ValueError` for ones that do not fit."""
 
     @property
-    def signature(self) -> str:
-        return f"{self.name}({', '.join(self.arguments)})"
+    def name(self) -> str:
+        return self.signature.partition("(")[0]
 
     def takes(self, count: int) -> bool:
-        last = self.arguments[-1] if self.arguments else ""
-        fewest = len(self.arguments) - last.endswith("?")
-        return count >= fewest and (count <= len(self.arguments) or last.endswith("..."))
+        listed = len(re.findall(r"\w+", self.signature)) - 1
+        fewest = listed - ("?" in self.signature)
+        return count >= fewest and (count <= listed or "..." in self.signature)
 
 
 def describe(value: Any) -> str:

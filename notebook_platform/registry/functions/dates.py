@@ -1,15 +1,18 @@
 """The functions on dates and timestamps."""
 
-import calendar
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 from typing import Any
+
+from dateutil.relativedelta import relativedelta
 
 from notebook_platform.registry.calendars.calendar import MONTHS, WEEKDAYS
 from notebook_platform.registry.functions.base import Function, describe, whole
 
-UNITS = ("Seconds", "Minutes", "Hours", "Days", "Weeks", "Months", "Years")
+_CLOCK_UNITS = ("Seconds", "Minutes", "Hours")
+_UNITS = (*_CLOCK_UNITS, "Days", "Weeks", "Months", "Years")
 
 
 def _date(value: Any, now: datetime) -> date:
@@ -34,61 +37,48 @@ def _day(now: datetime, value: Any) -> date:
 
 def _timestamp(now: datetime, value: Any) -> datetime:
     found = _date(value, now)
-    return (
-        found if isinstance(found, datetime) else _real(datetime.combine(found, time(), now.tzinfo))
-    )
+    if isinstance(found, datetime):
+        return found
+    return _existing_time(datetime.combine(found, time(), now.tzinfo))
 
 
-def _real(moment: datetime) -> datetime:
+def _existing_time(moment: datetime) -> datetime:
     """Moves a clock time that daylight saving skips to one that exists."""
     return moment.astimezone(UTC).astimezone(moment.tzinfo)
 
 
-def _shift(unit: str, sign: int) -> Callable[[datetime, Any, Any], date]:
-    def shift(now: datetime, value: Any, count: Any) -> date:
-        steps = sign * whole(count)
-        if unit in ("Seconds", "Minutes", "Hours"):
-            elapsed = timedelta(**{unit.lower(): steps})
-            return (_timestamp(now, value).astimezone(UTC) + elapsed).astimezone(now.tzinfo)
-        start = _date(value, now)
-        if unit in ("Days", "Weeks"):
-            moved = start + timedelta(**{unit.lower(): steps})
-        else:
-            months = start.year * 12 + start.month - 1 + steps * (12 if unit == "Years" else 1)
-            year, month = months // 12, months % 12 + 1
-            moved = start.replace(year, month, min(start.day, calendar.monthrange(year, month)[1]))
-        return _real(moved) if isinstance(moved, datetime) else moved
-
-    return shift
-
-
-def _month_end(year: int, month: int) -> date:
-    return date(year, month, calendar.monthrange(year, month)[1])
+def _shift(unit: str, sign: int, now: datetime, value: Any, count: Any) -> date:
+    steps: dict[str, Any] = {unit.lower(): sign * whole(count)}
+    if unit in _CLOCK_UNITS:
+        return (_timestamp(now, value).astimezone(UTC) + timedelta(**steps)).astimezone(now.tzinfo)
+    start = _date(value, now)
+    moved = start + relativedelta(**steps)
+    if unit in ("Months", "Years"):
+        # Addition forgets which pass of a repeated hour the time was in.
+        moved = start.replace(moved.year, moved.month, moved.day)
+    return _existing_time(moved) if isinstance(moved, datetime) else moved
 
 
 _PERIODS: dict[str, Callable[[date], tuple[date, date]]] = {
     "Day": lambda day: (day, day),
     "Week": lambda day: (day - timedelta(day.weekday()), day + timedelta(6 - day.weekday())),
-    "Month": lambda day: (day.replace(day=1), _month_end(day.year, day.month)),
+    "Month": lambda day: (day.replace(day=1), day + relativedelta(day=31)),
     "Quarter": lambda day: (
         date(day.year, (day.month - 1) // 3 * 3 + 1, 1),
-        _month_end(day.year, (day.month - 1) // 3 * 3 + 3),
+        day + relativedelta(month=(day.month - 1) // 3 * 3 + 3, day=31),
     ),
     "Year": lambda day: (date(day.year, 1, 1), date(day.year, 12, 31)),
 }
 
 
-def _bound(period: str, *, last: bool) -> Callable[[datetime, Any], date]:
-    def bound(now: datetime, value: Any) -> date:
-        day = _PERIODS[period](_day(now, value))[last]
-        if period != "Day" and not isinstance(_date(value, now), datetime):
-            return day
-        if not last:
-            return _timestamp(now, day)
-        next_start = _timestamp(now, day + timedelta(1)).astimezone(UTC)
-        return (next_start - timedelta(microseconds=1)).astimezone(now.tzinfo)
-
-    return bound
+def _bound(period: str, is_end: bool, now: datetime, value: Any) -> date:
+    day = _PERIODS[period](_day(now, value))[is_end]
+    if period != "Day" and not isinstance(_date(value, now), datetime):
+        return day
+    if not is_end:
+        return _timestamp(now, day)
+    next_start = _timestamp(now, day + timedelta(1)).astimezone(UTC)
+    return (next_start - timedelta(microseconds=1)).astimezone(now.tzinfo)
 
 
 _PATTERNS: dict[str, Callable[[datetime], str]] = {
@@ -131,28 +121,21 @@ def _format(now: datetime, value: Any, pattern: Any) -> str:
     return re.sub(r"'([^']*)'|([A-Za-z])\2*", fill, pattern)
 
 
-def _calendar_functions() -> list[Function]:
-    found = []
-    for unit in UNITS:
-        by_clock = unit in ("Seconds", "Minutes", "Hours")
-        sample = "current_timestamp()" if by_clock else "current_date()"
-        note = (
-            " A day that the month lacks becomes its last." if unit in ("Months", "Years") else ""
-        )
+def _calendar_functions() -> Iterator[Function]:
+    for unit in _UNITS:
+        sample = "current_timestamp()" if unit in _CLOCK_UNITS else "current_date()"
+        note = " A day that the month lacks becomes its last." * (unit in ("Months", "Years"))
         for prefix, sign, word in (("plus", 1, "later"), ("minus", -1, "earlier")):
             name, summary = prefix + unit, f"That many {unit.lower()} {word}.{note}"
-            found.append(
-                Function(
-                    name, ("date", "count"), summary, f"{name}({sample}, 3)", _shift(unit, sign)
-                )
-            )
+            shift = partial(_shift, unit, sign)
+            yield Function(f"{name}(date, count)", summary, f"{name}({sample}, 3)", shift)
     for period in _PERIODS:
         span = "week (Monday to Sunday)" if period == "Week" else period.lower()
         for prefix, word in (("startOf", "first"), ("endOf", "last")):
             name, part = prefix + period, "instant" if period == "Day" else "day"
-            bound = _bound(period, last=word == "last")
+            bound = partial(_bound, period, word == "last")
             summary = f"The {word} {part} of its {span}."
-            found.append(Function(name, ("date",), summary, f"{name}(current_date())", bound))
+            yield Function(f"{name}(date)", summary, f"{name}(current_date())", bound)
     parts: dict[str, tuple[str, Callable[[datetime], int]]] = {
         "year": ("The year.", lambda at: at.year),
         "quarter": ("The quarter, 1 to 4.", lambda at: (at.month + 2) // 3),
@@ -165,52 +148,42 @@ def _calendar_functions() -> list[Function]:
         "epochSeconds": ("Seconds since 1970 began in UTC.", lambda at: int(at.timestamp())),
     }
     for name, (summary, read) in parts.items():
-        found.append(
-            Function(name, ("date",), summary, f"{name}(current_timestamp())", _part(read))
-        )
-    return found
+        part_of = partial(_part, read)
+        yield Function(f"{name}(date)", summary, f"{name}(current_timestamp())", part_of)
 
 
-def _part(read: Callable[[datetime], int]) -> Callable[[datetime, Any], int]:
-    return lambda now, value: read(_timestamp(now, value))
+def _part(read: Callable[[datetime], int], now: datetime, value: Any) -> int:
+    return read(_timestamp(now, value))
 
 
 DATE_FUNCTIONS = [
     Function(
-        "current_date", (), "The date on which the run was due.", "current_date()", datetime.date
+        "current_date()", "The date on which the run was due.", "current_date()", datetime.date
     ),
     Function(
-        "current_timestamp",
-        (),
+        "current_timestamp()",
         "The time at which the run was due.",
         "current_timestamp()",
         lambda now: now,
     ),
     *_calendar_functions(),
     Function(
-        "daysBetween",
-        ("from", "to"),
+        "daysBetween(from, to)",
         "The days from one date to another.",
         "daysBetween(startOfYear(current_date()), current_date())",
         lambda now, first, last: (_day(now, last) - _day(now, first)).days,
     ),
     Function(
-        "format",
-        ("date", "pattern"),
+        "format(date, pattern)",
         "Text by a Java-style or strftime pattern.",
         "format(current_date(), 'yyyyMMdd')",
         _format,
     ),
     Function(
-        "toDate",
-        ("value",),
-        "The date of a timestamp or of ISO text.",
-        "toDate('2026-01-31')",
-        _day,
+        "toDate(value)", "The date of a timestamp or of ISO text.", "toDate('2026-01-31')", _day
     ),
     Function(
-        "toTimestamp",
-        ("value",),
+        "toTimestamp(value)",
         "A date's midnight, or ISO text as a timestamp.",
         "toTimestamp('2026-01-31T06:00')",
         _timestamp,

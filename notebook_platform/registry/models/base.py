@@ -58,6 +58,14 @@ class Abbreviated(Model):
         return schema
 
 
+def short_for(key: str, input_type: Any, bare: Any = str) -> BeforeValidator:
+    """Returns a validator that reads a value of the `bare` type as `{key: value}`."""
+    return BeforeValidator(
+        lambda value: {key: value} if isinstance(value, bare) else value,
+        json_schema_input_type=input_type,
+    )
+
+
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value

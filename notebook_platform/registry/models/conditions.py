@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from notebook_platform.base.errors import suggest
-from notebook_platform.registry.models.base import Many, Model, Name, Upper
+from notebook_platform.registry.models.base import Many, Model, Name, Upper, short_for
 
 
 class Rule(StrEnum):
@@ -26,6 +26,11 @@ class Rule(StrEnum):
     # Only in a workflow with `conditions: databricks`.
     AT_LEAST_ONE_SUCCESS = "AT_LEAST_ONE_SUCCESS"
     AT_LEAST_ONE_FAILED = "AT_LEAST_ONE_FAILED"
+
+    @property
+    def is_eager(self) -> bool:
+        """Whether it can be met before every upstream has ended."""
+        return self in (Rule.ONE_FAILED, Rule.ONE_SUCCESS, Rule.ONE_DONE)
 
 
 States = Annotated[
@@ -81,10 +86,4 @@ class Dependency(Model):
     """For a `condition` task: the side to follow. On the other side it counts as excluded."""
 
 
-Upstream = Annotated[
-    Dependency,
-    BeforeValidator(
-        lambda value: {"task": value} if isinstance(value, str) else value,
-        json_schema_input_type=str | Dependency,
-    ),
-]
+Upstream = Annotated[Dependency, short_for("task", str | Dependency)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator
 
 from notebook_platform.base.errors import suggest
-from notebook_platform.registry.models.base import Model
+from notebook_platform.registry.models.base import Model, short_for
 from notebook_platform.registry.scalars import Plain
 
 MAX_ITERATIONS = 10_000
@@ -91,10 +91,4 @@ class Loop(Model):
         return inputs
 
 
-ForEach = Annotated[
-    Loop,
-    BeforeValidator(
-        lambda value: {"inputs": value} if isinstance(value, list | str) else value,
-        json_schema_input_type=list[Any] | str | Loop,
-    ),
-]
+ForEach = Annotated[Loop, short_for("inputs", list[Any] | str | Loop, list | str)]

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from notebook_platform.registry.models.base import Duration, Lower, Model, Name, TimeZone
+from notebook_platform.registry.models.base import Duration, Lower, Model, Name, TimeZone, short_for
 from notebook_platform.registry.models.secrets import Secret
 from notebook_platform.registry.names import safe_name
 
@@ -78,13 +78,7 @@ class Output(Model):
         return self.mode or (Mode.REPLACE_RANGE if window else Mode.REPLACE)
 
 
-DeclaredOutput = Annotated[
-    Output,
-    BeforeValidator(
-        lambda value: {"name": value} if isinstance(value, str) else value,
-        json_schema_input_type=str | Output,
-    ),
-]
+DeclaredOutput = Annotated[Output, short_for("name", str | Output)]
 
 
 def _period(value: Any) -> Any:
@@ -164,16 +158,16 @@ class Environment(Model):
 
 
 def roots_overlap(first: str, second: str) -> bool:
-    shorter, longer = sorted(map(_comparable, (first, second)), key=len)
+    shorter, longer = sorted(map(_normalized_root, (first, second)), key=len)
     return longer.startswith(shorter)
 
 
-def _comparable(root: str) -> str:
+def _normalized_root(root: str) -> str:
     scheme, _, path = root.rpartition("://")
     return f"{STORAGE_EXTRAS.get(scheme, '')}:{posixpath.normpath(path)}/"
 
 
-def _separate(environments: dict[str, Environment]) -> dict[str, Environment]:
+def _check_isolation(environments: dict[str, Environment]) -> dict[str, Environment]:
     for (name, one), (other_name, other) in combinations(environments.items(), 2):
         both = f'The environments "{name}" and "{other_name}"'
         if one.default and other.default:
@@ -189,7 +183,7 @@ def _separate(environments: dict[str, Environment]) -> dict[str, Environment]:
 
 Environments = Annotated[
     dict[Name, Annotated[Environment, BeforeValidator(lambda value: value or {})]],
-    AfterValidator(_separate),
+    AfterValidator(_check_isolation),
 ]
 
 

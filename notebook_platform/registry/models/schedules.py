@@ -6,13 +6,21 @@ from itertools import takewhile
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from notebook_platform.registry.calendars.calendar import LAST_YEAR, Calendar, instants_of
 from notebook_platform.registry.calendars.cron import parse_cron
 from notebook_platform.registry.calendars.descriptions import cron_in_words, listed, period_in_words
 from notebook_platform.registry.calendars.periods import periodic
-from notebook_platform.registry.models.base import Duration, Lower, Many, Model, Name, TimeZone
+from notebook_platform.registry.models.base import (
+    Duration,
+    Lower,
+    Many,
+    Model,
+    Name,
+    TimeZone,
+    short_for,
+)
 from notebook_platform.registry.models.conditions import ALL_SUCCESS, RunCondition
 from notebook_platform.registry.models.parameters import ParameterName
 from notebook_platform.registry.models.sources import GitRef
@@ -36,12 +44,12 @@ def read_moment(text: str) -> date:
     return found
 
 
-def _moment(text: str) -> str:
+def _date_or_time(text: str) -> str:
     read_moment(text)
     return text.strip()
 
 
-Moment = Annotated[str, AfterValidator(_moment)]
+_DateOrTime = Annotated[str, AfterValidator(_date_or_time)]
 
 
 class Automation(Model):
@@ -97,11 +105,11 @@ class Schedule(Automation):
     """With `every`: weekdays (by default Monday), or for a month its days (1 to 31, `last`)."""
     at: Many[str] = ()
     """With `every`: times of day such as `06:00`, or for an hour its minutes, such as `:15`."""
-    once: Moment | None = None
+    once: _DateOrTime | None = None
     """The one time to run, such as `2027-01-31T06:00`."""
-    start: Moment | None = None
+    start: _DateOrTime | None = None
     """The first date or time at which it may fire."""
-    end: Moment | None = None
+    end: _DateOrTime | None = None
     """The last date or time at which it may fire."""
 
     @model_validator(mode="after")
@@ -191,11 +199,8 @@ class OutputUpdate(Model):
     """Run when any of them is updated, or when all have been since the last run."""
 
 
-def _short_for(key: str, input_type: Any) -> BeforeValidator:
-    return BeforeValidator(
-        lambda value: {key: value} if isinstance(value, str | list) else value,
-        json_schema_input_type=input_type,
-    )
+_Files = Annotated[FileArrival, short_for("path", str | FileArrival, str | list)]
+_Outputs = Annotated[OutputUpdate, short_for("outputs", str | list[str] | OutputUpdate, str | list)]
 
 
 class Trigger(Automation):
@@ -205,11 +210,9 @@ class Trigger(Automation):
     """Workflows, or their tasks as `workflow.task`, whose results decide."""
     run_if: RunCondition = ALL_SUCCESS
     """With `after`: when to run, given how those ended."""
-    file_arrival: Annotated[FileArrival, _short_for("path", str | FileArrival)] | None = None
+    file_arrival: _Files | None = None
     """Runs when files arrive."""
-    output_update: (
-        Annotated[OutputUpdate, _short_for("outputs", str | list[str] | OutputUpdate)] | None
-    ) = None
+    output_update: _Outputs | None = None
     """Runs when managed outputs get a new version."""
     poll: Duration = Field(default=15, ge=1)
     """The time between two checks for the event."""

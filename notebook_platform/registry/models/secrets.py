@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.text import UnreadableText, read_text
-from notebook_platform.registry.models.base import Model
+from notebook_platform.registry.models.base import Model, short_for
 
 
 class SecretValue(Model):
@@ -44,10 +44,4 @@ class SecretValue(Model):
         return self.value or ""
 
 
-Secret = Annotated[
-    SecretValue,
-    BeforeValidator(
-        lambda value: {"value": value} if isinstance(value, str) else value,
-        json_schema_input_type=str | SecretValue,
-    ),
-]
+Secret = Annotated[SecretValue, short_for("value", str | SecretValue)]

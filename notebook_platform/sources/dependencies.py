@@ -86,14 +86,10 @@ def module_files(name: str, folder: Path) -> Iterator[Path]:
     if dots := len(name) - len(bare):
         folder = Path(os.path.normpath(folder.joinpath(*[".."] * (dots - 1))))
     for part in filter(None, bare.split(".")):
-        if is_file(package := folder / part / "__init__.py"):
+        # Path.is_file raises for a name that is too long, and in a folder that is closed.
+        if os.path.isfile(package := folder / part / "__init__.py"):  # noqa: PTH113
             yield package
-        elif is_file(module := folder / f"{part}.py"):
+        elif os.path.isfile(module := folder / f"{part}.py"):  # noqa: PTH113
             yield module
             return
         folder /= part
-
-
-def is_file(path: Path) -> bool:
-    """Unlike `Path.is_file`, false for a name that is too long or a folder that is closed."""
-    return os.path.isfile(path)  # noqa: PTH113

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.locks import locked, try_lock
 
 if TYPE_CHECKING:
     from notebook_platform.registry.project import Project
@@ -29,27 +30,20 @@ def stale_caches(project: "Project", unused_since: datetime) -> list[Path]:
 
 def remove_cache(path: Path) -> bool:
     """Deletes a cache, unless a fetch is using it. Checkouts do not depend on it."""
-    from filelock import FileLock, Timeout
-
-    with suppress(Timeout), FileLock(path.with_suffix(".lock"), blocking=False):
-        shutil.rmtree(path)
-        return True
-    return False
+    with path.with_suffix(".lock").open("a") as lock:
+        if is_free := try_lock(lock):
+            shutil.rmtree(path)
+        return is_free
 
 
 def current_commit(checkout: Path) -> str | None:
-    with suppress(TaskError):
-        return _git(checkout, "--git-dir=.git", "rev-parse", "--verify", "--quiet", "HEAD")
-    return None
+    return try_git(checkout, "--git-dir=.git", "rev-parse", "--verify", "--quiet", "HEAD")
 
 
 @contextmanager
 def locked_cache(folder: Path, url: str) -> Iterator["GitCache"]:
-    from filelock import FileLock
-
     path = folder / hashlib.sha256(url.encode()).hexdigest()[:20]
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    with locked(path.with_suffix(".lock")):
         yield GitCache(path, url)
 
 
@@ -134,6 +128,13 @@ class GitCache:
     def _run(self, *arguments: str) -> str:
         # Named outright, or git would take a damaged cache for a folder in the user's repository.
         return _git(self._path, f"--git-dir={self._path}", *arguments)
+
+
+def try_git(folder: Path, *arguments: str) -> str | None:
+    """Returns what a git command prints, or `None` if it fails."""
+    with suppress(TaskError):
+        return _git(folder, *arguments)
+    return None
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -22,7 +22,7 @@ from typing import Any
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.base.records import dump_record, load_record
-from notebook_platform.sources.git_cache import GitCache, locked_cache
+from notebook_platform.sources.git_cache import locked_cache
 from notebook_platform.sources.git_remote import Remote
 
 _REFUSED = re.compile(
@@ -58,8 +58,8 @@ class Checkout:
         if not self.is_ready:
             self.write(code=error.code, error=error.message)
 
-    def write(self, **facts: str) -> None:
-        write_file(self.record, dump_record(facts))
+    def write(self, **fields: str) -> None:
+        write_file(self.record, dump_record(fields))
 
 
 class Fetch:
@@ -104,6 +104,12 @@ class Fetch:
             self.stop(f"The fetch ended with status {self._process.returncode}.", failed_only=True)
         return True
 
+    def wait(self, cancel: threading.Event) -> None:
+        """Waits until the fetch is over, and stops it if `cancel` is set."""
+        while not self.is_over():
+            if cancel.wait(0.05):
+                self.stop("The task was canceled.")
+
     def stop(self, reason: str, *, failed_only: bool = False) -> None:
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -112,13 +118,12 @@ class Fetch:
         with suppress(BrokenPipeError):
             self._process.stdin.close()
         if self._process.returncode or not failed_only:
+            error = TaskError(ErrorCode.GIT_ERROR, f"Cannot fetch {self.label}: {reason}")
             for checkout in self.checkouts:
-                checkout.fail(
-                    TaskError(ErrorCode.GIT_ERROR, f"Cannot fetch {self.label}: {reason}")
-                )
+                checkout.fail(error)
 
 
-def _serve(request: Mapping[str, Any]) -> None:
+def _fetch_and_check_out(request: Mapping[str, Any]) -> None:
     remote = Remote(**request["remote"])
     environment = remote.environment(dict(os.environ))
     os.environ.clear()
@@ -132,23 +137,19 @@ def _serve(request: Mapping[str, Any]) -> None:
                 cache.update(with_default_branch=any(one.ref in (None, "HEAD") for one in waiting))
         except TaskError as error:
             for checkout in waiting:
-                checkout.fail(_explain(f"Cannot fetch {request['label']}", remote, error))
+                checkout.fail(_with_remedy(f"Cannot fetch {request['label']}", remote, error))
             return
         for checkout in waiting:
             try:
-                _check_out(cache, checkout)
+                commit = cache.resolve(checkout.ref)
+                shutil.rmtree(checkout.folder, ignore_errors=True)
+                cache.check_out(commit, checkout.folder)
+                checkout.write(commit=commit)
             except TaskError as error:
-                checkout.fail(_explain(f"Cannot check out {request['label']}", remote, error))
+                checkout.fail(_with_remedy(f"Cannot check out {request['label']}", remote, error))
 
 
-def _check_out(cache: GitCache, checkout: Checkout) -> None:
-    commit = cache.resolve(checkout.ref)
-    shutil.rmtree(checkout.folder, ignore_errors=True)
-    cache.check_out(commit, checkout.folder)
-    checkout.write(commit=commit)
-
-
-def _explain(place: str, remote: Remote, error: TaskError) -> TaskError:
+def _with_remedy(place: str, remote: Remote, error: TaskError) -> TaskError:
     message = f"{place} ({remote.url}): {remote.redact(error.message).rstrip('.')}"
     message += "" if message.endswith("?") else "."
     if _REFUSED.search(error.message):
@@ -165,7 +166,7 @@ def _explain(place: str, remote: Remote, error: TaskError) -> TaskError:
     return TaskError(error.code, message)
 
 
-def _end_with_parent() -> None:
+def _exit_with_parent() -> None:
     while os.read(sys.stdin.fileno(), 1):
         pass
     os.killpg(0, signal.SIGKILL)
@@ -173,5 +174,5 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     _request = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    _serve(_request)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _fetch_and_check_out(_request)

@@ -1,6 +1,6 @@
 """Makes a snapshot of all the code that a workflow can reach."""
 
-import time
+import threading
 from pathlib import Path
 
 from notebook_platform.registry.loader import load_workflow
@@ -18,16 +18,16 @@ def publish(project: Project, workflow: Workflow, message: str | None = None) ->
     with draft.scratch as scratch:
         code = RunCode(project, _with_called_tasks(project, workflow), Path(scratch))
         for fetch in list(start_fetches(project, code.origins.values(), None)):
-            while not fetch.is_over():
-                time.sleep(0.05)
+            fetch.wait(threading.Event())
         for task in code.workflow.tasks:
             if not task.disabled and (file := task.spec.code):
                 code.source(file, task.spec.code_format)
         if own_files := code.own_files:
             mirror = Mirror(project, draft.files)
             # A version lasts for months, so it also keeps what only a computed name leads to.
-            for path in project_files(project.root, CODE_SUFFIXES):
-                mirror.copy(path)
+            for path in project_files(project.root):
+                if path.suffix.lower() in CODE_SUFFIXES:
+                    mirror.copy(path)
             mirror.add(own_files)
         commits = {key: origin.checkout.commit() or "" for key, origin in code.origins.items()}
         return draft.publish(commits, message)

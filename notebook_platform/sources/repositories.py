@@ -78,10 +78,9 @@ def start_fetches(
         try:
             remote = _remote(project, first, run_as)
         except NbpError as error:
+            failure = TaskError(ErrorCode.GIT_ERROR, f"Cannot fetch {first.label}. {error}")
             for checkout in checkouts:
-                checkout.fail(
-                    TaskError(ErrorCode.GIT_ERROR, f"Cannot fetch {first.label}. {error}")
-                )
+                checkout.fail(failure)
         else:
             caches = caches_folder(project)
             yield Fetch(first.label, remote, caches, checkouts, first.settings.timeout)

@@ -79,11 +79,9 @@ class RunCode:
         """Fetches those refs of a file's repository for which the run has no commit yet."""
         origin = self._origin(code)
         assert origin
-        alike = [one for one in self.origins.values() if one.settings == origin.settings]
-        for fetch in list(start_fetches(self.project, [*alike, origin], self.run_as)):
-            while not fetch.is_over():
-                if cancel.wait(0.05):
-                    fetch.stop("The task was canceled.")
+        same_repository = [one for one in self.origins.values() if one.settings == origin.settings]
+        for fetch in list(start_fetches(self.project, [*same_repository, origin], self.run_as)):
+            fetch.wait(cancel)
         if cancel.is_set():
             raise TaskError(ErrorCode.CANCELED, f"Canceled while fetching {origin.label}.")
 

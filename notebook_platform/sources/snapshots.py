@@ -19,8 +19,8 @@ from notebook_platform.registry.project import Project
 
 _MANIFEST = "manifest.json"
 _FILES = "files"
-_NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__")
-_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+_GENERATED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
+_VIRTUALENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
 
 
 class Manifest(BaseModel):
@@ -49,12 +49,12 @@ class Snapshot:
         return Manifest.model_validate(load_record(file.read_bytes(), file, NbpError))
 
 
-def _shelf(project: Project, workflow: str) -> Path:
+def _versions_folder(project: Project, workflow: str) -> Path:
     return project.state / "versions" / safe_name(workflow)
 
 
 def list_snapshots(project: Project, workflow: str) -> list[Snapshot]:
-    folders = _shelf(project, workflow).glob("[0-9]*")
+    folders = _versions_folder(project, workflow).glob("[0-9]*")
     found = (Snapshot(folder) for folder in folders if folder.name.isdecimal())
     return sorted(found, key=lambda snapshot: snapshot.number)
 
@@ -62,7 +62,7 @@ def list_snapshots(project: Project, workflow: str) -> list[Snapshot]:
 def find_snapshot(project: Project, workflow: str, version: str) -> Snapshot | None:
     """Returns a snapshot: `3` is the workflow's third, and `daily:3` the third of `daily`."""
     owner, _, number = version.rpartition(":")
-    folder = _shelf(project, owner or workflow) / number
+    folder = _versions_folder(project, owner or workflow) / number
     # Path.is_dir raises for a name that is too long.
     return Snapshot(folder) if number.isdecimal() and os.path.isdir(folder) else None  # noqa: PTH112
 
@@ -79,9 +79,9 @@ class SnapshotDraft:
     def __init__(self, project: Project, workflow: str) -> None:
         self._project = project
         self._workflow = workflow
-        self._shelf = _shelf(project, workflow)
-        self._shelf.mkdir(parents=True, exist_ok=True)
-        self.scratch = tempfile.TemporaryDirectory(prefix=DRAFT, dir=self._shelf)
+        self._versions_folder = _versions_folder(project, workflow)
+        self._versions_folder.mkdir(parents=True, exist_ok=True)
+        self.scratch = tempfile.TemporaryDirectory(prefix=DRAFT, dir=self._versions_folder)
         self._folder = Path(self.scratch.name) / "snapshot"
         self.files = self._folder / _FILES
         self.files.mkdir(parents=True)
@@ -91,30 +91,30 @@ class SnapshotDraft:
         (self._folder / _MANIFEST).write_text(manifest.model_dump_json(indent=2), "utf-8")
         earlier = list_snapshots(self._project, self._workflow)
         if earlier:
-            self._share_with(earlier[-1])
+            self._link_unchanged_files(earlier[-1])
         number = earlier[-1].number + 1 if earlier else 1
         while True:
             try:
-                return Snapshot(self._folder.rename(self._shelf / str(number)))
+                return Snapshot(self._folder.rename(self._versions_folder / str(number)))
             except OSError:
                 # Someone else published at the same moment, and took this number.
-                if not (self._shelf / str(number)).exists():
+                if not (self._versions_folder / str(number)).exists():
                     raise
                 number += 1
 
-    def _share_with(self, earlier: Snapshot) -> None:
+    def _link_unchanged_files(self, earlier: Snapshot) -> None:
         for file in [path for path in self.files.rglob("*") if path.is_file()]:
-            twin = earlier.files / file.relative_to(self.files)
-            if twin.is_file() and filecmp.cmp(file, twin, shallow=False):
+            old = earlier.files / file.relative_to(self.files)
+            if old.is_file() and filecmp.cmp(file, old, shallow=False):
                 with suppress(OSError), draft_of(file) as link:
-                    link.hardlink_to(twin)
+                    link.hardlink_to(old)
 
 
-def project_files(root: Path, suffixes: frozenset[str]) -> Iterator[Path]:
-    """Yields the project's files with these extensions, outside hidden folders and virtualenvs."""
+def project_files(root: Path) -> Iterator[Path]:
+    """Yields the project's files that lie outside hidden folders and virtualenvs."""
     for folder, folders, files in os.walk(root):
-        if Path(folder) != root and _ENVIRONMENT_MARKS & {*files, *folders}:
+        if Path(folder) != root and _VIRTUALENV_MARKERS & {*files, *folders}:
             folders.clear()
             continue
-        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_THE_USERS]
-        yield from (Path(folder, name) for name in files if Path(name).suffix.lower() in suffixes)
+        folders[:] = [name for name in folders if name[0] != "." and name not in _GENERATED_FOLDERS]
+        yield from (Path(folder, name) for name in files)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from textwrap import indent
 
@@ -50,12 +51,10 @@ class Connections:
         else:
             after = before + yaml_text({"git": added})
         data = (document.data if document else None) or {}
-        try:
+        with suppress(RegistryError):
             check = Document("platform.yaml", after)
             if not check.problems and check.data == data | {"git": (data.get("git") or {}) | added}:
                 return after
-        except RegistryError:
-            pass
         raise Refusal(
             "It needs a Git connection, and the layout of platform.yaml leaves no safe place to "
             f"insert one. Add one with the url {', '.join(urls.values())}, and import again."

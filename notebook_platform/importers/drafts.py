@@ -15,7 +15,7 @@ from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
 
-_DISPENSABLE = ("schedules", "triggers", "alerts", "tags")
+_OPTIONAL_KEYS = ("schedules", "triggers", "alerts", "tags")
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _PlannedProject(Project):
 def load_draft(draft: WorkflowDraft, connections: Connections) -> WorkflowFile:
     """Loads a draft as the registry will, dropping invalid schedules, triggers, alerts or tags."""
     loaded = _load(draft.data, connections)
-    for key in _DISPENSABLE:
+    for key in _OPTIONAL_KEYS:
         if loaded.errors and key in draft.data:
             rest = {name: value for name, value in draft.data.items() if name != key}
             without = _load(rest, connections)

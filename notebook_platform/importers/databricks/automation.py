@@ -33,13 +33,13 @@ def time_zone(java_name: str) -> str:
 def schedules(translation: Translation) -> list[dict[str, Any]]:
     settings = translation.settings
     found: list[dict[str, Any]] = []
-    with translation.dispensable("The schedule"):
+    with translation.optional_part("The schedule"):
         if cron := settings.section("schedule"):
             cron.skip("pause_status")
             zone = time_zone((cron.text("timezone_id") or "UTC").strip())
             expression = cron.required("quartz_cron_expression").strip()
             found.append({"name": "schedule", "cron": expression, "timezone": zone})
-    with translation.dispensable("The periodic trigger"):
+    with translation.optional_part("The periodic trigger"):
         if periodic := settings.section("trigger").section("periodic"):
             unit = periodic.required("unit").lower().removesuffix("s")
             found.append({"name": "periodic", "every": unit})
@@ -56,7 +56,7 @@ def schedules(translation: Translation) -> list[dict[str, Any]]:
 
 def triggers(translation: Translation) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
-    with translation.dispensable("The trigger"):
+    with translation.optional_part("The trigger"):
         trigger = translation.settings.section("trigger")
         trigger.skip("pause_status")
         if arrival := trigger.section("file_arrival"):
@@ -83,7 +83,7 @@ def triggers(translation: Translation) -> list[dict[str, Any]]:
 def alerts(translation: Translation, owner: Fields) -> list[dict[str, Any]]:
     """Returns the alerts of a job, or of one of its tasks."""
     found: list[dict[str, Any]] = []
-    with translation.dispensable("The notifications"):
+    with translation.optional_part("The notifications"):
         options = owner.section("notification_settings")
         options.skip("no_alert_for_skipped_runs")
         owner.section("email_notifications").skip("no_alert_for_skipped_runs")
@@ -93,19 +93,15 @@ def alerts(translation: Translation, owner: Fields) -> list[dict[str, Any]]:
                 events_by_recipients.setdefault(recipients, []).append(event)
         mutes_canceled = options.flag("no_alert_for_canceled_runs")
         last_only = options.flag("alert_on_last_attempt")
+        reports_retries = translation.task and "max_retries" in owner and not last_only
         for recipients, events in events_by_recipients.items():
-            if (
-                "failure" in events
-                and translation.task
-                and "max_retries" in owner
-                and not last_only
-            ):
+            if "failure" in events and reports_retries:
                 translation.note(Kind.CHANGED, "A failure is reported after the last retry only.")
             canceled = ["canceled"] if "failure" in events and not mutes_canceled else []
             found.append({"on": events + canceled, "to": list(recipients)})
     for rule in owner.section("health").sections("rules"):
         rule.skip("op", "value")
-        with translation.dispensable("A health rule"):
+        with translation.optional_part("A health rule"):
             if (metric := rule.required("metric")) != "RUN_DURATION_SECONDS":
                 raise Refusal(f"{metric} is not measured here.")
             limit = duration(rule.number("value") or 0)

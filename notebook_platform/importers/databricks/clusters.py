@@ -32,25 +32,25 @@ def cluster_keys(translation: Translation, task: Fields) -> dict[str, Any]:
     if "existing_cluster_id" in task:
         translation.note(Kind.LEFT_OUT, "existing_cluster_id: the task runs on this machine.")
     task.skip("existing_cluster_id")
-    with translation.dispensable("The cluster"):
+    with translation.optional_part("The cluster"):
         cluster = task.section("new_cluster")
         if name := task.text("job_cluster_key"):
             for shared in translation.settings.sections("job_clusters"):
                 if shared.text("job_cluster_key") == name:
                     cluster = shared.section("new_cluster")
-        with translation.dispensable("The cluster's size"):
+        with translation.optional_part("The cluster's size"):
             keys["compute"] = _compute(translation, cluster)
-        keys["spark"] = _portable(translation, cluster, "spark_conf")
-        keys["env"] = _portable(translation, cluster, "spark_env_vars")
+        keys["spark"] = _portable_settings(translation, cluster, "spark_conf")
+        keys["env"] = _portable_settings(translation, cluster, "spark_env_vars")
     return keys
 
 
-def _portable(translation: Translation, cluster: Fields, key: str) -> dict[str, str]:
+def _portable_settings(translation: Translation, cluster: Fields, key: str) -> dict[str, str]:
     given, kept = cluster.section(key), {}
     for name in given:
         if _FOREIGN_SETTING.match(name) or name in _FOREIGN_VARIABLES:
             continue
-        with translation.dispensable(name):
+        with translation.optional_part(name):
             value = given.text(name) or ""
             if re.search(r"\{\{\s*secrets/", value):
                 text = f"{key}.{name}, a secret. Read it in the notebook with dbutils.secrets.get."
@@ -76,7 +76,7 @@ def _compute(translation: Translation, cluster: Fields) -> dict[str, Any]:
     fewest, fixed = scale.number("min_workers"), cluster.number("num_workers")
     most = scale.number("max_workers") or fixed or 0
     executor = _size(translation, node_type or driver_type) or size
-    resources = translation.around.project.platform.compute
+    resources = translation.context.project.platform.compute
     for name, resource in resources.items():
         if most and resource.offers_executors and size.cu + most * executor.cu <= resource.cu:
             translation.note(Kind.CHANGED, f'The cluster runs on the compute resource "{name}".')

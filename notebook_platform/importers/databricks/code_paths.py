@@ -2,21 +2,23 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from notebook_platform.importers.databricks.export import PROJECT_ROOT, Job
 from notebook_platform.notebooks.formats.reader import EXTENSIONS, find_notebook
+from notebook_platform.registry.references import texts_in
+from notebook_platform.sources.snapshots import project_files
 
 MAX_SEARCHED_FILES = 200_000
 
 _PATH_KEYS = ("notebook_path", "python_file", "path")
-_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
-class Located(NamedTuple):
+class CodeLocation(NamedTuple):
     path: str
     """The path to write in the workflow file."""
     exists: bool
@@ -28,19 +30,19 @@ class Locator:
         self.root = root
         self._jobs = list(jobs)
 
-    def locate(self, written: str, job_folder: Path, *, is_notebook: bool) -> Located:
+    def locate(self, written: str, job_folder: Path, *, is_notebook: bool) -> CodeLocation:
         places = self.places(written, job_folder)
         for place in places:
             if file := find_notebook(place):
-                return Located(self.label(file), exists=True)
+                return CodeLocation(self.label(file), exists=True)
         # A notebook that was saved again in another format has another extension.
         others = (
             find_notebook(place.with_name(_stem(place.name))) for place in places if place.stem
         )
         resaved = next(filter(None, others), None) if is_notebook else None
-        if file := resaved or self._by_its_ending(written, is_notebook):
-            return Located(self.label(file), exists=True, is_guess=True)
-        return Located(self.label(places[0]), exists=False)
+        if file := resaved or self._find_by_suffix(written, is_notebook):
+            return CodeLocation(self.label(file), exists=True, is_guess=True)
+        return CodeLocation(self.label(places[0]), exists=False)
 
     def places(self, written: str, job_folder: Path) -> list[Path]:
         """Returns the local files that a job's path may mean, the likeliest first."""
@@ -60,10 +62,10 @@ class Locator:
     def label(self, file: Path) -> str:
         return Path(os.path.relpath(file, self.root)).as_posix()
 
-    def namesakes(self, written: str) -> list[str]:
+    def files_named_like(self, written: str) -> list[str]:
         return sorted(map(self.label, self._files_by_stem.get(_parts(written)[-1], ())))[:3]
 
-    def _by_its_ending(self, written: str, is_notebook: bool) -> Path | None:
+    def _find_by_suffix(self, written: str, is_notebook: bool) -> Path | None:
         """Returns the one file that shares the longest ending with a workspace path, if any."""
         if not _is_remote(written):
             return None
@@ -72,32 +74,29 @@ class Locator:
         files = self._files_by_stem.get(wanted[-1], [])
         exact = [file for file in files if file.name == PurePosixPath(written).name]
         for file in exact or (files if is_notebook else ()):
-            by_length[_shared_ending(wanted, _parts(self.label(file)))].append(file)
+            by_length[_shared_suffix(wanted, _parts(self.label(file)))].append(file)
         if not by_length or len(by_length[length := max(by_length)]) > 1:
             return None
         # With bronze/load and silver/load in the jobs, a lone file named load is neither.
-        rivals = (path for path in self._remote_paths if path != wanted)
+        others = (path for path in self._remote_paths if path != wanted)
         file = by_length[length][0]
-        if any(_shared_ending(path, _parts(self.label(file))) >= length for path in rivals):
+        if any(_shared_suffix(path, _parts(self.label(file))) >= length for path in others):
             return None
         return file
 
     @cached_property
     def _remote_paths(self) -> set[tuple[str, ...]]:
-        return {_parts(path) for job in self._jobs for path in _paths(job.settings)}
+        texts = texts_in([job.settings for job in self._jobs])
+        return {_parts(text) for keys, text in texts if keys[-1] in _PATH_KEYS and _is_remote(text)}
 
     @cached_property
     def _files_by_stem(self) -> dict[str, list[Path]]:
-        files = defaultdict(list)
-        seen = 0
-        for folder, folders, names in os.walk(self.root):
-            folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
-            for name in names:
-                if name.endswith(EXTENSIONS):
-                    files[_stem(name)].append(Path(folder, name))
-            if (seen := seen + len(names)) > MAX_SEARCHED_FILES:
-                return {}
-        return files
+        files = list(islice(project_files(self.root), MAX_SEARCHED_FILES + 1))
+        by_stem = defaultdict(list)
+        for file in files if len(files) <= MAX_SEARCHED_FILES else ():
+            if file.name.endswith(EXTENSIONS):
+                by_stem[_stem(file.name)].append(file)
+        return by_stem
 
 
 def _is_remote(path: str) -> bool:
@@ -113,14 +112,6 @@ def _parts(path: str) -> tuple[str, ...]:
     return (*folders, _stem(name))
 
 
-def _shared_ending(one: tuple[str, ...], other: tuple[str, ...]) -> int:
-    pairs = list(zip(reversed(one), reversed(other), strict=False))
-    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
-
-
-def _paths(value: Any, key: object = None) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _paths(item, inner)
-    elif isinstance(value, str) and key in _PATH_KEYS and _is_remote(value):
-        yield value
+def _shared_suffix(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    pairs = zip(reversed(one), reversed(other), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -4,9 +4,9 @@ import getpass
 import json
 import os
 import re
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from notebook_platform.importers.databricks.bundle import Bundle, section
 from notebook_platform.importers.databricks.files import read_file
 from notebook_platform.importers.databricks.substitution import Substituter
 from notebook_platform.importers.report import Kind, Report
+from notebook_platform.sources.git_cache import try_git
 
 PROJECT_ROOT = "{{workspace.file_path}}"
 
-_GIT_FACTS = {
+_GIT_COMMANDS = {
     "bundle.git.commit": ("rev-parse", "HEAD"),
     "bundle.git.branch": ("branch", "--show-current"),
 }
@@ -57,7 +58,7 @@ class ExportReader:
     variables: Mapping[str, str]
     report: Report
     export: Export = field(default_factory=Export)
-    _mentioned: set[str] = field(default_factory=set)
+    _known_variables: set[str] = field(default_factory=set)
 
     def read(self, path: Path) -> Export:
         if not path.exists():
@@ -74,8 +75,8 @@ class ExportReader:
                 f"{path} holds no Databricks job. Name a bundle's folder or its databricks.yml, a "
                 f"job's YAML, or the JSON that `databricks jobs get` prints.{found}"
             )
-        for name in sorted(self.variables.keys() - self._mentioned):
-            known = (name for name in self._mentioned if "." not in name)
+        for name in sorted(self.variables.keys() - self._known_variables):
+            known = (name for name in self._known_variables if "." not in name)
             raise NbpError(f'--var sets "{name}", which is not a variable. {suggest(name, known)}')
         return self.export
 
@@ -121,17 +122,17 @@ class ExportReader:
     def _read_bundle(self, bundle: Bundle, only: set[str] | None = None) -> None:
         bundles.select_target(bundle, self.target, self.report)
         bundles.set_variables(bundle, self.variables, self.report)
-        self._mentioned.update(section(bundle.config, "variables"))
+        self._known_variables.update(section(bundle.config, "variables"))
         self.export.files.update(bundle.files)
         config = bundle.config
         inner = Path(os.path.relpath(bundle.folder, self.project_root))
         jobs = section(config, "resources", "jobs")
-        facts = {
+        built_in = {
             "bundle": {"target": bundle.target, "environment": bundle.target},
             "workspace": {"file_path": (PROJECT_ROOT / inner).as_posix()},
             "resources": {"jobs": {key: {"id": key} for key in jobs}},
         }
-        tree = bundles.merge(config, facts) | {"var": bundle.variables}
+        tree = bundles.merge(config, built_in) | {"var": bundle.variables}
         substituter = self._substituter(tree, bundle.folder)
         presets = section(config, "presets")
         shared = {"tags": presets.get("tags")}
@@ -149,20 +150,20 @@ class ExportReader:
             if isinstance(path, str)
         ]
         if only is None:
-            self._note_the_rest(config)
+            self._note_unimported(config)
 
     def _substituter(self, tree: dict[str, Any], folder: Path) -> Substituter:
         written = json.dumps(tree | {"var": None}, default=str, ensure_ascii=False)
-        self._mentioned.update(name for name in self.variables if f"${{var.{name}" in written)
+        self._known_variables.update(name for name in self.variables if f"${{var.{name}" in written)
         for name, value in self.variables.items():
             if "." in name:
-                self._mentioned.add(name)
+                self._known_variables.add(name)
                 nested: Any = value
                 for step in reversed(name.split(".")):
                     nested = {step: nested}
                 tree = bundles.merge(tree, nested)
         if "bundle" not in tree:
-            self._mentioned.update(self.variables)
+            self._known_variables.update(self.variables)
         return Substituter(tree, lambda name: self._local_value(name, folder))
 
     def _local_value(self, name: str, folder: Path) -> str | None:
@@ -177,8 +178,9 @@ class ExportReader:
             "workspace.resource_path": f"{root}/resources",
             "workspace.state_path": f"{root}/state",
         }.get(name)
-        if name in _GIT_FACTS:
-            value = _ask_git(folder, *_GIT_FACTS[name])
+        if name in _GIT_COMMANDS:
+            # It is empty outside a repository, as with the Databricks CLI.
+            value = try_git(folder, *_GIT_COMMANDS[name]) or ""
         elif name.startswith("workspace.current_user."):
             value = _user_name()
             self.report.notes.add(
@@ -187,10 +189,8 @@ class ExportReader:
             )
         return value
 
-    def _note_the_rest(self, config: dict[str, Any]) -> None:
-        def leave_out(text: str) -> None:
-            self.report.notes.add(Kind.LEFT_OUT, text)
-
+    def _note_unimported(self, config: dict[str, Any]) -> None:
+        leave_out = partial(self.report.notes.add, Kind.LEFT_OUT)
         for kind in section(config, "resources"):
             if kind != "jobs" and (names := section(config, "resources", kind)):
                 leave_out(f"The bundle's {kind}, which are not jobs: {', '.join(names)}.")
@@ -228,15 +228,6 @@ def _exported_jobs(data: Any) -> Iterator[tuple[dict[str, Any], str | None]]:
 def _one_line(name: Any) -> str:
     """Returns a job's name, which can be any text, as the short line that a workflow needs."""
     return re.sub(r"[\s\x00-\x1f]+", " ", name).strip()[:160] if isinstance(name, str) else ""
-
-
-def _ask_git(folder: Path, *arguments: str) -> str:
-    """Empty outside a repository, as with the Databricks CLI."""
-    try:
-        asked = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
-    except OSError:
-        return ""
-    return asked.stdout.strip() if asked.returncode == 0 else ""
 
 
 def _user_name() -> str:

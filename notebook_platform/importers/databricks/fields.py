@@ -1,7 +1,7 @@
 """Reads a job's settings, and tracks those that were never read."""
 
-import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,11 +65,9 @@ class Fields:
     def number(self, key: str) -> int | None:
         if not (text := self.text(key)):
             return None
-        try:
-            if math.isfinite(number := float(text)) and number.is_integer():
+        with suppress(ValueError):
+            if (number := float(text)).is_integer():
                 return int(number)
-        except ValueError:
-            pass
         raise Refusal(f'{self._at(key)} is "{text}". Write a whole number there.')
 
     def flag(self, key: str) -> bool | None:
@@ -81,10 +79,6 @@ class Fields:
 
     def texts(self, key: str) -> list[str]:
         return [_expect(item, str, self._at(key)) or "" for item in self._list(key)]
-
-    def mapping(self, key: str) -> dict[str, str]:
-        inner = self.section(key)
-        return {name: inner.text(name) or "" for name in inner}
 
     def section(self, key: str) -> "Fields":
         if not self._read.get(key):

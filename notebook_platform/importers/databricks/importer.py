@@ -11,8 +11,8 @@ from notebook_platform.importers.databricks.code_paths import Locator
 from notebook_platform.importers.databricks.export import Export, ExportReader, Job
 from notebook_platform.importers.databricks.fields import Fields
 from notebook_platform.importers.databricks.jobs import JOB_ID_TAG, summary, translate_job
-from notebook_platform.importers.databricks.portability import obstacles
-from notebook_platform.importers.databricks.translation import Surroundings, Translation
+from notebook_platform.importers.databricks.portability import incompatibilities
+from notebook_platform.importers.databricks.translation import ImportContext, Translation
 from notebook_platform.importers.drafts import WorkflowDraft, load_draft, new_file
 from notebook_platform.importers.report import Imported, Kind, Refusal, Report
 from notebook_platform.registry.checks import control, schedules
@@ -46,7 +46,7 @@ class _Import:
         self.existing = {name_of(file): file.partial for file in files if file.partial}
         self.jobs = _with_distinct_names(export.jobs)
         self.connections = Connections(project)
-        self.around = Surroundings(
+        self.context = ImportContext(
             project,
             Locator(project.root, self.jobs),
             self.connections,
@@ -67,34 +67,36 @@ class _Import:
         return self.report
 
     def _draft(self, job: Job) -> None:
-        translation = Translation(job, Fields(job.settings), self.around)
+        translation = Translation(job, Fields(job.settings), self.context)
         title = f'Imported from the Databricks job "{job.name}".'
         draft = WorkflowDraft(title, translate_job(translation), translation.notes)
         loaded = load_draft(draft, self.connections)
         workflow = loaded.require()
-        if cause := self._why_trigger_is_unusable(workflow):
+        if cause := self._table_trigger_errors(workflow):
             del draft.data["triggers"]
             draft.notes.add(Kind.LEFT_OUT, f"The table trigger: {cause}")
         draft.notes.add(Kind.CARRIED, summary(draft.data))
         for warning in loaded.diagnostics:
             if warning.severity is Severity.WARNING:
                 draft.notes.add(Kind.TO_DO, f"{warning.message} {warning.hint}")
-        self._note_obstacles(draft, workflow)
-        _note_switches(draft)
-        self._claim_file(draft)
+        self._note_incompatibilities(draft, workflow)
+        _note_paused_and_disabled(draft)
+        self._choose_file(draft)
         self.drafts[job.name], self.workflows[job.name] = draft, workflow
 
-    def _why_trigger_is_unusable(self, workflow: Workflow) -> str:
+    def _table_trigger_errors(self, workflow: Workflow) -> str:
         if not any(trigger.output_update for trigger in workflow.triggers):
             return ""
-        found = schedules.check_together(self.existing | {workflow.name: workflow}, self.project)
+        found = schedules.check_across_workflows(
+            self.existing | {workflow.name: workflow}, self.project
+        )
         return " ".join(
             finding.message
             for name, finding in found
             if name == workflow.name and finding.severity is Severity.ERROR
         )
 
-    def _note_obstacles(self, draft: WorkflowDraft, workflow: Workflow) -> None:
+    def _note_incompatibilities(self, draft: WorkflowDraft, workflow: Workflow) -> None:
         for task in workflow.tasks:
             code = task.spec.code
             if code and code.git:
@@ -102,17 +104,17 @@ class _Import:
                 draft.notes.add(Kind.TO_DO, text)
             elif code and (file := self.project.resolve(code.path)).is_file():
                 is_notebook = task.spec.code_format == "notebook"
-                for text in obstacles(self.project.root, file, is_notebook=is_notebook):
+                for text in incompatibilities(self.project.root, file, is_notebook=is_notebook):
                     draft.notes.add(Kind.WILL_NOT_RUN, text, task.name)
 
-    def _claim_file(self, draft: WorkflowDraft) -> None:
+    def _choose_file(self, draft: WorkflowDraft) -> None:
         taken = [*self.file_of.values()]
         taken += (
             file for file in self.export.files if file.parent == self.project.workflows_folder
         )
         file = self.file_of.get(draft.name) or new_file(self.project, draft.name, taken)
         occupied = file.exists() or file.is_symlink()
-        if occupied and not self.overwrite and not _holds(file, draft.text):
+        if occupied and not self.overwrite and not _has_text(file, draft.text):
             label = file.relative_to(self.project.root)
             raise Refusal(f"{label} already exists, and differs. To replace it, give --force.")
         self.file_of[draft.name] = file
@@ -124,7 +126,7 @@ class _Import:
             together = self.existing | self.workflows
             reasons = {
                 name: f"{finding.message} {finding.hint}"
-                for name, finding in control.check_together(together, self.project)
+                for name, finding in control.check_across_workflows(together, self.project)
                 if name in self.drafts and finding.severity is Severity.ERROR
             }
             for name, reason in reasons.items():
@@ -148,7 +150,7 @@ class _Import:
             self.report.imported.append(Imported(name, label, draft.notes))
 
 
-def _holds(file: Path, text: str) -> bool:
+def _has_text(file: Path, text: str) -> bool:
     try:
         return file.read_text("utf-8") == text
     except (OSError, UnicodeError):
@@ -174,7 +176,7 @@ def _workflow_names(existing: Iterable[Workflow], jobs: list[Job]) -> dict[str, 
     return names | {job.name: job.name for job in jobs}
 
 
-def _note_switches(draft: WorkflowDraft) -> None:
+def _note_paused_and_disabled(draft: WorkflowDraft) -> None:
     for kind in ("schedule", "trigger"):
         for item in draft.data.get(f"{kind}s", ()):
             command = shlex.join(["nbp", "schedule", "resume", draft.name, item["name"]])

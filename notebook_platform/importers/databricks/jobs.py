@@ -12,12 +12,13 @@ from notebook_platform.importers.databricks.tasks import Keys, task_type, transl
 from notebook_platform.importers.databricks.translation import Translation
 from notebook_platform.importers.report import Kind, Refusal
 from notebook_platform.registry.references import find_references, texts_in
+from notebook_platform.registry.task_types import TASK_TYPES
 
 JOB_ID_TAG = "databricks_job_id"
 
 # What an export says about the job's record rather than about its work.
-_BOOKKEEPING = ("id", "job_id", "format", "edit_mode", "deployment", "created_time")
-_OF_A_LONE_TASK = (
+_METADATA_KEYS = ("id", "job_id", "format", "edit_mode", "deployment", "created_time")
+_SINGLE_TASK_KEYS = (
     "new_cluster",
     "existing_cluster_id",
     "libraries",
@@ -31,11 +32,11 @@ _KNOWN_BEFORE_TASKS = ("job", "workspace", "job_id", "parent_run_id")
 def translate_job(translation: Translation) -> Keys:
     """Returns a job's workflow data. Raises `Refusal` with the cause in each faulty task."""
     settings = translation.settings
-    settings.skip(*_BOOKKEEPING)
+    settings.skip(*_METADATA_KEYS)
     _read_parameters(translation)
     tasks = _tasks(translation)
     keys: Keys = {"name": translation.job.name}
-    with translation.dispensable("The description"):
+    with translation.optional_part("The description"):
         title = (settings.text("name") or "").strip()
         lines = (title if title != translation.job.name else None, settings.text("description"))
         keys["description"] = ": ".join(line.strip() for line in lines if line)
@@ -44,7 +45,7 @@ def translate_job(translation: Translation) -> Keys:
         keys["timeout"] = automation.duration(timeout)
     keys["max_concurrent_runs"] = _concurrent_runs(translation)
     keys["tags"] = _tags(translation)
-    keys["parameters"] = translation.parameters | _undeclared(translation, tasks)
+    keys["parameters"] = translation.parameters | _undeclared_parameters(translation, tasks)
     keys["compute"] = _shared_compute(tasks)
     keys["tasks"] = tasks
     keys["schedules"] = automation.schedules(translation)
@@ -72,7 +73,7 @@ def _read_parameters(translation: Translation) -> None:
             translation.note(Kind.CHANGED, text)
 
 
-def _undeclared(translation: Translation, tasks: list[Keys]) -> Keys:
+def _undeclared_parameters(translation: Translation, tasks: list[Keys]) -> Keys:
     """Returns the parameters that the tasks read and the job does not declare."""
     paths = (found.path for _, text in texts_in(tasks) for found in find_references(text))
     read = (".".join(path[2:]) for path in paths if path[:2] == ("job", "parameters"))
@@ -87,7 +88,7 @@ def _task_settings(translation: Translation) -> Iterator[tuple[str, Fields]]:
     settings = translation.settings
     if "tasks" not in settings and task_type(settings):
         # In version 2.0 of the Jobs API, a job is its own single task.
-        own = [key for key in settings if key.endswith("_task") or key in _OF_A_LONE_TASK]
+        own = [key for key in settings if key.endswith("_task") or key in _SINGLE_TASK_KEYS]
         yield "main", Fields({key: settings.raw(key) for key in own})
     for task in settings.sections("tasks"):
         name = task.required("task_key")
@@ -145,14 +146,16 @@ def _concurrent_runs(translation: Translation) -> int | None:
 
 def _tags(translation: Translation) -> dict[str, str]:
     tags = {}
-    with translation.dispensable("The tags"):
-        tags = translation.settings.mapping("tags")
+    with translation.optional_part("The tags"):
+        given = translation.settings.section("tags")
+        tags = {name: given.text(name) or "" for name in given}
     return tags | ({JOB_ID_TAG: translation.job.job_id} if translation.job.job_id else {})
 
 
 def _shared_compute(tasks: list[Keys]) -> Any:
     """Takes `compute` out of the tasks and returns it, if all that use compute have the same."""
-    sizes = [task.get("compute") for task in tasks if not task.keys() & {"condition", "workflow"}]
+    with_compute = {kind.key for kind in TASK_TYPES if "compute" in kind.accepts}
+    sizes = [task.get("compute") for task in tasks if task.keys() & with_compute]
     if not sizes or any(size != sizes[0] for size in sizes):
         return None
     for task in tasks:
@@ -163,8 +166,9 @@ def _shared_compute(tasks: list[Keys]) -> Any:
 def summary(workflow: Keys) -> str:
     """Returns one sentence that counts a workflow's tasks and lists its settings."""
     tasks = workflow["tasks"]
-    kinds = ("notebook", "script", "sql", "condition", "workflow")
-    counts = Counter(f"{kind} task" for task in tasks for kind in kinds if kind in task)
+    counts = Counter(
+        f"{kind.key} task" for task in tasks for kind in TASK_TYPES if kind.key in task
+    )
     counts["loop"] = sum("for_each" in task for task in tasks)
     counts["link"] = sum(len(task.get("depends_on", ())) for task in tasks)
     for key in ("parameters", "schedules", "triggers", "alerts"):

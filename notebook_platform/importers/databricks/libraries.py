@@ -21,9 +21,9 @@ def requirements(translation: Translation, task: Fields) -> list[str]:
                 lines.append(f"--extra-index-url {index}")
             lines += _requirement(translation, pypi.required("package"))
         if wheel := library.text("whl"):
-            lines += _local(translation, wheel)
+            lines += _local_requirement(translation, wheel)
         if file := library.text("requirements"):
-            lines += _local(translation, file, "-r ")
+            lines += _local_requirement(translation, file, "-r ")
     name = task.text("environment_key")
     for environment in translation.settings.sections("environments") if name else ():
         if environment.text("environment_key") == name:
@@ -40,14 +40,14 @@ def _requirement(translation: Translation, line: str) -> list[str]:
         return []
     if (flag := _FLAG.fullmatch(line.strip())) and "://" not in line:
         path = Text.of(flag[2], getattr(line, "folder", translation.job.folder))
-        return _local(translation, path, "-r " if "r" in flag[1] else "")
+        return _local_requirement(translation, path, "-r " if "r" in flag[1] else "")
     if _LOCAL.match(line):
-        return _local(translation, line)
+        return _local_requirement(translation, line)
     return [line.strip()] if line.strip() else []
 
 
-def _local(translation: Translation, written: str, flag: str = "") -> list[str]:
-    locator = translation.around.locator
+def _local_requirement(translation: Translation, written: str, flag: str = "") -> list[str]:
+    locator = translation.context.locator
     places = locator.places(written, translation.job.folder)
     found = next((place for place in places if place.exists()), None)
     if found is None and written.endswith(".whl"):
@@ -67,7 +67,7 @@ def _local(translation: Translation, written: str, flag: str = "") -> list[str]:
 def _source_of_wheel(translation: Translation, written: str, places: list[Path]) -> Path | None:
     """Returns the package folder of a wheel that the bundle would build when it deploys."""
     folders = [place.parent.parent for place in places if place.parent.name == "dist"]
-    built = translation.around.packages.get(translation.job.folder, [])
+    built = translation.context.packages.get(translation.job.folder, [])
     if "/artifacts/" in written and len(built) <= 1:
         folders += built or [translation.job.folder]
     markers = ("pyproject.toml", "setup.py")

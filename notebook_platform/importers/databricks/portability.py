@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from notebook_platform.base.errors import TaskError
-from notebook_platform.base.text import read_text
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.notebooks.analysis.inspection import inspect
 from notebook_platform.notebooks.formats.cells import authored_code, language_of
 from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform.notebooks.includes import Includer
 
 _IMPORTS = r"(?m)^\s*(?:import|from)\s+"
-_OBSTACLES = {
+_DATABRICKS_FEATURES = {
     "Scala cells": r"(?m)\A\s*%%?scala\b",
     "R cells": r"(?m)\A\s*%%?r\s*$",
     "storage mounts": r"\bdbutils\.fs\.(?:mounts?|unmount|refreshMounts|updateMount)\b",
@@ -44,7 +45,7 @@ _OBSTACLES = {
 _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|--).*$")
 
 
-def obstacles(root: Path, path: Path, *, is_notebook: bool) -> Iterator[str]:
+def incompatibilities(root: Path, path: Path, *, is_notebook: bool) -> Iterator[str]:
     """Yields a sentence on each incompatibility of a file and of the notebooks that it runs."""
     includer = Includer(root)
     files = [path]
@@ -59,7 +60,7 @@ def obstacles(root: Path, path: Path, *, is_notebook: bool) -> Iterator[str]:
             continue
         if language != "python":
             yield f"{label} is a notebook in {language.capitalize()}."
-        elif uses := _uses(cells):
+        elif uses := _features_used(cells):
             yield f"{label} uses {'; '.join(uses)}."
         for target in targets:
             try:
@@ -69,21 +70,20 @@ def obstacles(root: Path, path: Path, *, is_notebook: bool) -> Iterator[str]:
                 yield f"{label} has %run {target}, which is not in the project."
 
 
-def _uses(cells: tuple[str, ...]) -> list[str]:
+def _features_used(cells: tuple[str, ...]) -> list[str]:
     code = [_COMMENT.sub("", cell) for cell in cells]
     return [
         what
-        for what, pattern in _OBSTACLES.items()
+        for what, pattern in _DATABRICKS_FEATURES.items()
         if any(re.search(pattern, cell) for cell in code)
     ]
 
 
 def _read(file: Path, label: str, is_notebook: bool) -> tuple[tuple[str, ...], str, list[str]]:
     if not is_notebook:
-        try:
+        with suppress(UnreadableText):
             return (read_text(file, errors="replace"),), "python", []
-        except OSError:
-            return (), "python", []
+        return (), "python", []
     notebook = read_plain(file, label)
     cells = tuple(cell["source"] for _, cell in authored_code(notebook))
     return cells, language_of(notebook), inspect(notebook, label).run_targets

@@ -95,24 +95,24 @@ def _loop(translation: Translation, loop: Fields) -> Keys:
     inputs: Any = loop.raw("inputs")
     if isinstance(inputs, list):
         # Its scalars were read as text, which is how they reach a widget anyway.
-        inputs = _checked(inputs, loop.place)
+        inputs = _require_texts(inputs, loop.place)
     else:
-        inputs = _value(translation, loop.required("inputs")).strip()
+        inputs = _rewrite_references(translation, loop.required("inputs")).strip()
         if not find_references(inputs):
-            inputs = _readable(inputs)
+            inputs = _as_flat_list(inputs)
     concurrency = loop.number("concurrency") or 1
     return {"inputs": inputs} | ({"concurrency": concurrency} if concurrency != 1 else {})
 
 
-def _checked(value: Any, place: str) -> Any:
+def _require_texts(value: Any, place: str) -> Any:
     if isinstance(value, dict):
-        return {key: _checked(item, place) for key, item in value.items()}
+        return {key: _require_texts(item, place) for key, item in value.items()}
     if isinstance(value, list):
-        return [_checked(item, place) for item in value]
+        return [_require_texts(item, place) for item in value]
     return Fields({"inputs": value}, place).text("inputs")
 
 
-def _readable(inputs: str) -> Any:
+def _as_flat_list(inputs: str) -> Any:
     """Returns the list in a JSON text if it holds only texts and integers, or else the text."""
     try:
         items = json.loads(inputs)
@@ -122,7 +122,7 @@ def _readable(inputs: str) -> Any:
     return items if is_flat else inputs
 
 
-def _value(translation: Translation, text: str) -> str:
+def _rewrite_references(translation: Translation, text: str) -> str:
     """Respells references, and inlines the job parameters that moved into tasks."""
     text = BRACES.sub(lambda braces: re.sub(r"\.\[([^\]`]+)\]", r".`\1`", braces[0]), text)
     for reference in reversed(find_references(text)):
@@ -151,7 +151,7 @@ def _parameters(translation: Translation, body: Fields, key: str) -> dict[str, s
     # The jobs page saves a row that was left blank as {"": ""}.
     for name in filter(str.strip, given):
         if name not in translation.parameters | translation.task_parameters:
-            own[name] = _value(translation, given.text(name) or "")
+            own[name] = _rewrite_references(translation, given.text(name) or "")
             continue
         value = given.raw(name)
         pattern = rf"\{{\{{\s*job\.parameters\.`?{re.escape(name)}`?\s*\}}\}}"
@@ -169,7 +169,7 @@ def _code(translation: Translation, body: Fields, key: str) -> Any:
     has_git = "git_source" in translation.settings
     if has_git and (source == "GIT" or (not source and not written.startswith(("/", "{{")))):
         return _git_source(translation) | {"path": written.strip().removeprefix("./").lstrip("/")}
-    locator = translation.around.locator
+    locator = translation.context.locator
     located = locator.locate(written, translation.job.folder, is_notebook=key == "notebook_path")
     if find_references(located.path):
         raise Refusal(f"Its path, {written}, holds a reference. Name one file.")
@@ -184,8 +184,8 @@ def _code(translation: Translation, body: Fields, key: str) -> Any:
         translation.note(Kind.CHANGED, text)
     elif not located.exists:
         text = f"{written} is not in the project. Export it to {located.path}, or correct the path."
-        if namesakes := locator.namesakes(written):
-            text += f" Files of that name: {', '.join(namesakes)}."
+        if same_name := locator.files_named_like(written):
+            text += f" Files of that name: {', '.join(same_name)}."
         translation.note(Kind.TO_DO, text)
     return located.path
 
@@ -200,7 +200,7 @@ def _git_source(translation: Translation) -> Keys:
         translation.notes.add(Kind.LEFT_OUT, text)
     refs = [git.text(key) for key in ("git_commit", "git_tag", "git_branch")]
     keys = {
-        "git": translation.around.connections.name_for(url),
+        "git": translation.context.connections.name_for(url),
         "ref": next(filter(None, refs), ""),
     }
     return {key: value for key, value in keys.items() if value}
@@ -210,14 +210,16 @@ def _notebook(translation: Translation, body: Fields) -> Keys:
     notebook = _code(translation, body, "notebook_path")
     keys = {"parameters": _parameters(translation, body, "base_parameters")}
     with suppress(TaskError):
-        if isinstance(notebook, str) and is_script(translation.around.project.resolve(notebook)):
+        if isinstance(notebook, str) and is_script(translation.context.project.resolve(notebook)):
             translation.note(Kind.CHANGED, f"{notebook} is plain Python, so it runs as a script.")
             return {"script": notebook, **keys}
     return {"notebook": notebook, **keys}
 
 
 def _script(translation: Translation, body: Fields) -> Keys:
-    arguments = [_value(translation, argument) for argument in body.texts("parameters")]
+    arguments = [
+        _rewrite_references(translation, argument) for argument in body.texts("parameters")
+    ]
     return {"script": _code(translation, body, "python_file"), "arguments": arguments}
 
 
@@ -239,19 +241,21 @@ def _sql(translation: Translation, body: Fields) -> Keys:
 
 
 def _condition(translation: Translation, body: Fields) -> Keys:
-    left, right = (_value(translation, body.text(side) or "") for side in ("left", "right"))
+    left, right = (
+        _rewrite_references(translation, body.text(side) or "") for side in ("left", "right")
+    )
     return {"condition": {"left": left, "op": body.required("op"), "right": right}}
 
 
 def _child(translation: Translation, body: Fields) -> Keys:
     called = body.required("job_id")
-    if called not in translation.around.workflow_names:
+    if called not in translation.context.workflow_names:
         raise Refusal(
             f"It runs the job {called}, which is neither in this import nor in the project. "
             "Import that job first, from an export that has its job_id."
         )
     parameters = _parameters(translation, body, "job_parameters")
-    return {"workflow": translation.around.workflow_names[called], "parameters": parameters}
+    return {"workflow": translation.context.workflow_names[called], "parameters": parameters}
 
 
 _TRANSLATORS: dict[str, Callable[[Translation, Fields], Keys]] = {

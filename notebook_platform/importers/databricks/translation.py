@@ -14,7 +14,7 @@ from notebook_platform.registry.project import Project
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ImportContext:
     """The project and the look-ups that all jobs of an import share."""
 
     project: Project
@@ -29,7 +29,7 @@ class Surroundings:
 class Translation:
     job: Job
     settings: Fields
-    around: Surroundings
+    context: ImportContext
     notes: Notes = field(default_factory=Notes)
     parameters: dict[str, str] = field(default_factory=dict)
     """The job's parameters, with their defaults."""
@@ -44,7 +44,7 @@ class Translation:
         self.notes.add(kind, text, self.task)
 
     @contextmanager
-    def dispensable(self, what: str) -> Iterator[None]:
+    def optional_part(self, what: str) -> Iterator[None]:
         """Turns a `Refusal` into a note, for a part that the job's results do not depend on."""
         try:
             yield

@@ -4,6 +4,7 @@ import pytest
 
 from notebook_platform.importers.databricks.automation import time_zone
 from notebook_platform.importers.databricks.clusters import cores_of
+from notebook_platform.importers.databricks.portability import incompatibilities
 from notebook_platform.validation.project import validate
 
 LOAD = "notebook_task: {notebook_path: ../src/load.py}"
@@ -374,3 +375,7 @@ def test_a_blank_parameter_row_and_a_default_from_another_parameter_arrive(bundl
     workflow = bundle.imported()
     assert list(workflow.parameters) == ["a"]
     assert workflow.tasks[0].parameters == {"b": "{{job.parameters.a}}_y"}
+
+
+def test_an_unreadable_script_has_no_incompatibilities(tmp_path):
+    assert list(incompatibilities(tmp_path, tmp_path / "gone.py", is_notebook=False)) == []

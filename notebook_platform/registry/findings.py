@@ -1,7 +1,7 @@
-"""Mistakes as data: first a place in a model, then a place in a file."""
+"""Describes what the checks find: a `Finding` points into a model, a `Diagnostic` into a file."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from notebook_platform.base.errors import NbpError
@@ -18,18 +18,25 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """What a check reports. The loader finds its line."""
+    """An error, a warning or a hint that a check reports. The loader finds its line."""
 
     path: KeyPath
     code: str
-    """Lower case with hyphens, such as `unknown-task`."""
+    """The rule's name, in lower case with hyphens, such as `unknown-task`."""
     message: str
     hint: str = ""
     severity: Severity = Severity.ERROR
     offset: int = 0
-    """Characters into the value, where the mistake is inside a text."""
+    """How many characters into the value the mistake starts, if the value is a text."""
     at_key: bool = False
-    """Point at the last key of the path rather than at its value."""
+    """Whether it points at the last key of the path rather than at its value."""
+
+    def under(self, *parent: str | int) -> "Finding":
+        """Returns the finding with `parent` put before its path."""
+        return replace(self, path=(*parent, *self.path))
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}"
 
 
 @dataclass(frozen=True)

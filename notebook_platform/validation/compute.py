@@ -1,4 +1,4 @@
-"""What `nbp validate` says about quotas."""
+"""Checks that each task fits its quota, and that `spark:` leaves its size to `compute:`."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
         except TaskError as error:
             # The registry's own check reports a wrong resource.
             if error.code is ErrorCode.INVALID_NOTEBOOK:
-                yield Finding(("tasks", index, "notebook"), "bad-value", error.message)
+                yield Finding(("tasks", index, task.spec.key), "bad-value", error.message)
             continue
         if spec is None or task.disabled:
             continue

@@ -1,4 +1,4 @@
-"""What `nbp validate` finds by reading the notebooks and scripts."""
+"""Checks the parameters, widgets and task values that notebooks and scripts use."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import cache, partial
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
-from notebook_platform.notebooks.formats.cells import DATABRICKS_KEY, authored_code, language_of
+from notebook_platform.notebooks.formats.cells import DATABRICKS_KEY, code_text, language_of
 from notebook_platform.notebooks.formats.reader import read_plain
-from notebook_platform.notebooks.parameters.defaults import declared_defaults
-from notebook_platform.notebooks.parameters.injection import Binding, Problem
+from notebook_platform.notebooks.parameters.injection import Binding
 from notebook_platform.notebooks.parameters.languages import LANGUAGES
 from notebook_platform.notebooks.parameters.system_names import asked_for
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
@@ -24,6 +23,7 @@ from notebook_platform.validation.task_code import CodeReader, TaskCode
 
 # Stands for a value that only a run knows. It passes for any type.
 _UNKNOWN = Argument("", None)
+_Codes = Mapping[str, TaskCode | None]
 
 
 def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
@@ -34,28 +34,19 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
     codes = {task.name: reader.code_of(task) for task in workflow.tasks}
     used = cache(partial(is_used, workflow, reader))
     for index, task in enumerate(workflow.tasks):
-        place: KeyPath = ("tasks", index)
-        yield from _unset_references(task, place, codes)
-        if (code := codes[task.name]) is None or task.disabled:
-            continue
-        at_file = (*place, task.spec.key)
-        for mistake in code.mistakes:
-            yield Finding(at_file, mistake.code, mistake.message, mistake.hint, mistake.severity)
-        yield from _parameters(workflow, task, place, code, heeded, used)
-        yield from _unreachable(task, place, code)
-        yield from _widgets(workflow, task, at_file, code)
-        yield from _value_reads(workflow, task, at_file, code, codes)
+        findings = [*_unset_references(task, codes)]
+        if (code := codes[task.name]) and not task.disabled:
+            findings += (found.under(task.spec.key) for found in code.findings)
+            findings += _parameters(workflow, task, code, heeded, used)
+            findings += _unreachable_parameters(task, code)
+            findings += _undefined_widgets(workflow, task, code)
+            findings += _unset_value_reads(workflow, task, code, codes)
+        yield from (found.under("tasks", index) for found in findings)
 
 
 def parameter_names(workflow: Workflow, project: Project) -> set[str]:
-    """The names that the workflow's notebooks declare or read, which `-p` may therefore give."""
-    reader, names = CodeReader(project), set[str]()
-    for code in filter(None, map(reader.code_of, workflow.tasks)):
-        for part in code.parts:
-            names.update(part.usage.widgets, (read.name or "" for read in part.usage.widget_reads))
-            if part.notebook:
-                names.update(default.name for default in declared_defaults(part.notebook))
-    return names - {""}
+    """Returns the names that the workflow's code declares or reads, which `-p` may give."""
+    return CodeReader(project).parameter_names(workflow.tasks)
 
 
 def check_overrides(workflow: Workflow, project: Project, names: Collection[str]) -> None:
@@ -69,7 +60,7 @@ def check_overrides(workflow: Workflow, project: Project, names: Collection[str]
 
 
 def is_used(workflow: Workflow, reader: CodeReader, name: str) -> bool:
-    """Whether the value of a parameter that every task gets may take effect in one of them."""
+    """Returns whether a parameter that every task gets may take effect in one of them."""
     for task in workflow.tasks:
         code = reader.code_of(task)
         if _refers_to(task, name) or (code and _mentions(code, "notebook.run")):
@@ -83,11 +74,11 @@ def is_used(workflow: Workflow, reader: CodeReader, name: str) -> bool:
     return False
 
 
-def _overwrite(task: Task, code: TaskCode | None, name: str) -> Problem | None:
+def _overwrite(task: Task, code: TaskCode | None, name: str) -> Finding | None:
     if code is None or name in task.parameters:
         return None
-    problems = _problems(code, {name: _UNKNOWN}, {}, ())
-    return next((found for found in problems if found.code == "overwritten-parameter"), None)
+    findings = _binding_findings(code, {name: _UNKNOWN}, {}, ())
+    return next((found for found in findings if found.code == "overwritten-parameter"), None)
 
 
 def _refers_to(task: Task, name: str) -> bool:
@@ -99,34 +90,27 @@ def _refers_to(task: Task, name: str) -> bool:
 def _may_use(code: TaskCode | None, name: str) -> bool:
     if code is None or not code.is_complete:
         return True
-    return _mentions(code, name) or any(
-        part.notebook is None or any(read.name is None for read in part.usage.widget_reads)
-        for part in code.parts
-    )
+    has_script = any(file.notebook is None for file in code.files)
+    return has_script or _mentions(code, name) or any(one.name is None for one in code.widget_reads)
 
 
 def _mentions(code: TaskCode, words: str) -> bool:
-    return any(
-        re.search(rf"\b{re.escape(words)}\b", cell["source"])
-        for part in code.parts
-        if part.notebook
-        for _, cell in authored_code(part.notebook)
-    )
+    pattern = re.compile(rf"\b{re.escape(words)}\b")
+    return any(pattern.search(code_text(notebook)) for notebook in code.notebooks.values())
 
 
 def check_arguments(source: Source, parameters: Mapping[str, Argument]) -> None:
-    """Raises what `bind` would. A notebook that cannot be read is left to fail its own task."""
+    """Raises `TaskError` for a parameter that the notebook could not take."""
     try:
         notebook = read_plain(source.as_pinned(source.path), source.label)
     except TaskError:
-        return
+        return  # It will fail its own task.
     Binding(notebook, parameters, {}, source.label).require(on_notice=lambda message: None)
 
 
 def _parameters(
     workflow: Workflow,
     task: Task,
-    place: KeyPath,
     code: TaskCode,
     heeded: frozenset[str],
     used: Callable[[str], bool],
@@ -135,87 +119,78 @@ def _parameters(
     for name, raw in task.parameters.items():
         is_dynamic = any(find_references(text) for _, text in texts_in(raw))
         arguments[name] = replace(_UNKNOWN if is_dynamic else untyped_argument(raw), own=True)
-    for problem in _problems(code, arguments, dict.fromkeys(names_for(task)), heeded, used):
-        at_name = problem.name in task.parameters
-        path = (*place, "parameters", problem.name) if at_name else (*place, task.spec.key)
-        severity = Severity.ERROR if problem.is_fatal else Severity.WARNING
-        yield Finding(path, problem.code, problem.message, problem.hint, severity)
+    for found in _binding_findings(code, arguments, dict.fromkeys(names_for(task)), heeded, used):
+        yield found if found.path[-1] in task.parameters else replace(found, path=(task.spec.key,))
 
 
-def _unreachable(task: Task, place: KeyPath, code: TaskCode) -> Iterator[Finding]:
-    """A name that Python does not allow reaches only widgets, which this notebook never reads."""
+def _unreachable_parameters(task: Task, code: TaskCode) -> Iterator[Finding]:
+    # A name that Python does not allow reaches only widgets, which a notebook may never read.
     names = [name for name in task.parameters if not LANGUAGES["python"].is_name(name)]
-    notebook = code.parts[0].notebook if names and code.is_complete else None
+    notebook = code.files[0].notebook if names and code.is_complete else None
     if notebook is None or language_of(notebook) != "python":
         return
     # Databricks' jobs pass values that only a library reads, or nothing does.
-    if DATABRICKS_KEY in notebook["metadata"] or any(
-        part.usage.widget_reads or part.notebook is None for part in code.parts
-    ):
+    if DATABRICKS_KEY in notebook["metadata"]:
+        return
+    if code.widget_reads or any(file.notebook is None for file in code.files):
         return
     if any(_mentions(code, word) for word in ("dbutils", "dlcutils", "getArgument")):
         return
     for name in names:
-        message = f'"{name}" cannot be a variable in {code.parts[0].label}, which reads no widgets.'
+        message = f'"{name}" cannot be a variable in {code.files[0].label}, which reads no widgets.'
         hint = "Give it a name that Python allows, or read it with dbutils.widgets.get."
-        yield Finding((*place, "parameters", name), "unsupported-parameter", message, hint)
+        yield Finding(("parameters", name), "unsupported-parameter", message, hint)
 
 
-def _problems(
+def _binding_findings(
     code: TaskCode,
     arguments: Mapping[str, Argument],
     system: Mapping[str, None],
     heeded: Collection[str],
     used: Callable[[str], bool] = lambda name: True,
-) -> Iterator[Problem]:
+) -> Iterator[Finding]:
     bindings = {
-        part.label: Binding(part.notebook, arguments, system, part.label, heeded, used)
-        for part in code.parts
-        if part.notebook
+        label: Binding(notebook, arguments, system, label, heeded, used)
+        for label, notebook in code.notebooks.items()
     }
     restored: dict[str, set[str]] = {}
     for label, binding in bindings.items():
         caller, target = code.callers.get(label, ("", ""))
         if caller in bindings:
             restored[label] = restored.get(caller, set()) | bindings[caller].restored_after(target)
-        yield from binding.problems(restored.get(label, ()))
+        yield from binding.findings(restored.get(label, ()))
 
 
-def _widgets(workflow: Workflow, task: Task, path: KeyPath, code: TaskCode) -> Iterator[Finding]:
-    usages = [part.usage for part in code.parts]
-    if not code.is_complete or any(usage.declares_unknown_widgets for usage in usages):
+def _undefined_widgets(workflow: Workflow, task: Task, code: TaskCode) -> Iterator[Finding]:
+    if not code.is_complete or any(usage.declares_unknown_widgets for usage in code.usages):
         return
     known = {*workflow.parameters, *task.parameters, *names_for(task)}
-    for usage in usages:
+    for usage in code.usages:
         known.update(usage.widgets, *(inclusion.arguments for inclusion in usage.inclusions))
     reported = set[str]()
-    for part in code.parts:
-        for read in part.usage.widget_reads:
+    for file in code.files:
+        for read in file.usage.widget_reads:
             if read.name is None or read.is_optional or read.name in known | reported:
                 continue
             reported.add(read.name)
             message = (
-                f'{part.place(read.cell)} reads the widget "{read.name}", '
+                f'{file.place(read.cell)} reads the widget "{read.name}", '
                 "which is neither declared nor passed."
             )
             hint = _near(read.name, known) or "Add it to the task's parameters, or declare it."
-            yield Finding(path, "undefined-widget", message, hint, Severity.WARNING)
+            yield Finding((task.spec.key,), "undefined-widget", message, hint, Severity.WARNING)
 
 
-def _value_reads(
-    workflow: Workflow,
-    task: Task,
-    path: KeyPath,
-    code: TaskCode,
-    codes: Mapping[str, TaskCode | None],
+def _unset_value_reads(
+    workflow: Workflow, task: Task, code: TaskCode, codes: _Codes
 ) -> Iterator[Finding]:
-    reads = [(part, read) for part in code.parts for read in part.usage.value_reads]
+    reads = [(file, read) for file in code.files for read in file.usage.value_reads]
     if not reads:
         return
     codes = with_aliases(workflow, codes)
     ancestors = with_aliases(workflow, dict.fromkeys(workflow.ancestors(task.name)))
-    for part, read in reads:
-        start = f'{part.place(read.cell)} reads the task value "{read.key}" of "{read.task}"'
+    for file, read in reads:
+        start = f'{file.place(read.cell)} reads the task value "{read.key}" of "{read.task}"'
         if read.task not in codes:
             cause, hint = "which is no task of this workflow", suggest(read.task, codes)
         elif read.task not in ancestors:
@@ -224,12 +199,10 @@ def _value_reads(
             cause = "which never sets it"
         else:
             continue
-        yield Finding(path, "unset-task-value", f"{start}, {cause}.", hint, Severity.WARNING)
+        yield _unset_value((task.spec.key,), f"{start}, {cause}.", hint)
 
 
-def _unset_references(
-    task: Task, place: KeyPath, codes: Mapping[str, TaskCode | None]
-) -> Iterator[Finding]:
+def _unset_references(task: Task, codes: _Codes) -> Iterator[Finding]:
     for path, text in task.texts():
         for reference in find_references(text):
             match reference.path:
@@ -239,23 +212,19 @@ def _unset_references(
                     hints = [_unset_hint(codes.get(name), key) for key in options]
                     if all(hints):
                         message = f'"{name}" never sets the task value "{keys[0]}".'
-                        yield Finding(
-                            (*place, *path),
-                            "unset-task-value",
-                            message,
-                            hints[0],
-                            Severity.WARNING,
-                            reference.start,
-                        )
+                        yield _unset_value(path, message, hints[0], reference.start)
+
+
+def _unset_value(path: KeyPath, message: str, hint: str, offset: int = 0) -> Finding:
+    return Finding(path, "unset-task-value", message, hint, Severity.WARNING, offset)
 
 
 def _unset_hint(code: TaskCode | None, key: str) -> str:
-    """What to do about a value that a task never sets. Empty where it does, or might."""
+    """Returns the remedy for a value that a task never sets, or nothing if it may set it."""
     if code is None or not code.is_complete:
         return ""
-    usages = [part.usage for part in code.parts]
-    keys = {key for usage in usages for key in usage.values_set}
-    if key in keys or any(usage.sets_unknown_values for usage in usages):
+    keys = {key for usage in code.usages for key in usage.values_set}
+    if key in keys or any(usage.sets_unknown_values for usage in code.usages):
         return ""
     return _near(key, keys) or f'Call dbutils.jobs.taskValues.set("{key}", ...) there.'
 

@@ -15,7 +15,7 @@ from notebook_platform.notebooks.analysis.python_cells import (
     python_cells,
 )
 from notebook_platform.notebooks.formats.cells import Notebook, authored_code
-from notebook_platform.registry.findings import Severity
+from notebook_platform.registry.findings import Finding
 from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.references import texts_in
@@ -31,13 +31,13 @@ _HOUR_REFERENCE = re.compile(r"backfill\.(hour|iso_datetime|timestamp_ms)")
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A cell, a script or a task's SQL."""
+class CodeBlock:
+    """One block of a task's code: a cell, a script or a SQL task's text."""
 
     place: str
     source: str
-    tree: ast.Module | None
-    """`None` for SQL."""
+    tree: ast.Module | None = None
+    """The syntax tree of Python. SQL has none."""
     is_parameters: bool = False
     dialect: Dialect = DUCKDB
 
@@ -50,45 +50,44 @@ class Piece:
         return any(ALLOW in line for line in self.source.split("\n")[first - 1 : last or first])
 
 
-@dataclass(frozen=True)
-class Remark:
-    code: str
-    message: str
-    hint: str
-    severity: Severity = Severity.ERROR
-    stops_task: bool = False
-    """Running the code anyway would lose or double data."""
-
-
-def notebook_pieces(notebook: Notebook, label: str) -> list[Piece]:
-    pieces = {
-        cell.number: Piece(
-            f"Cell {cell.number} of {label}", cell.source, cell.tree, cell.is_parameters
+def notebook_blocks(notebook: Notebook, label: str) -> list[CodeBlock]:
+    blocks = {
+        one.number: CodeBlock(
+            f"Cell {one.number} of {label}", one.source, one.tree, one.is_parameters
         )
-        for cell in python_cells(notebook)
+        for one in python_cells(notebook)
     }
     for number, cell in authored_code(notebook):
         if _SQL_CELL.match(cell["source"]):
-            pieces[number] = Piece(f"Cell {number} of {label}", cell["source"], None, dialect=SPARK)
-    return [pieces[number] for number in sorted(pieces)]
+            blocks[number] = CodeBlock(f"Cell {number} of {label}", cell["source"], dialect=SPARK)
+    return [blocks[number] for number in sorted(blocks)]
 
 
-def script_piece(text: str, label: str) -> Piece:
-    return Piece(label, text, parse_python(text))
+def script_block(text: str, label: str) -> CodeBlock:
+    return CodeBlock(label, text, parse_python(text))
 
 
 def may_lose_data(workflow: Workflow, task: Task) -> bool:
-    """Whether `data_errors` could find anything, so that other tasks' code need not be read."""
+    """Returns whether `data_errors` could find anything. If not, the code need not be read."""
     return _is_hourly(workflow) or bool(_replaced(workflow, task))
 
 
 def data_errors(
-    workflow: Workflow, task: Task, pieces: Sequence[Piece], *, is_complete: bool
-) -> Iterator[Remark]:
-    """`is_complete` says that the pieces are all the code that the task runs."""
-    yield from _appends(workflow, task, pieces)
+    workflow: Workflow,
+    task: Task,
+    blocks: Sequence[CodeBlock],
+    *,
+    is_complete: bool,
+    only_certain: bool = False,
+) -> Iterator[Finding]:
+    """Yields the places where the code would lose or double data.
+
+    `is_complete` says that the blocks are all the code that the task runs. `only_certain` leaves
+    out an append to a file, which may add only to what the same run wrote.
+    """
+    yield from _appends(workflow, task, blocks, only_certain)
     if _is_hourly(workflow) and is_complete:
-        yield from _dates_only(task, pieces)
+        yield from _dates_only(task, blocks)
 
 
 def _is_hourly(workflow: Workflow) -> bool:
@@ -99,29 +98,29 @@ def _replaced(workflow: Workflow, task: Task) -> set[str]:
     return {one.name for one in task.outputs if one.mode_with(workflow.window) is Mode.REPLACE}
 
 
-def _dates_only(task: Task, pieces: Sequence[Piece]) -> Iterator[Remark]:
+def _dates_only(task: Task, blocks: Sequence[CodeBlock]) -> Iterator[Finding]:
     given = texts_in([task.parameters, task.arguments, task.env])
-    texts = [*(text for _, text in given), *(piece.source for piece in pieces)]
-    read = [(piece, set(_words_read(piece))) for piece in pieces]
+    texts = [*(text for _, text in given), *(block.source for block in blocks)]
+    read = [(block, set(_words_read(block))) for block in blocks]
     if any(map(_HOUR_REFERENCE.search, texts)) or any(words & {*TIME_NAMES} for _, words in read):
         return
-    for piece, words in read:
-        if (dates := [name for name in DATE_NAMES if name in words]) and ALLOW not in piece.source:
-            yield Remark(
+    for block, words in read:
+        if (dates := [name for name in DATE_NAMES if name in words]) and ALLOW not in block.source:
+            yield Finding(
+                (),
                 "hourly-window-reads-dates",
-                f"{piece.place} reads {' and '.join(dates)}, but never the hour. The window is "
+                f"{block.place} reads {' and '.join(dates)}, but never the hour. The window is "
                 "hourly, so it would process each day 24 times.",
                 "Filter on fromTime and toTime, or make the window daily.",
-                stops_task=True,
             )
             return
 
 
-def _words_read(piece: Piece) -> Iterator[str]:
-    if piece.tree is None:
-        yield from re.findall(r"(?:[$:]|\{\s*)(\w+)", piece.sql)
+def _words_read(block: CodeBlock) -> Iterator[str]:
+    if block.tree is None:
+        yield from re.findall(r"(?:[$:]|\{\s*)(\w+)", block.sql)
         return
-    nodes = list(ast.walk(piece.tree))
+    nodes = list(ast.walk(block.tree))
     unread = {node.value for node in nodes if isinstance(node, ast.Expr)}
     for node in nodes:
         if isinstance(node, ast.Call) and dotted_name(node.func).endswith("widgets.text"):
@@ -133,7 +132,9 @@ def _words_read(piece: Piece) -> Iterator[str]:
             yield from re.findall(r"\w+", node.value)
 
 
-def _appends(workflow: Workflow, task: Task, pieces: Sequence[Piece]) -> Iterator[Remark]:
+def _appends(
+    workflow: Workflow, task: Task, blocks: Sequence[CodeBlock], only_certain: bool
+) -> Iterator[Finding]:
     replaced = _replaced(workflow, task)
     if not replaced:
         return
@@ -143,29 +144,29 @@ def _appends(workflow: Workflow, task: Task, pieces: Sequence[Piece]) -> Iterato
             leads_to[location_name(name)].add(output.name)
     leads_to["location"].add(task.outputs[0].name)
     writers: dict[str, ast.expr] = {}
-    for piece in pieces:
-        for node in _in_order(piece.tree) if piece.tree else ():
+    for block in blocks:
+        for node in _in_order(block.tree) if block.tree else ():
             if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
                 leads_to[target.id] |= _outputs_in(node.value, leads_to)
                 writers[target.id] = node.value
-            if not isinstance(node, ast.Call) or piece.allows(node.lineno, node.end_lineno):
+            if not isinstance(node, ast.Call) or block.allows(node.lineno, node.end_lineno):
                 continue
             chain = _chain(node, writers)
-            if mode := _append_mode(chain):
+            if (mode := _append_mode(chain)) and (mode == "append" or not only_certain):
                 targets = {name for path in _paths(chain) for name in _outputs_in(path, leads_to)}
                 for name in sorted(targets & replaced):
-                    yield _append_remark(workflow, piece, name, stops_task=mode == "append")
+                    yield _append_finding(workflow, block, name)
 
 
-def _append_remark(workflow: Workflow, piece: Piece, name: str, *, stops_task: bool) -> Remark:
+def _append_finding(workflow: Workflow, block: CodeBlock, name: str) -> Finding:
     mode = Mode.REPLACE_RANGE if workflow.window else Mode.APPEND
-    return Remark(
+    return Finding(
+        (),
         "append-to-replace",
-        f'{piece.place} appends to "{name}", whose mode is replace: each run would drop the '
+        f'{block.place} appends to "{name}", whose mode is replace: each run would drop the '
         "data of earlier runs.",
         f"Declare it as {{name: {name}, mode: {mode}}}. If it only adds to what the same run "
         f"wrote, end the line with # {ALLOW}.",
-        stops_task=stops_task,
     )
 
 
@@ -179,7 +180,7 @@ def method_name(call: ast.Call) -> str:
 
 
 def _chain(call: ast.Call, writers: dict[str, ast.expr]) -> list[ast.Call]:
-    """A call and those before it in `df.write.mode(...).save(...)`, through variables too."""
+    """Returns a call and those before it in `df.write.mode(...).save(...)`, via variables too."""
     calls, seen = [], set()
     node: ast.expr | None = call
     while node is not None and node not in seen:
@@ -213,22 +214,22 @@ def _paths(chain: Sequence[ast.Call]) -> Iterable[ast.expr]:
         paths.append(last.func.value)
     options = (call for call in chain if method_name(call) in ("option", "options"))
     return paths + [
-        part for call in options for part in (*call.args, *(k.value for k in call.keywords))
+        operand for call in options for operand in (*call.args, *(k.value for k in call.keywords))
     ]
 
 
 def _outputs_in(node: ast.AST, leads_to: dict[str, set[str]]) -> set[str]:
-    """The outputs into whose location an expression leads, if it builds a path."""
+    """Returns the outputs into whose location an expression leads, if it builds a path."""
     found: set[str] = set()
     # Each + is one level deeper, so a long sum is too deep to recurse into.
     waiting = [node]
     while waiting:
-        match part := waiting.pop():
+        match operand := waiting.pop():
             case ast.Name(name):
                 found.update(leads_to.get(name, ()))
             case ast.Call(args=[ast.Constant(str(name)), *_]) if name.startswith("location"):
                 found.update(leads_to.get(name, ()))
-            case ast.Call(func, arguments) if method_name(part) in _PATH_MAKERS:
+            case ast.Call(func, arguments) if method_name(operand) in _PATH_MAKERS:
                 waiting += [*arguments, *([func.value] if isinstance(func, ast.Attribute) else [])]
             case ast.JoinedStr(values) | ast.Tuple(values):
                 waiting += values

@@ -1,4 +1,4 @@
-"""What a workflow's parameters would be, and which tasks would use them."""
+"""Previews the values of a workflow's parameters, and the tasks that would use them."""
 
 import re
 from datetime import datetime
@@ -9,7 +9,7 @@ from notebook_platform.registry.formulas import Formula, evaluate_parameters
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import find_references
-from notebook_platform.validation.notebooks import parameter_names
+from notebook_platform.validation.task_code import CodeReader
 
 
 def preview_parameters(
@@ -20,7 +20,8 @@ def preview_parameters(
         for name, one in workflow.parameters.items()
     }
     values = evaluate_parameters(knowable, {}, moment)
-    used = {task.name: _used_by(project, workflow, task) for task in workflow.tasks}
+    reader = CodeReader(project)
+    used = {task.name: _used_by(reader, workflow, task) for task in workflow.tasks}
     return {
         name: {
             "type": parameter.type,
@@ -35,10 +36,10 @@ def preview_parameters(
     }
 
 
-def _used_by(project: Project, workflow: Workflow, task: Task) -> set[str]:
+def _used_by(reader: CodeReader, workflow: Workflow, task: Task) -> set[str]:
     if not workflow.parameters:
         return set()
-    names = parameter_names(workflow.model_copy(update={"tasks": (task,)}), project)
+    names = reader.parameter_names([task])
     if (sql := task.spec.query) and sql.query:
         names |= set(re.findall(r"[$:]\{?(\w+)", DUCKDB.without_comments(sql.query)))
     names -= task.parameters.keys()

@@ -1,4 +1,4 @@
-"""All that `nbp validate` checks: what loading does, and what only a task's run would meet."""
+"""Runs every check of `nbp validate`: the loader's, and those that read the tasks' code."""
 
 from contextlib import suppress
 
@@ -6,19 +6,9 @@ from notebook_platform.registry.findings import Diagnostic, Finding, RegistryErr
 from notebook_platform.registry.loader import Registry, WorkflowFile, load_registry
 from notebook_platform.registry.models.workflow import UNREADABLE
 from notebook_platform.registry.project import Project
-from notebook_platform.validation import compute as compute_checks
-from notebook_platform.validation import notebooks as notebook_checks
-from notebook_platform.validation import outputs as output_checks
-from notebook_platform.validation import schedules
-from notebook_platform.validation import sources as source_checks
+from notebook_platform.validation import compute, notebooks, outputs, schedules, sources
 
-_CHECKS = (
-    notebook_checks.check,
-    schedules.check,
-    source_checks.check,
-    output_checks.check,
-    compute_checks.check,
-)
+_CHECKS = (notebooks.check, schedules.check, sources.check, outputs.check, compute.check)
 
 
 def validate(project: Project) -> list[Diagnostic]:

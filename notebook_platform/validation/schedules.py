@@ -1,4 +1,4 @@
-"""Parameters that a schedule or a trigger gives, and that nothing would receive."""
+"""Finds the parameters that a schedule or a trigger gives, and that nothing would receive."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Warns of what would otherwise fail only at night: a missing version, or a path not allowed."""
+"""Warns of a pinned version that does not exist, and of a path that `run_as` may not run."""
 
 from collections.abc import Iterable, Iterator
 
@@ -45,10 +45,9 @@ def _check_paths(workflow: Workflow, project: Project, run_as: RunAs) -> Iterato
         if code is None or code.git or task.is_unreadable or task.disabled:
             continue
         path = project.resolve(code.path)
+        source = Source(project.root, find_file(path, task.spec.code_format) or path)
         try:
-            run_as.check_path(
-                project, Source(project.root, find_file(path, task.spec.code_format) or path), None
-            )
+            run_as.check_path(project, source, None)
         except TaskError as error:
             message, _, hint = error.message.rpartition(". ")
             place = ("tasks", index, task.spec.key)

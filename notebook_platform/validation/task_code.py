@@ -1,25 +1,26 @@
-"""A task's code as `nbp validate` reads it: its file, and all that the file includes."""
+"""Reads a task's notebook or script, and every file that it includes with `%run`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
-from notebook_platform.notebooks.analysis.api_usage import COMMENTED_MAGIC, ApiUsage, api_usage
-from notebook_platform.notebooks.analysis.python_cells import parse_python
+from notebook_platform.notebooks.analysis.api_usage import (
+    ApiUsage,
+    WidgetRead,
+    api_usage,
+    script_usage,
+)
 from notebook_platform.notebooks.analysis.requirements import (
     notebook_requirements,
     script_requirements,
 )
 from notebook_platform.notebooks.formats.cells import Notebook
-from notebook_platform.notebooks.formats.reader import (
-    EXTENSIONS,
-    is_script,
-    read_code,
-    read_plain,
-)
+from notebook_platform.notebooks.formats.reader import EXTENSIONS, is_script, read_code, read_plain
 from notebook_platform.notebooks.includes import Includer
-from notebook_platform.registry.findings import Severity
+from notebook_platform.notebooks.parameters.defaults import declared_defaults
+from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
 from notebook_platform.runtime.kernel.magic_syntax import MAX_RUN_DEPTH
@@ -27,21 +28,12 @@ from notebook_platform.sources.run_code import find_file
 
 
 @dataclass(frozen=True)
-class Mistake:
-    code: str
-    message: str
-    hint: str = ""
-    severity: Severity = Severity.ERROR
-
-
-@dataclass(frozen=True)
-class Part:
-    """One file."""
-
+class CodeFile:
     label: str
     notebook: Notebook | None
-    """`None` for a script."""
     usage: ApiUsage
+    script: str = ""
+    """The text of a script, which has no `notebook`."""
 
     def place(self, cell: int) -> str:
         return f"Cell {cell} of {self.label}" if self.notebook else self.label
@@ -49,89 +41,112 @@ class Part:
 
 @dataclass
 class TaskCode:
-    parts: list[Part] = field(default_factory=list)
-    mistakes: list[Mistake] = field(default_factory=list)
+    files: list[CodeFile] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     callers: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """For each included part's label: its caller's, and the path that the caller gives."""
+    """Maps an included file's label to its caller's label, and the path that the caller gives."""
     is_complete: bool = True
-    """Every file was read, so what is not in `parts` does not happen."""
+    """Whether every file was read, so that what is not in `files` does not happen."""
+
+    @property
+    def usages(self) -> list[ApiUsage]:
+        return [file.usage for file in self.files]
+
+    @property
+    def notebooks(self) -> dict[str, Notebook]:
+        return {file.label: file.notebook for file in self.files if file.notebook}
+
+    @property
+    def widget_reads(self) -> list[WidgetRead]:
+        return [read for usage in self.usages for read in usage.widget_reads]
+
+    def warn(self, code: str, message: str, hint: str = "") -> None:
+        self.findings.append(Finding((), code, message, hint, Severity.WARNING))
 
 
 class CodeReader:
-    """Reads each file once."""
+    """Reads tasks' code, and each file only once."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
         self._includer = Includer(project.root)
-        self._parts: dict[tuple[Path, bool], Part] = {}
+        self._files: dict[tuple[Path, bool], CodeFile] = {}
 
     def code_of(self, task: Task) -> TaskCode | None:
-        """`None` for another kind of task, and for a file in Git, which only a run fetches."""
-        given, kind = task.spec.code, task.spec.code_format
-        if given is None or given.git or kind not in ("notebook", "script"):
+        """Returns `None` if the task has no notebook or script, or only a run can fetch it."""
+        given, code_format = task.spec.code, task.spec.code_format
+        if given is None or given.git or code_format not in ("notebook", "script"):
             return None
         wanted = self._project.resolve(given.path)
-        if (path := find_file(wanted, kind)) is None:
-            return TaskCode(mistakes=[self._missing(kind, given.path, wanted)], is_complete=False)
+        if (path := find_file(wanted, code_format)) is None:
+            missing = self._missing(code_format, given.path, wanted)
+            return TaskCode(findings=[missing], is_complete=False)
         code = TaskCode()
         try:
-            self._add(code, [path], as_script=kind == "script")
+            self._add(code, [path], as_script=code_format == "script")
         except TaskError as error:
-            code.mistakes.append(Mistake(f"invalid-{kind}", str(error)))
+            code.findings.append(Finding((), f"invalid-{code_format}", str(error)))
             code.is_complete = False
         return code
 
-    def _missing(self, kind: str, given: str, wanted: Path) -> Mistake:
+    def parameter_names(self, tasks: Iterable[Task]) -> set[str]:
+        """Returns the names that the tasks' code declares or reads, which a launch may give."""
+        names = set[str]()
+        for code in filter(None, map(self.code_of, tasks)):
+            names.update(read.name or "" for read in code.widget_reads)
+            names.update(name for usage in code.usages for name in usage.widgets)
+            for notebook in code.notebooks.values():
+                names.update(default.name for default in declared_defaults(notebook))
+        return names - {""}
+
+    def _missing(self, code_format: str, given: str, wanted: Path) -> Finding:
         files = []
         with suppress(OSError):
             beside = wanted.parent.iterdir()
-            files = [self._includer.label(file) for file in beside if file.suffix in EXTENSIONS]
+            files = [self._includer.label(one) for one in beside if one.suffix in EXTENSIONS]
         hint = suggest(given, files) if files else "A path starts at the project's root."
-        return Mistake(f"missing-{kind}", f"{given}: File Does Not Exist at Path", hint)
+        return Finding((), f"missing-{code_format}", f"{given}: File Does Not Exist at Path", hint)
 
-    def _part(self, path: Path, as_script: bool) -> Part:
-        if (path, as_script) not in self._parts:
+    def _read(self, path: Path, as_script: bool) -> CodeFile:
+        if (path, as_script) not in self._files:
             label = self._includer.label(path)
             if as_script:
                 text = read_code(path, label)
                 script_requirements(text, label)
-                part = Part(
-                    label, None, ApiUsage(buried_magics=[0] if COMMENTED_MAGIC.search(text) else [])
-                )
-                part.usage.add_python(parse_python(text), 0)
+                file = CodeFile(label, None, script_usage(text), text)
             else:
                 notebook = read_plain(path, label)
                 notebook_requirements(notebook, label)
-                part = Part(label, notebook, api_usage(notebook))
-            self._parts[path, as_script] = part
-        return self._parts[path, as_script]
+                file = CodeFile(label, notebook, api_usage(notebook))
+            self._files[path, as_script] = file
+        return self._files[path, as_script]
 
     def _add(self, code: TaskCode, chain: list[Path], as_script: bool) -> None:
-        part = self._part(chain[-1], as_script)
-        if any(known is part for known in code.parts):
+        file = self._read(chain[-1], as_script)
+        if any(known is file for known in code.files):
             return
-        code.parts.append(part)
-        for cell, magic in part.usage.foreign_cells:
-            message = f"{part.place(cell)} is a %{magic} cell, which fails the task."
+        code.files.append(file)
+        for cell, magic in file.usage.foreign_cells:
+            message = f"{file.place(cell)} is a %{magic} cell, which fails the task."
             hint = "Rewrite it in Python or SQL, or put %skip on its first line."
-            code.mistakes.append(Mistake("unsupported-cell", message, hint, Severity.WARNING))
-        for cell in part.usage.buried_magics:
-            message = f"{part.place(cell)} has MAGIC lines that are only comments there."
-            hint = "Start a new cell above them." if part.notebook else "Run it with notebook:."
-            code.mistakes.append(Mistake("buried-magic", message, hint, Severity.WARNING))
-        for inclusion in part.usage.inclusions:
+            code.warn("unsupported-cell", message, hint)
+        for cell in file.usage.buried_magics:
+            message = f"{file.place(cell)} has MAGIC lines that are only comments there."
+            hint = "Start a new cell above them." if file.notebook else "Run it with notebook:."
+            code.warn("buried-magic", message, hint)
+        for inclusion in file.usage.inclusions:
             if "$" in inclusion.target or "{" in inclusion.target:
                 code.is_complete = False
                 continue
             try:
                 path = self._includer.locate(inclusion.target, chain[-1])
                 self._require_progress(chain, path)
-                code.callers.setdefault(self._includer.label(path), (part.label, inclusion.target))
+                code.callers.setdefault(self._includer.label(path), (file.label, inclusion.target))
                 self._add(code, [*chain, path], is_script(path))
             except TaskError as error:
                 # An earlier cell may write the file, or end the notebook.
-                message = f"{part.place(inclusion.cell)} cannot %run {inclusion.target}: {error}"
-                code.mistakes.append(Mistake("bad-run", message, severity=Severity.WARNING))
+                message = f"{file.place(inclusion.cell)} cannot %run {inclusion.target}: {error}"
+                code.warn("bad-run", message)
                 code.is_complete = False
 
     def _require_progress(self, chain: list[Path], path: Path) -> None:

@@ -8,6 +8,7 @@ from notebook_platform.base.sql_lexer import SPARK, Token
 from notebook_platform.notebooks.analysis.python_cells import (
     argument,
     dotted_name,
+    parse_python,
     python_cells,
     text_argument,
 )
@@ -19,7 +20,7 @@ from notebook_platform.notebooks.formats.cells import (
 )
 from notebook_platform.runtime.kernel.magic_syntax import FOREIGN_MAGICS, RunLine, leading_magic
 
-COMMENTED_MAGIC = re.compile(r"(?m)^(#|--) MAGIC +%(?!md)")
+_COMMENTED_MAGIC = re.compile(r"(?m)^(#|--) MAGIC +%(?!md)")
 _UTILITIES = ("dbutils", "dlcutils")
 _DECLARERS = ("text", "dropdown", "combobox", "multiselect")
 _SQL_TEXTS = ("string", "raw", "quoted", "comment")
@@ -147,13 +148,19 @@ def api_usage(notebook: Notebook) -> ApiUsage:
         magic, rest = leading_magic(cell["source"])
         # After this, %sql is JupySQL's, whose markers are Python variables.
         has_own_sql = has_own_sql or bool(re.search(r"load_ext +sql\b", cell["source"]))
-        if COMMENTED_MAGIC.search(cell["source"]):
+        if _COMMENTED_MAGIC.search(cell["source"]):
             usage.buried_magics.append(number)
         if magic == "sql" and not has_own_sql:
             usage.add_sql(rest, number)
         elif magic in FOREIGN_MAGICS:
             usage.foreign_cells.append((number, magic))
     usage.widgets = {**stored_widgets(notebook), **usage.widgets}
+    return usage
+
+
+def script_usage(text: str) -> ApiUsage:
+    usage = ApiUsage(buried_magics=[0] if _COMMENTED_MAGIC.search(text) else [])
+    usage.add_python(parse_python(text), 0)
     return usage
 
 

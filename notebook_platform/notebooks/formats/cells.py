@@ -32,6 +32,16 @@ def authored_code(notebook: Notebook) -> Iterator[tuple[int, Cell]]:
             yield number, cell
 
 
+def code_text(notebook: Notebook) -> str:
+    return "\n".join(cell["source"] for _, cell in authored_code(notebook))
+
+
+def parameter_cells(notebook: Notebook) -> dict[int, str]:
+    """Returns the source of each cell tagged `parameters`, by the cell's number."""
+    cells = authored_code(notebook)
+    return {number: cell["source"] for number, cell in cells if has_tag(cell, PARAMETERS_TAG)}
+
+
 def language_of(notebook: Notebook) -> str:
     """In lower case. A SQL notebook from Databricks counts as Python: its cells are `%sql`."""
     return str(notebook["metadata"]["language_info"]["name"])

@@ -4,7 +4,6 @@ import builtins
 import copy
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
@@ -22,6 +21,7 @@ from notebook_platform.notebooks.parameters.languages import LANGUAGES, PYTHON_I
 from notebook_platform.notebooks.parameters.overwrites import overwrites
 from notebook_platform.notebooks.parameters.placement import defined_early, places, unwanted
 from notebook_platform.notebooks.parameters.system_names import paths_among
+from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.values import Argument
 
 if TYPE_CHECKING:
@@ -34,18 +34,9 @@ _RESERVED = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Problem:
-    """Why a parameter would not do what its giver expects."""
-
-    name: str
-    code: str
-    message: str
-    hint: str
-    is_fatal: bool = True
-
-    def __str__(self) -> str:
-        return f"{self.message} {self.hint}"
+def _finding(name: str, code: str, message: str, hint: str, is_fatal: bool = True) -> Finding:
+    severity = Severity.ERROR if is_fatal else Severity.WARNING
+    return Finding(("parameters", name), code, message, hint, severity)
 
 
 class Binding:
@@ -78,8 +69,11 @@ class Binding:
         self._declared = {default.name: default for default in self._defaults}
         self._taken = _RESERVED | defined_early(notebook) if self._language == "python" else ()
 
-    def problems(self, restored: Collection[str] = ()) -> Iterator[Problem]:
-        """`restored` are the names that a caller of `%run` sets again afterwards."""
+    def findings(self, restored: Collection[str] = ()) -> Iterator[Finding]:
+        """Yields each reason why a parameter would not take effect as given.
+
+        `restored` are the names that a caller of `%run` sets again afterwards.
+        """
         yield from self._clashes()
         yield from self._unwritable()
         yield from self._wrong_types()
@@ -87,12 +81,12 @@ class Binding:
         yield from self._stale_defaults()
 
     def require(self, on_notice: Callable[[str], None], restored: Collection[str] = ()) -> None:
-        """Raises `TaskError` for the problems that are fatal, and tells of the others."""
-        problems = list(self.problems(restored))
-        if fatal := [str(problem) for problem in problems if problem.is_fatal]:
+        """Raises `TaskError` for the errors, and passes each warning to `on_notice`."""
+        findings = list(self.findings(restored))
+        if fatal := [str(finding) for finding in findings if finding.severity is Severity.ERROR]:
             raise TaskError(ErrorCode.INVALID_PARAMETER, " ".join(fatal))
-        for problem in problems:
-            on_notice(str(problem))
+        for finding in findings:
+            on_notice(str(finding))
 
     def injections(self, *, only_declared: bool = False) -> dict[int, str]:
         """The code to run after each cell, by its number; 0 stands for the start."""
@@ -149,12 +143,12 @@ class Binding:
     def _is_given_or_meant(self, name: str) -> bool:
         return name in self._parameters or self._is_meant(name)
 
-    def _clashes(self) -> Iterator[Problem]:
+    def _clashes(self) -> Iterator[Finding]:
         for name in sorted(self._paths & self._parameters.keys()):
             message = f'The parameter "{name}" has the name of a system parameter of {self._label}.'
-            yield Problem(name, "reserved-parameter", message, "Give the parameter another name.")
+            yield _finding(name, "reserved-parameter", message, "Give the parameter another name.")
 
-    def _unwritable(self) -> Iterator[Problem]:
+    def _unwritable(self) -> Iterator[Finding]:
         """Other languages have no widgets and no secrets to fall back on."""
         if self._language == "python":
             return
@@ -164,9 +158,9 @@ class Binding:
                 message = f'{self._label} is in {self._language}, and cannot get "{name}"'
                 cause = "as a secret" if self._arguments[name].secret else "as a variable"
                 hint = "Pass it in the task's env: instead."
-                yield Problem(name, "unsupported-parameter", f"{message} {cause}.", hint)
+                yield _finding(name, "unsupported-parameter", f"{message} {cause}.", hint)
 
-    def _wrong_types(self) -> Iterator[Problem]:
+    def _wrong_types(self) -> Iterator[Finding]:
         for name, default in self._declared.items():
             if name not in self._arguments or self._arguments[name].secret:
                 continue
@@ -177,9 +171,9 @@ class Binding:
                     f'The parameter "{name}" takes its type from its default in cell '
                     f"{default.cell} of {self._label}, and {error}."
                 )
-                yield Problem(name, "wrong-type", message, "Change the value, or that default.")
+                yield _finding(name, "wrong-type", message, "Change the value, or that default.")
 
-    def _overwritten(self, restored: Collection[str]) -> Iterator[Problem]:
+    def _overwritten(self, restored: Collection[str]) -> Iterator[Finding]:
         names = set(filter(self._is_given_or_meant, self._arguments))
         # `location` only repeats the first output's own variable, and is a common word.
         if "location" not in self._declared and self._names_its_outputs():
@@ -196,27 +190,27 @@ class Binding:
                 "or rename the variable."
             )
             is_fatal = self._is_meant(name) or not self._is_used(name)
-            yield Problem(name, "overwritten-parameter", message, hint, is_fatal)
+            yield _finding(name, "overwritten-parameter", message, hint, is_fatal)
 
     def _names_its_outputs(self) -> bool:
         code = "\n".join(cell["source"] for _, cell in authored_code(self._notebook))
         outputs = [name for name in self._paths if name.startswith("location_")]
         return bool(outputs) and all(name in code for name in outputs)
 
-    def _stale_defaults(self) -> Iterator[Problem]:
+    def _stale_defaults(self) -> Iterator[Finding]:
         for default in self._defaults:
             if default.name not in self._arguments:
                 for name in sorted(default.uses & self._arguments.keys()):
                     if name in self._declared and self._declared[name].cell == default.cell:
                         yield self._stale_default(default, name)
 
-    def _stale_default(self, default: Default, name: str) -> Problem:
+    def _stale_default(self, default: Default, name: str) -> Finding:
         message = (
             f'Cell {default.cell} of {self._label} computes "{default.name}" from the default of '
             f'"{name}", before the parameter is set.'
         )
         hint = f'Move "{default.name}" to a later cell.'
-        return Problem(name, "stale-default", message, hint, is_fatal=False)
+        return _finding(name, "stale-default", message, hint, is_fatal=False)
 
 
 def bind(

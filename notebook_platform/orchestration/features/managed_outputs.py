@@ -34,11 +34,11 @@ from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import input_name, location_name
 from notebook_platform.validation.output_code import (
-    Piece,
+    CodeBlock,
     data_errors,
     may_lose_data,
-    notebook_pieces,
-    script_piece,
+    notebook_blocks,
+    script_block,
 )
 
 _tables: dict[tuple[str, str, str], Tables] = {}
@@ -97,21 +97,20 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     if may_lose_data(context.run.workflow, context.task):
         source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
         if context.task.spec.code_format == "script":
-            refuse_data_errors(context, [script_piece(read_code(source, label), label)])
+            refuse_data_errors(context, [script_block(read_code(source, label), label)])
         else:
             notebook = read_plain(source, label)
             is_complete = not api_usage(notebook).inclusions
-            refuse_data_errors(context, notebook_pieces(notebook, label), is_complete=is_complete)
+            refuse_data_errors(context, notebook_blocks(notebook, label), is_complete=is_complete)
 
 
 def refuse_data_errors(
-    context: TaskContext, pieces: list[Piece], *, is_complete: bool = True
+    context: TaskContext, blocks: list[CodeBlock], *, is_complete: bool = True
 ) -> None:
     """`nbp validate` may never have been run, and it cannot read code in Git."""
     workflow, task = context.run.workflow, context.task
-    for remark in data_errors(workflow, task, pieces, is_complete=is_complete):
-        if remark.stops_task:
-            raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{remark.message} {remark.hint}")
+    for found in data_errors(workflow, task, blocks, is_complete=is_complete, only_certain=True):
+        raise TaskError(ErrorCode.INVALID_WORKFLOW, str(found))
 
 
 class Staging:

@@ -27,7 +27,7 @@ from notebook_platform.registry.values import Argument
 from notebook_platform.sql.dialect import from_databricks
 from notebook_platform.sql.parameters import Statement, bind, read_sql
 from notebook_platform.sql.results import QueryResult, task_output
-from notebook_platform.validation.output_code import Piece
+from notebook_platform.validation.output_code import CodeBlock
 
 if TYPE_CHECKING:
     from notebook_platform.sql.session import SqlSession
@@ -65,7 +65,7 @@ def _statements(context: TaskContext, sql: Query) -> list[Statement]:
         text = read_sql(source.as_pinned(source.path), str(sql.file))
     if sql.dialect == "databricks":
         text = from_databricks(text)
-    managed_outputs.refuse_data_errors(context, [Piece(str(sql.file or "The SQL"), text, None)])
+    managed_outputs.refuse_data_errors(context, [CodeBlock(str(sql.file or "The SQL"), text)])
     system = {name: Argument(text, text) for name, text in context.system_parameters.items()}
     values = system | references.arguments_of(context)
     try:

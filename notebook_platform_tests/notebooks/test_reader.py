@@ -181,6 +181,17 @@ def test_nbformat_3(read):
     assert inspect(notebook).defaults == {"a": 1, "b": 2}
 
 
+def test_nbformat_2_with_bare_lines_a_language_and_a_damaged_output(read):
+    output = {"output_type": "pyout", "json": "{"}
+    cells = [
+        {"cell_type": "html", "source": "<b>Hi</b>"},
+        {"cell_type": "code", "input": ["a <- 1", "b"], "language": "R", "outputs": [output]},
+    ]
+    notebook = read("a.ipynb", {"nbformat": 2, "worksheets": [{"cells": [one]} for one in cells]})
+    assert outline(notebook) == [(1, "markdown", "<b>Hi</b>"), (2, "code", "a <- 1\nb")]
+    assert inspect(notebook).language == "r"
+
+
 def test_an_earlier_execution_leaves_nothing_but_the_numbering(read):
     output = {"output_type": "stream", "name": "stdout", "text": "old"}
     cells = [
@@ -221,6 +232,8 @@ def test_language(read, metadata, language):
         ("a.ipynb", '{"cells": [\n<<<<<<< HEAD\n', "merge conflict"),
         ("a.ipynb", '{"cells": [{"cell_type": "code"}]}', "cell 1 has no source"),
         ("a.ipynb", '{"cells": [], "nbformat": 5}', "nbformat 5"),
+        ("a.ipynb", '{"nbformat": 3, "worksheets": [{"cells": [{}]}]}', "do not hold cells"),
+        ("a.ipynb", '{"nbformat": 3, "worksheets": [{"cells": [1]}]}', "do not hold cells"),
         ("a.ipynb", '{"a":' * 100_000, "nested too deeply"),
         ("a.ipynb", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("a.ipynb", '{"cells": []}'.encode("utf-16"), "UTF-8"),

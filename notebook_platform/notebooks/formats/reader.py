@@ -1,4 +1,4 @@
-"""Reads a notebook in any format that people keep."""
+"""Reads a notebook from Jupyter's, Databricks' or jupytext's format."""
 
 import json
 import re
@@ -30,7 +30,7 @@ _FORMATS = "Use an .ipynb file, Databricks source format or jupytext's percent f
 
 
 def find_notebook(path: Path, exists: Callable[[Path], bool] = Path.is_file) -> Path | None:
-    """The file that a path means, which may leave out its extension."""
+    """Returns the file that a path means. The path may leave out its extension."""
     try:
         return next(filter(exists, (Path(f"{path}{end}") for end in ("", *EXTENSIONS))), None)
     except OSError:
@@ -38,7 +38,7 @@ def find_notebook(path: Path, exists: Callable[[Path], bool] = Path.is_file) -> 
 
 
 def is_script(path: Path) -> bool:
-    """Whether a file is plain Python, with nothing that marks it as a notebook."""
+    """Returns whether a file is plain Python, with nothing that marks it as a notebook."""
     if path.suffix.lower() != ".py":
         return False
     text = read_code(path, str(path))
@@ -46,7 +46,7 @@ def is_script(path: Path) -> bool:
 
 
 def read_notebook(path: Path, label: str) -> "NotebookNode":
-    """nbformat 4.5 with no outputs, whose cells know their `cell_number`. Raises `TaskError`."""
+    """Returns the file as nbformat 4.5, with numbered cells and no outputs. Raises `TaskError`."""
     import nbformat
 
     notebook: NotebookNode = nbformat.from_dict(read_plain(path, label))
@@ -54,7 +54,7 @@ def read_notebook(path: Path, label: str) -> "NotebookNode":
 
 
 def read_plain(path: Path, label: str) -> dict[str, Any]:
-    """As `read_notebook`, in plain dictionaries."""
+    """Returns what `read_notebook` does as plain dictionaries, which spares importing nbformat."""
     text = read_code(path, label)
     try:
         raw = parse_databricks_source(text, path.suffix) or _parse(text, path.suffix, label)
@@ -137,23 +137,21 @@ def _parse_json(text: str, label: str) -> dict[str, Any]:
 
 
 def _upgraded(data: dict[str, Any]) -> dict[str, Any]:
-    """The cells of nbformat 2 and 3. Their outputs, the hard part of an upgrade, are not needed."""
-    cells, language = [], "python"
+    """Converts nbformat 2 or 3, without the outputs, which are not needed and may be damaged."""
+    from nbformat.v3 import to_notebook_json
+    from nbformat.v4.convert import upgrade_cell
+
     try:
-        for cell in (cell for sheet in data["worksheets"] for cell in sheet["cells"]):
-            kind, source = cell["cell_type"], cell.get("input", cell.get("source", ""))
-            # The oldest files list their lines without the line ends.
-            if isinstance(source, list) and not any(line.endswith("\n") for line in source):
-                source = "\n".join(source)
-            if kind == "heading":
-                source = f"{'#' * min(cell.get('level', 1), 6)} {''.join(source)}"
-            kind = "markdown" if kind in ("heading", "html") else kind
-            language = cell.get("language", language)
-            cells.append({"cell_type": kind, "source": source, "metadata": cell.get("metadata")})
+        cells = [cell for sheet in data["worksheets"] for cell in sheet["cells"]]
+        language = next((cell["language"] for cell in cells if "language" in cell), "python")
+        for cell in cells:
+            cell.update(outputs=[], level=min(cell.get("level", 1), 6))
+        # `nbformat.convert` would also log each departure from the schema, in a user's kernel too.
+        old = to_notebook_json({"worksheets": [{"cells": cells}]}).worksheets[0].cells
         metadata = {"language_info": {"name": language}, **data.get("metadata", {})}
-    except (KeyError, TypeError, AttributeError):
+        return {"metadata": metadata, "cells": list(map(upgrade_cell, old))}
+    except (KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError("its worksheets do not hold cells") from None
-    return {"metadata": metadata, "cells": cells}
 
 
 def _parse_jupytext(text: str, suffix: str, label: str) -> dict[str, Any]:
@@ -174,7 +172,7 @@ def _parse_jupytext(text: str, suffix: str, label: str) -> dict[str, Any]:
 
 
 def _restore_comments(cells: list[Any], text: str) -> None:
-    """jupytext takes `# rm old rows` for a command that it escaped, but a person typed this."""
+    # jupytext takes `# rm old rows` for a command that it escaped, but a person typed this.
     lines = set(text.split("\n"))
     comments = {
         found[1] + found[2]: line for line in lines if (found := _WORDY_COMMENT.fullmatch(line))

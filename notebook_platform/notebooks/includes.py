@@ -28,7 +28,7 @@ from notebook_platform.registry.values import Argument
 @dataclass(frozen=True)
 class Includer:
     root: Path
-    """Where absolute paths start."""
+    """The folder from which absolute paths start."""
     as_pinned: Callable[[Path], Path] = lambda path: path
     may_run: Callable[[Path], None] = lambda path: None
     parameters: Mapping[str, Argument] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Includer:
     is_used: Callable[[str], bool] = lambda name: True
 
     def locate(self, target: str, caller: str | Path) -> Path:
-        """The file that `target` means in the file `caller`. Raises `TaskError`."""
+        """Returns the file that `target` means in the file `caller`. Raises `TaskError`."""
         if target.startswith("/"):
             places = [self.root / target.removeprefix("/Workspace/").lstrip("/"), Path(target)]
         else:
@@ -54,26 +54,26 @@ class Includer:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
     def script_content(self, path: str) -> str:
-        """The file to read for a script that IPython's own `%run` has found."""
+        """Returns the file to read for a script that IPython's own `%run` has found."""
         self.may_run(Path(path))
         return str(self.as_pinned(Path(path)))
 
     def cells(
         self, target: str, caller: str, arguments: Mapping[str, str], restored: Collection[str] = ()
     ) -> dict[str, Any]:
-        """What the kernel needs for a `%run`, as JSON. A script for IPython's own has no `cells`.
+        """Returns, as JSON, what the kernel needs for a `%run`.
 
-        `restored` is what the answer to the enclosing `%run` held under that key.
+        A script that is left to IPython's own `%run` has no `cells`. `restored` is what the
+        answer to the enclosing `%run` held under that key.
         """
         path = self.locate(target, caller)
         label, content = self.label(path), self.as_pinned(path)
         found = {"path": str(path), "label": label, "widgets": {}, "restored": list(restored)}
         if path.suffix == ".ipy" or is_script(content):
             # Without its extension it is Databricks' %run, which shares every name.
-            is_shared = not target.endswith(path.suffix)
-            return (
-                {**found, "cells": [[1, read_code(content, label), False]]} if is_shared else found
-            )
+            if target.endswith(path.suffix):
+                return found
+            return {**found, "cells": [[1, read_code(content, label), False]]}
         notebook = read_plain(content, label)
         if (language := language_of(notebook)) != "python":
             message = f"%run takes a Python or SQL notebook, and {label} is in {language}."

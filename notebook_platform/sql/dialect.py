@@ -1,6 +1,6 @@
 """Respells Databricks' string literals for DuckDB, which would read them as something else.
 
-There, "a" is a string rather than a column, and a backslash escapes: '\\\\d' has one backslash.
+In Databricks "a" is a string, not a column, and a backslash escapes: '\\\\d' has one backslash.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""What a query gave, as the JSON that downstream tasks read."""
+"""Turns a query's result into the JSON that downstream tasks read."""
 
 import json
 import math
@@ -42,7 +42,7 @@ def json_value(value: Any) -> Any:
 
 
 def task_output(result: QueryResult | None, max_rows: int) -> dict[str, Any]:
-    """A member that cannot be given whole is left out, and `unavailable` says why."""
+    """Returns a SQL task's output. What does not fit is left out, and `unavailable` says why."""
     if result is None:
         reason = "The task's last statement is not a query. End its SQL with a SELECT."
         return {"unavailable": dict.fromkeys(("rows", "first_row", "row_count"), reason)}

@@ -1,4 +1,4 @@
-"""A DuckDB database in memory, in which an environment's outputs are tables."""
+"""Runs statements in a DuckDB database in memory, whose tables are an environment's outputs."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ _LISTS_TABLES = re.compile(
 
 
 class SqlSession:
-    """What its statements create lasts until it is closed."""
+    """A connection to that database. What its statements create lasts until it is closed."""
 
     def __init__(self, tables: Tables, scratch: Path, zone: str = "UTC", **settings: Any) -> None:
         self._tables = tables

@@ -1,1 +1,1 @@
-"""The checks that read a project's code as well as its registry."""
+"""Checks a project's code as well as its registry."""

@@ -31,10 +31,10 @@ _SQL_SUBSTITUTION = re.compile(r"""\$\{?(\w+)|getArgument\(\s*['"](\w+)""")
 @dataclass(frozen=True)
 class WidgetRead:
     name: str | None
-    """`None` where the name is computed, or all are read."""
+    """The widget's name, or `None` where the name is computed or all widgets are read."""
     cell: int
     is_optional: bool = False
-    """The code copes with a widget that is not there."""
+    """Whether the code copes with a widget that is not there."""
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,8 @@ class ApiUsage:
                 if name is None:
                     self.declares_unknown_widgets = True
                 else:
-                    self.widgets.setdefault(
-                        name, text_argument(call, at, "defaultValue", "default")
-                    )
+                    default = text_argument(call, at, "defaultValue", "default")
+                    self.widgets.setdefault(name, default)
             case [*_, "widgets", "get" | "getArgument"] | ["getArgument"]:
                 has_default = argument(call, 1, "defaultValue") is not None
                 self.widget_reads.append(WidgetRead(name, cell, is_guarded or has_default))
@@ -128,7 +127,7 @@ class ApiUsage:
                     self.inclusions.append(Inclusion(target, line.arguments, cell))
 
     def _add_mention(self, node: ast.Name | ast.Attribute, cell: int) -> None:
-        """Code that hands the utilities on, or gives them another name, may do anything."""
+        # Code that hands `dbutils` on, or gives it another name, may do anything with it.
         if not isinstance(node.ctx, ast.Load):
             return
         first, *rest = dotted_name(node).split(".")
@@ -165,13 +164,11 @@ def script_usage(text: str) -> ApiUsage:
 
 
 def stored_widgets(notebook: Notebook) -> dict[str, str]:
-    """The widgets in Databricks' metadata, with their defaults.
-
-    A widget's current value is only what its author last tried, so it serves where no default is.
-    """
+    """Returns the widgets in Databricks' metadata, with their defaults."""
     stored = nested(notebook["metadata"], DATABRICKS_KEY, "widgets")
     widgets = {}
     for name, widget in stored.items() if isinstance(stored, dict) else ():
+        # The current value is only what the author last tried, so it comes last.
         values = (
             nested(widget, "typedWidgetInfo", "defaultValue"),
             nested(widget, "widgetInfo", "defaultValue"),

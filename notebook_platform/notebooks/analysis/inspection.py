@@ -1,4 +1,4 @@
-"""What can be told of a notebook without running it."""
+"""Sums up a notebook's language, parameters and requirements without running it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +12,10 @@ from notebook_platform.notebooks.parameters.defaults import declared_defaults
 @dataclass(frozen=True)
 class NotebookFacts:
     language: str
-    """In lower case; `python` also for a SQL notebook."""
+    """The language in lower case, which is `python` also for a SQL notebook."""
     kernel_name: str | None
     defaults: dict[str, Any]
-    """What the `parameters` cells assign; `None` for a value that is computed."""
+    """The values that the `parameters` cells assign, with `None` for one that is computed."""
     widgets: dict[str, str | None]
     """The widgets declared in code or metadata, with their defaults."""
     run_targets: list[str]
@@ -25,7 +25,7 @@ class NotebookFacts:
 
 
 def inspect(notebook: Notebook, label: str = "The notebook") -> NotebookFacts:
-    """Raises `TaskError` where the notebook's requirements cannot be read."""
+    """Returns the notebook's facts. Raises `TaskError` if its requirements cannot be read."""
     usage = api_usage(notebook)
     requirements = notebook_requirements(notebook, label)
     return NotebookFacts(

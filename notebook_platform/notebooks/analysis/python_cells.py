@@ -1,9 +1,10 @@
-"""A notebook's Python as syntax trees."""
+"""Parses a notebook's Python cells, and reads their syntax trees."""
 
 import ast
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -32,12 +33,12 @@ class PythonCell:
     number: int
     source: str
     tree: ast.Module
-    """Magics are calls on `get_ipython()`. Empty where the cell is not valid Python. Shared."""
+    """A cached tree in which magics are calls on `get_ipython()`. Invalid Python has no nodes."""
     is_parameters: bool
 
 
 def python_cells(notebook: Notebook) -> Iterator[PythonCell]:
-    """The author's cells that hold Python, in order."""
+    """Yields the author's cells that hold Python, in order."""
     if language_of(notebook) != "python":
         return
     for number, cell in authored_code(notebook):
@@ -56,11 +57,14 @@ def parse_python(source: str) -> ast.Module:
     if tree is None:
         from IPython.core.inputtransformer2 import TransformerManager
 
-        try:
+        with suppress(SyntaxError, RuntimeError, IndexError):
             tree = _parsed(TransformerManager().transform_cell(source))
-        except (SyntaxError, RuntimeError, IndexError):
-            tree = None
     return tree or ast.Module(body=[], type_ignores=[])
+
+
+def parse_expression(source: str) -> ast.expr | None:
+    body = parse_python(source).body
+    return body[0].value if body and isinstance(body[0], ast.Expr) else None
 
 
 def _as_call(found: re.Match[str]) -> str:
@@ -79,7 +83,7 @@ def _parsed(source: str) -> ast.Module | None:
 
 
 def literal(node: ast.AST | None) -> Any:
-    """The value of a literal expression, else `NOT_LITERAL`."""
+    """Returns the value of a literal expression, else `NOT_LITERAL`."""
     if not isinstance(node, ast.expr):
         return NOT_LITERAL
     try:
@@ -89,7 +93,7 @@ def literal(node: ast.AST | None) -> Any:
 
 
 def dotted_name(node: ast.AST) -> str:
-    """`a.b.c` for a chain of attributes. What is not a name, such as a call, counts as empty."""
+    """Returns `a.b.c` for a chain of attributes, or `.b.c` if it does not start with a name."""
     parts = []
     while isinstance(node, ast.Attribute):
         parts.append(node.attr)
@@ -104,13 +108,13 @@ def argument(call: ast.Call, position: int, *keywords: str) -> ast.expr | None:
 
 
 def text_argument(call: ast.Call, position: int, *keywords: str) -> str | None:
-    """An argument that is written out as a string."""
+    """Returns an argument's value if it is written as a string literal."""
     value = literal(argument(call, position, *keywords))
     return value if isinstance(value, str) else None
 
 
 def outer_statements(node: ast.AST) -> Iterator[ast.AST]:
-    """What runs in the notebook's own scope, however deep in `if` or `try`."""
+    """Yields the statements of the notebook's own scope, however deep in `if` or `try`."""
     # Each elif is one level deeper, so a long chain of them is too deep to recurse into.
     waiting = [*ast.iter_child_nodes(node)][::-1]
     while waiting:
@@ -121,7 +125,7 @@ def outer_statements(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def assignments(statement: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
-    """Each name that a statement assigns, with its expression where that can be told."""
+    """Yields each name that a statement assigns, with its expression where that can be told."""
     if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
         yield statement.target.id, statement.value
     elif isinstance(statement, ast.Assign):

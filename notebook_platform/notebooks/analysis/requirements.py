@@ -1,4 +1,4 @@
-"""The packages that a notebook or a script asks for."""
+"""Reads the packages that a notebook or a script asks for."""
 
 import re
 import tomllib
@@ -16,13 +16,13 @@ from notebook_platform.notebooks.formats.cells import (
 @dataclass(frozen=True)
 class Requirements:
     packages: tuple[str, ...] = ()
-    """As lines of a requirements file, so Databricks' `-r FILE` may be among them."""
+    """The lines of a requirements file, so Databricks' `-r FILE` may be among them."""
     python: str | None = None
     """PEP 723's `requires-python`."""
 
 
 def script_requirements(text: str, label: str) -> Requirements:
-    """What a PEP 723 block asks for. Raises `TaskError` for a block with mistakes."""
+    """Returns what a PEP 723 block asks for. Raises `TaskError` for a block with mistakes."""
     lines = [line.rstrip() for line in text.split("\n")] if "/// script" in text else []
     if "# /// script" not in lines:
         return Requirements()
@@ -33,11 +33,11 @@ def script_requirements(text: str, label: str) -> Requirements:
         if not line.startswith("#"):
             break
         block.append(re.sub(r"^# ?", "", line))
-    raise _mistake(label, "it does not end with the line `# ///`")
+    raise _invalid_block(label, "it does not end with the line `# ///`")
 
 
 def notebook_requirements(notebook: Notebook, label: str) -> Requirements:
-    """What the PEP 723 blocks in the cells and Databricks' metadata ask for."""
+    """Returns what the PEP 723 blocks in the cells and Databricks' metadata ask for."""
     stored = nested(notebook["metadata"], DATABRICKS_KEY, "environmentMetadata", "dependencies")
     packages = [str(package) for package in stored] if isinstance(stored, list) else []
     python = None
@@ -53,17 +53,17 @@ def _from_toml(block: str, label: str) -> Requirements:
         table = tomllib.loads(block)
         python = str(table["requires-python"]) if "requires-python" in table else None
     except (ValueError, RecursionError) as error:
-        raise _mistake(label, f"it is not valid TOML: {error}") from None
+        raise _invalid_block(label, f"it is not valid TOML: {error}") from None
     # Databricks writes its dependencies inside its own table.
     own = nested(table, "tool", "databricks", "environment", "dependencies")
     packages: list[str] = []
     for listed in (table.get("dependencies", []), own or []):
         if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
-            raise _mistake(label, 'dependencies must be a list of text, such as ["pandas"]')
+            raise _invalid_block(label, 'dependencies must be a list of text, such as ["pandas"]')
         packages += listed
     return Requirements(tuple(packages), python)
 
 
-def _mistake(label: str, cause: str) -> TaskError:
+def _invalid_block(label: str, cause: str) -> TaskError:
     message = f"{label}: the `# /// script` block cannot be read: {cause}. Correct or remove it."
     return TaskError(ErrorCode.INVALID_NOTEBOOK, message)

@@ -1,10 +1,10 @@
-"""Notebooks as plain data, and the marks that the platform reads and leaves on their cells."""
+"""Reads the cells, tags and metadata of a normalized notebook."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 Notebook = Mapping[str, Any]
-"""nbformat 4.5, as a `NotebookNode` or a plain dictionary: importing nbformat is slow."""
+"""A notebook in nbformat 4.5: a `NotebookNode`, or a dictionary, as nbformat is slow to import."""
 Cell = Mapping[str, Any]
 
 PARAMETERS_TAG = "parameters"
@@ -15,7 +15,7 @@ DATABRICKS_KEY = "application/vnd.databricks.v1+notebook"
 
 
 def cell_number(cell: Cell) -> int | None:
-    """The cell's place in the author's file, from 1. `None` for a cell that was injected."""
+    """Returns the cell's place in the author's file, from 1, or `None` if it was injected."""
     number: int | None = cell["metadata"].get("nbp", {}).get("number")
     return number
 
@@ -25,7 +25,7 @@ def has_tag(cell: Cell, tag: str) -> bool:
 
 
 def authored_code(notebook: Notebook) -> Iterator[tuple[int, Cell]]:
-    """The author's code cells that run, each with its number."""
+    """Yields the author's code cells that run, each with its number."""
     for cell in notebook["cells"]:
         runs = cell["cell_type"] == "code" and not has_tag(cell, SKIP_TAG)
         if runs and (number := cell_number(cell)):
@@ -43,12 +43,12 @@ def parameter_cells(notebook: Notebook) -> dict[int, str]:
 
 
 def language_of(notebook: Notebook) -> str:
-    """In lower case. A SQL notebook from Databricks counts as Python: its cells are `%sql`."""
+    """Returns the language in lower case. A SQL notebook is Python whose cells are `%sql`."""
     return str(notebook["metadata"]["language_info"]["name"])
 
 
 def nested(data: Any, *keys: str) -> Any:
-    """A value deep in metadata, which may be missing or of any shape."""
+    """Returns the value under the keys, or `None` where the data has another shape."""
     for key in keys:
         data = data.get(key) if isinstance(data, Mapping) else None
     return data

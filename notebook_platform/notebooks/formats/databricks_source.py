@@ -12,7 +12,7 @@ _LANGUAGES = {"#": "python", "--": "sql", "//": "scala"}
 
 
 def comment_mark(text: str) -> str | None:
-    """How comments start in this notebook; `None` for text in another format."""
+    """Returns the mark that starts the notebook's comments, or `None` for another format."""
     if text.lstrip().startswith("{"):
         return None
     # A formatter or a licence may have moved the header down, or a person left it out.
@@ -26,7 +26,7 @@ def comment_mark(text: str) -> str | None:
 
 
 def parse_databricks_source(text: str, suffix: str) -> dict[str, Any] | None:
-    """The notebook, or `None` for text in another format."""
+    """Returns the notebook, or `None` for text in another format."""
     if not (comment := comment_mark(text)):
         return None
     text = _HEADER.sub("", text, count=1)
@@ -41,7 +41,7 @@ def parse_databricks_source(text: str, suffix: str) -> dict[str, Any] | None:
 
 
 def _sources(block: str, comment: str) -> Iterator[str]:
-    """A block is one cell, unless its author typed plain code below the magic lines."""
+    """Yields a block's cells: one, unless its author typed plain code below the magic lines."""
     magic = re.compile(rf"{comment}\s?MAGIC(?:\s|$)")
     lines = [line for line in block.split("\n") if not line.startswith(f"{comment} DBTITLE ")]
     code_start = next(

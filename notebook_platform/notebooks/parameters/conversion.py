@@ -20,7 +20,7 @@ _SCALARS: dict[type, ValueType] = {
 
 
 def variable_value(argument: Argument, default: Default | None) -> Any:
-    """The declared type rules, then the default's. Raises `ValueError` with an example."""
+    """Returns the value as its declared type, or else the default's. Raises `ValueError`."""
     if argument.value is None or default is None or default.kind is None:
         return argument.value
     kind, text = default.kind, argument.text
@@ -44,9 +44,7 @@ def variable_value(argument: Argument, default: Default | None) -> Any:
     shape, example = (
         (dict, 'object, such as {"a": 1}') if kind is dict else (list, "list, such as [1, 2]")
     )
-    try:
+    with suppress(ValueError, TypeError):
         if isinstance(value := from_text(text, ValueType.JSON), shape):
             return kind(value)
-    except (ValueError, TypeError):
-        pass
     raise ValueError(f"{text[:80]!r} is not a JSON {example}")

@@ -1,4 +1,4 @@
-"""What a `parameters` cell declares: names, defaults and their types."""
+"""Reads the names, defaults and types that a notebook's `parameters` cells declare."""
 
 import ast
 import re
@@ -15,24 +15,15 @@ from notebook_platform.notebooks.analysis.python_cells import (
     dotted_name,
     literal,
     outer_statements,
-    parse_python,
+    parse_expression,
     python_cells,
 )
-from notebook_platform.notebooks.formats.cells import (
-    PARAMETERS_TAG,
-    Notebook,
-    authored_code,
-    has_tag,
-    language_of,
-)
+from notebook_platform.notebooks.formats.cells import Notebook, language_of, parameter_cells
 
 _TYPES: dict[str, type] = {
-    **{kind.__name__: kind for kind in (str, int, float, bool, list, dict, tuple, set)},
-    **{kind.__name__: kind for kind in (date, datetime, Decimal, Path)},
-    "List": list,
-    "Dict": dict,
-    "Tuple": tuple,
-    "Set": set,
+    **{kind.__name__: kind for kind in (str, int, float, bool, date, datetime, Decimal, Path)},
+    **{kind.__name__: kind for kind in (list, dict, tuple, set)},
+    **{kind.__name__.title(): kind for kind in (list, dict, tuple, set)},
     "Timestamp": datetime,
 }
 _DISPLAYS: dict[type, type] = {
@@ -58,23 +49,22 @@ class Default:
     name: str
     cell: int
     value: Any = None
-    """`None` also where the default is computed."""
+    """The literal value, or `None` where the default is computed."""
     kind: type | None = None
-    """`None` where neither the default nor an annotation tells."""
+    """The type, or `None` where neither the default nor an annotation tells."""
     is_naive: bool = False
-    """A `datetime` with no time zone."""
+    """Whether it is a `datetime` with no time zone."""
     uses: frozenset[str] = frozenset()
     """The names that the default is computed from."""
 
 
 def declared_defaults(notebook: Notebook) -> list[Default]:
-    """Every assignment in the cells tagged `parameters`, in order."""
+    """Returns every assignment in the cells tagged `parameters`, in order."""
     if (language := language_of(notebook)) != "python":
         return [
             _foreign_default(name, number, value, language)
-            for number, cell in authored_code(notebook)
-            if has_tag(cell, PARAMETERS_TAG)
-            for name, value in foreign_assignments(cell["source"])
+            for number, source in parameter_cells(notebook).items()
+            for name, value in foreign_assignments(source)
         ]
     found: list[Default] = []
     kinds: dict[str, type | None] = {}
@@ -93,16 +83,12 @@ def declared_defaults(notebook: Notebook) -> list[Default]:
 
 
 def foreign_assignments(source: str) -> Iterator[tuple[str, Any]]:
-    """The unindented assignments of R, Julia, Scala and the like, each with its literal value."""
+    """Yields each unindented assignment of R, Julia, Scala and the like, with its literal."""
     for name, expression in _FOREIGN_ASSIGNMENT.findall(source):
         found = _FOREIGN_LITERAL.fullmatch(expression)
         text = found[1] if found else ""
         text = text.title() if text.isalpha() else text.removesuffix("L")
-        body = parse_python(text).body
-        yield (
-            name,
-            literal(body[0].value) if body and isinstance(body[0], ast.Expr) else NOT_LITERAL,
-        )
+        yield name, literal(parse_expression(text))
 
 
 def _foreign_default(name: str, cell: int, value: Any, language: str) -> Default:
@@ -120,9 +106,7 @@ def _annotated_type(node: ast.expr | None, depth: int = 0) -> type | None:
         case ast.BinOp(left=side, right=ast.Constant(value=None)):
             return _annotated_type(side, depth + 1)
         case ast.Constant(value=str(text)):
-            body = parse_python(text).body
-            if body and isinstance(body[0], ast.Expr):
-                return _annotated_type(body[0].value, depth + 1)
+            return _annotated_type(parse_expression(text), depth + 1)
         case ast.Subscript(value=outer, slice=inner):
             is_optional = dotted_name(outer).endswith("Optional")
             return _annotated_type(inner if is_optional else outer, depth + 1)

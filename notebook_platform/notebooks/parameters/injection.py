@@ -11,16 +11,20 @@ from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.formats.cells import (
     INJECTED_TAG,
     Notebook,
-    authored_code,
     cell_number,
+    code_text,
     language_of,
 )
 from notebook_platform.notebooks.parameters.conversion import variable_value
 from notebook_platform.notebooks.parameters.defaults import Default, declared_defaults
 from notebook_platform.notebooks.parameters.languages import LANGUAGES, PYTHON_IMPORTS
 from notebook_platform.notebooks.parameters.overwrites import overwrites
-from notebook_platform.notebooks.parameters.placement import defined_early, places, unwanted
-from notebook_platform.notebooks.parameters.system_names import paths_among
+from notebook_platform.notebooks.parameters.placement import (
+    defined_early,
+    injection_points,
+    not_injected,
+)
+from notebook_platform.notebooks.parameters.system_names import COMMON_NAMES
 from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.values import Argument
 
@@ -40,7 +44,7 @@ def _finding(name: str, code: str, message: str, hint: str, is_fatal: bool = Tru
 
 
 class Binding:
-    """One notebook and the values that it is to get."""
+    """Checks the values that one notebook is to get, and writes the code that sets them."""
 
     def __init__(
         self,
@@ -60,7 +64,7 @@ class Binding:
         self._label = label
         self._language = language_of(notebook)
         self._parameters = parameters
-        self._paths = paths_among(system_parameters)
+        self._paths = system_parameters.keys() - COMMON_NAMES
         self._asked_for = self._paths | (set(asked_for) - parameters.keys())
         self._arguments = dict(parameters)
         for name, text in system_parameters.items():
@@ -89,23 +93,26 @@ class Binding:
             on_notice(str(finding))
 
     def injections(self, *, only_declared: bool = False) -> dict[int, str]:
-        """The code to run after each cell, by its number; 0 stands for the start."""
+        """Returns the code to run after each cell, by its number. 0 stands for the start."""
         if self._language not in LANGUAGES:
             return {}
         unasked = {name for name in self._arguments if not self._is_given_or_meant(name)}
-        left_out = unwanted(self._notebook, unasked)
+        left_out = not_injected(self._notebook, unasked)
         names = [name for name in self._arguments if name not in left_out]
         names = [name for name in names if name in self._declared or not only_declared]
-        return {cell: self._source(found) for cell, found in places(self._notebook, names).items()}
+        return {
+            cell: self._source(found)
+            for cell, found in injection_points(self._notebook, names).items()
+        }
 
     def restored_after(self, target: str) -> set[str]:
-        """The names that get their value again, by injection or from a widget, after a `%run`."""
+        """Returns the names that an injection or a widget sets again after a `%run`."""
         usage = api_usage(self._notebook)
         cells = [found.cell for found in usage.inclusions if found.target == target]
         if not cells:
             return set()
         reads = {read.name for read in usage.widget_reads if read.cell > max(cells)}
-        placed = places(self._notebook, self._arguments)
+        placed = injection_points(self._notebook, self._arguments)
         injected = {name for cell in placed if cell >= max(cells) for name in placed[cell]}
         return {name for name in self._arguments if name in injected or reads & {name, None}}
 
@@ -137,7 +144,7 @@ class Binding:
         return name in self._declared or unicodedata.normalize("NFKC", name) not in self._taken
 
     def _is_meant(self, name: str) -> bool:
-        """Whether the value is for this notebook, rather than one that every task gets."""
+        """Returns whether the value is for this notebook, rather than for every task."""
         return self._arguments[name].own or name in self._declared or name in self._asked_for
 
     def _is_given_or_meant(self, name: str) -> bool:
@@ -149,7 +156,7 @@ class Binding:
             yield _finding(name, "reserved-parameter", message, "Give the parameter another name.")
 
     def _unwritable(self) -> Iterator[Finding]:
-        """Other languages have no widgets and no secrets to fall back on."""
+        # Languages other than Python have no widgets and no secrets to fall back on.
         if self._language == "python":
             return
         for name in self._arguments:
@@ -178,8 +185,7 @@ class Binding:
         # `location` only repeats the first output's own variable, and is a common word.
         if "location" not in self._declared and self._names_its_outputs():
             names.discard("location")
-        for found in overwrites(self._notebook, names.difference(restored)):
-            name, cell = found.name, found.cell
+        for name, cell in overwrites(self._notebook, names.difference(restored)).items():
             message = (
                 f'Cell {cell} of {self._label} overwrites the parameter "{name}" with a literal.'
             )
@@ -193,7 +199,7 @@ class Binding:
             yield _finding(name, "overwritten-parameter", message, hint, is_fatal)
 
     def _names_its_outputs(self) -> bool:
-        code = "\n".join(cell["source"] for _, cell in authored_code(self._notebook))
+        code = code_text(self._notebook)
         outputs = [name for name in self._paths if name.startswith("location_")]
         return bool(outputs) and all(name in code for name in outputs)
 
@@ -222,7 +228,7 @@ def bind(
     asked_for: Collection[str] = (),
     is_used: Callable[[str], bool] = lambda name: True,
 ) -> "NotebookNode":
-    """A copy of a notebook from `read_notebook`, with its injected cells. Raises `TaskError`."""
+    """Returns a copy of a normalized notebook with its injected cells. Raises `TaskError`."""
     binding = Binding(notebook, parameters, system_parameters, label, asked_for, is_used)
     binding.require(on_notice)
     bound = copy.deepcopy(notebook)

@@ -30,7 +30,7 @@ PYTHON_IMPORTS: dict[type, str] = {
 class Language:
     comment: str
     assignment: str
-    """A format with the name, then the literal."""
+    """The format of an assignment, which takes the name and then the literal."""
     literal: Callable[[Any], str]
     is_name: Callable[[str], bool]
 

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from itertools import takewhile
 
 from notebook_platform.notebooks.analysis.api_usage import ApiUsage, api_usage
@@ -14,11 +13,10 @@ from notebook_platform.notebooks.analysis.python_cells import (
     python_cells,
 )
 from notebook_platform.notebooks.formats.cells import (
-    PARAMETERS_TAG,
     Notebook,
     authored_code,
-    has_tag,
     language_of,
+    parameter_cells,
 )
 from notebook_platform.notebooks.parameters.defaults import declared_defaults, foreign_assignments
 from notebook_platform.notebooks.parameters.placement import first_tagged_cell
@@ -27,22 +25,16 @@ from notebook_platform.notebooks.parameters.placement import first_tagged_cell
 _CONSTRUCTORS = {"date", "datetime", "Timestamp", "Path", "Decimal", "fromisoformat", "to_datetime"}
 
 
-@dataclass(frozen=True)
-class Overwrite:
-    name: str
-    cell: int
-
-
-def overwrites(notebook: Notebook, names: Collection[str]) -> list[Overwrite]:
-    """For each name, the first assignment of a literal that always runs and loses its value."""
+def overwrites(notebook: Notebook, names: Collection[str]) -> dict[str, int]:
+    """Maps each overwritten name to the first cell that always replaces it with a literal."""
     if not names:
-        return []
+        return {}
     if language_of(notebook) != "python":
         return _foreign_overwrites(notebook, names)
     steps = [
         (cell.number, statement)
         for cell in python_cells(notebook)
-        for statement in _certain(cell.tree.body)
+        for statement in _unconditional(cell.tree.body)
     ]
     # A value that no tagged cell declares is injected after the first of them.
     start = first_tagged_cell(notebook)
@@ -53,24 +45,24 @@ def overwrites(notebook: Notebook, names: Collection[str]) -> list[Overwrite]:
             if name in names and cell > injected_after.get(name, start) and _is_fixed(value):
                 fixed.setdefault(name, []).append(at)
     statements = [statement for _, statement in steps]
-    found = []
+    found = {}
     for name, places in fixed.items():
         lost = (at for at in places if _loses_value(notebook, name, statements, at))
         if (first := next(lost, None)) is not None:
-            found.append(Overwrite(name, steps[first][0]))
+            found[name] = steps[first][0]
     return found
 
 
-def _certain(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements that run whatever the parameters are."""
+def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yields the statements that run whatever the parameters are."""
     for statement in body:
         match statement:
             case ast.With() | ast.If(test=ast.Compare(left=ast.Name("__name__"), ops=[ast.Eq()])):
-                yield from _certain(statement.body)
+                yield from _unconditional(statement.body)
             case ast.Try():
                 # Past its first statement that can raise, the body may be a fallback's test.
                 assigning = takewhile(_assigns_literal, statement.body)
-                yield from (*assigning, statement, *_certain(statement.finalbody))
+                yield from (*assigning, statement, *_unconditional(statement.finalbody))
             case _:
                 yield statement
 
@@ -121,12 +113,13 @@ def _reads_widget(statements: list[ast.stmt], name: str) -> bool:
     return any(read.name in (name, None) for read in usage.widget_reads)
 
 
-def _foreign_overwrites(notebook: Notebook, names: Collection[str]) -> list[Overwrite]:
-    found: dict[str, Overwrite] = {}
+def _foreign_overwrites(notebook: Notebook, names: Collection[str]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    tagged = parameter_cells(notebook)
     for number, cell in authored_code(notebook):
         for name, value in foreign_assignments(cell["source"]):
-            if has_tag(cell, PARAMETERS_TAG):
+            if number in tagged:
                 found.pop(name, None)
             elif name in names and value is not NOT_LITERAL:
-                found.setdefault(name, Overwrite(name, number))
-    return list(found.values())
+                found.setdefault(name, number)
+    return found

@@ -1,4 +1,4 @@
-"""Where in a notebook each parameter is injected."""
+"""Decides after which cell each parameter is injected."""
 
 import ast
 from collections.abc import Collection, Iterable
@@ -10,26 +10,22 @@ from notebook_platform.notebooks.analysis.python_cells import (
     python_cells,
 )
 from notebook_platform.notebooks.formats.cells import (
-    PARAMETERS_TAG,
     Notebook,
-    authored_code,
-    has_tag,
+    code_text,
     language_of,
+    parameter_cells,
 )
 from notebook_platform.notebooks.parameters.defaults import declared_defaults
 
 
 def first_tagged_cell(notebook: Notebook) -> int:
-    """Its number, or 0, which stands for the notebook's start."""
-    code = authored_code(notebook)
-    return next((number for number, cell in code if has_tag(cell, PARAMETERS_TAG)), 0)
+    """Returns the number of the first `parameters` cell, or 0 for the notebook's start."""
+    return min(parameter_cells(notebook), default=0)
 
 
-def places(notebook: Notebook, names: Iterable[str]) -> dict[int, list[str]]:
-    """The names to set after each cell.
-
-    A value follows every tagged cell that assigns its name, so that no cell sees the default.
-    """
+def injection_points(notebook: Notebook, names: Iterable[str]) -> dict[int, list[str]]:
+    """Returns the names to set after each cell, by the cell's number."""
+    # A value follows every tagged cell that assigns its name, so that no cell sees the default.
     declared: dict[str, set[int]] = {}
     for default in declared_defaults(notebook):
         declared.setdefault(default.name, set()).add(default.cell)
@@ -42,7 +38,7 @@ def places(notebook: Notebook, names: Iterable[str]) -> dict[int, list[str]]:
 
 
 def defined_early(notebook: Notebook) -> set[str]:
-    """The imports, functions and classes that an injected variable would replace."""
+    """Returns the imports, functions and classes that an injected variable would replace."""
     names = set()
     for statement in _early_statements(notebook):
         if isinstance(statement, ast.alias):
@@ -52,17 +48,15 @@ def defined_early(notebook: Notebook) -> set[str]:
     return names
 
 
-def unwanted(notebook: Notebook, unasked: Collection[str]) -> set[str]:
-    """The system parameters that the code never names, or may have given a value of its own.
-
-    Python has them all from its start, so the injected cell is only a record of them.
-    """
+def not_injected(notebook: Notebook, unasked: Collection[str]) -> set[str]:
+    """Returns the system parameters that the code never names, or may have set itself."""
+    # Python has them all from its start, so the injected cell is only a record of them.
     if language_of(notebook) != "python":
         return set()
     first = first_tagged_cell(notebook)
     if any(inclusion.cell <= first for inclusion in api_usage(notebook).inclusions):
         return set(unasked)
-    code = "\n".join(cell["source"] for _, cell in authored_code(notebook))
+    code = code_text(notebook)
     assigned = {name for line in _early_statements(notebook) for name, _ in assignments(line)}
     return {name for name in unasked if name not in code or name in assigned}
 

@@ -113,11 +113,10 @@ def _excerpt(node: ast.expr) -> str:
 
 def _leftovers(block: CodeBlock, node: ast.Call, frames: set[str]) -> Iterator[Finding]:
     name = dotted_name(node.func)
-    if name in ("plt.show", "pyplot.show", "matplotlib.pyplot.show"):
-        hint = "A task's figures are saved in its notebook without it. Remove it."
-        yield Finding((), "leftover-show", f"{block.place} calls {name}().", hint, Severity.HINT)
-    elif name.endswith(".show") and not name.startswith("fig"):
+    if name.endswith(".show") and not name.startswith("fig"):
         hint = "It computes the rows again on every run. Remove it: the output has a preview."
+        if name in ("plt.show", "pyplot.show", "matplotlib.pyplot.show"):
+            hint = "A task's figures are saved in its notebook without it. Remove it."
         yield Finding((), "leftover-show", f"{block.place} calls {name}().", hint, Severity.HINT)
     elif name == "print":
         for shown in node.args:

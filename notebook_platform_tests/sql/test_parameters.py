@@ -137,6 +137,12 @@ def test_mistakes_are_named(sql, value, message):
         bound(sql, region=value)
 
 
+def test_a_comment_that_is_never_closed_cannot_hide_statements(database):
+    _, hidden = bound("SELECT 1; /* note; SELECT 2")
+    with pytest.raises(duckdb.ParserException, match="unterminated"):
+        database.execute(hidden.text)
+
+
 def test_a_file_may_have_a_byte_order_mark_but_must_be_utf8(tmp_path):
     file = tmp_path / "a.sql"
     file.write_text("SELECT 'é'", "utf-8-sig")

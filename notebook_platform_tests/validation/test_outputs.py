@@ -55,6 +55,19 @@ def test_sound_code_gets_no_remark(sandbox, code):
     assert codes(sandbox, code) == []
 
 
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT 1 /* WHERE\nday = '2026-01-01' */ --'/tmp/a'", []),
+        ("SELECT '-- ' WHERE day = '2026-01-01'", ["hard-coded-date"]),
+        ("CREATE WIDGET TEXT n DEFAULT '1'; SELECT :n/* a */, ':m', `a`:b", []),
+        ("-- CREATE WIDGET TEXT n DEFAULT '1';\nSELECT :n", ["undefined-widget"]),
+    ],
+)
+def test_sql_comments_and_strings_are_not_taken_for_code(sandbox, sql, expected):
+    assert codes(sandbox, f"%sql\n{sql}") == expected
+
+
 def test_a_windowed_output_may_be_appended_to(sandbox):
     top = "window: {every: day, start: 2026-01-01}"
     assert codes(sandbox, 'df.write.mode("append").save(location)', top=top) == []

@@ -95,9 +95,9 @@ def _apply_magic(cell: dict[str, Any], is_sql: bool) -> None:
 
 
 def _unique_id(given: Any, position: int, taken: set[str]) -> str:
-    chosen = given if isinstance(given, str) and _CELL_ID.fullmatch(given) else f"cell-{position}"
+    is_usable = isinstance(given, str) and _CELL_ID.fullmatch(given) and given not in taken
+    chosen = given if is_usable else f"cell-{position}"
     while chosen in taken:
-        chosen = f"cell-{position}" if chosen == given else f"{chosen}x"
-        given = None
+        chosen += "x"
     taken.add(chosen)
     return chosen

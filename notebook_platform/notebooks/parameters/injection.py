@@ -16,7 +16,7 @@ from notebook_platform.notebooks.formats.cells import (
     language_of,
 )
 from notebook_platform.notebooks.parameters.conversion import variable_value
-from notebook_platform.notebooks.parameters.defaults import Default, declared_defaults
+from notebook_platform.notebooks.parameters.defaults import declared_defaults
 from notebook_platform.notebooks.parameters.languages import LANGUAGES, PYTHON_IMPORTS
 from notebook_platform.notebooks.parameters.overwrites import overwrites
 from notebook_platform.notebooks.parameters.placement import (
@@ -159,11 +159,11 @@ class Binding:
         # Languages other than Python have no widgets and no secrets to fall back on.
         if self._language == "python":
             return
-        for name in self._arguments:
-            is_needed = self._arguments[name].own or name in {*self._declared, *self._paths}
-            if is_needed and (self._arguments[name].secret or not self._is_variable(name)):
+        for name, argument in self._arguments.items():
+            is_needed = argument.own or name in {*self._declared, *self._paths}
+            if is_needed and (argument.secret or not self._is_variable(name)):
                 message = f'{self._label} is in {self._language}, and cannot get "{name}"'
-                cause = "as a secret" if self._arguments[name].secret else "as a variable"
+                cause = "as a secret" if argument.secret else "as a variable"
                 hint = "Pass it in the task's env: instead."
                 yield _finding(name, "unsupported-parameter", f"{message} {cause}.", hint)
 
@@ -204,19 +204,15 @@ class Binding:
         return bool(outputs) and all(name in code for name in outputs)
 
     def _stale_defaults(self) -> Iterator[Finding]:
-        for default in self._defaults:
-            if default.name not in self._arguments:
-                for name in sorted(default.uses & self._arguments.keys()):
-                    if name in self._declared and self._declared[name].cell == default.cell:
-                        yield self._stale_default(default, name)
-
-    def _stale_default(self, default: Default, name: str) -> Finding:
-        message = (
-            f'Cell {default.cell} of {self._label} computes "{default.name}" from the default of '
-            f'"{name}", before the parameter is set.'
-        )
-        hint = f'Move "{default.name}" to a later cell.'
-        return _finding(name, "stale-default", message, hint, is_fatal=False)
+        for default in (one for one in self._defaults if one.name not in self._arguments):
+            for name in sorted(default.uses & self._arguments.keys() & self._declared.keys()):
+                if self._declared[name].cell == default.cell:
+                    message = (
+                        f'Cell {default.cell} of {self._label} computes "{default.name}" from the '
+                        f'default of "{name}", before the parameter is set.'
+                    )
+                    hint = f'Move "{default.name}" to a later cell.'
+                    yield _finding(name, "stale-default", message, hint, is_fatal=False)
 
 
 def bind(

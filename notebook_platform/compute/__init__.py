@@ -1,1 +1,1 @@
-"""Sizes, quotas and the settings that make them real."""
+"""Sizes tasks, holds them to quotas, and turns sizes into process, Spark and pod settings."""

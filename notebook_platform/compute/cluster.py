@@ -1,4 +1,4 @@
-"""The few calls to Kubernetes' API that following pods takes, in plain JSON."""
+"""A small client of Kubernetes' API, which returns pods, jobs and events as plain JSON."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ API_ERRORS = (client.ApiException, HTTPError)
 
 
 class Cluster:
-    """One namespace. Every method raises `ClusterError`."""
+    """One namespace of a cluster. Every method can raise `ClusterError`."""
 
     def __init__(self, api: client.ApiClient, namespace: str) -> None:
         self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)

@@ -12,8 +12,8 @@ from notebook_platform.compute.pods import CONTAINER, task_container
 
 Object = Mapping[str, Any]
 _QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
-_HOPELESS = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
-_ORDINARY = ("ContainerCreating", "PodInitializing")
+_FATAL_REASONS = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+_STARTING_REASONS = ("ContainerCreating", "PodInitializing")
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class PodProblem:
     cause: str
     remedy: str
     is_transient: bool = False
-    """Other pods may end, or an autoscaler may add a node."""
+    """Whether waiting can help: other pods may end, or an autoscaler may add a node."""
 
     def __str__(self) -> str:
         return f"{self.cause.rstrip('. ')}. {self.remedy}"
 
 
 def refusal(message: str) -> PodProblem:
-    """For the API server's answer to a pod or a job that it did not create."""
+    """Returns the problem behind the API server's refusal to create a pod or a job."""
     message = message.removeprefix("Error creating: ")
     # Each try has a new name, which would make one cause look like many.
     message = re.sub(r'^pods "[^"]*" is forbidden: ', "forbidden: ", message)
@@ -45,8 +45,8 @@ def refusal(message: str) -> PodProblem:
         remedy = "Check the service account, its role and the namespace's policies."
         return PodProblem(ErrorCode.PERMISSION_DENIED, cause, remedy)
     remedy = "Check the resource in platform.yaml and the run launcher in dagster.yaml."
-    lasting = "is invalid" in message or "not found" in message or "cannot be handled" in message
-    return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=not lasting)
+    is_permanent = re.search("is invalid|not found|cannot be handled", message)
+    return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=not is_permanent)
 
 
 def _fits_an_empty_quota(message: str) -> bool:
@@ -81,7 +81,7 @@ def _condition(pod: Object, kind: str, status: str) -> Object | None:
 
 
 def why_pending(pod: Object, events: Sequence[Object]) -> PodProblem | None:
-    """`None` while nothing is known to be wrong."""
+    """Returns why a pod has not started, or `None` while nothing is known to be wrong."""
     if unplaced := _condition(pod, "PodScheduled", "False"):
         requests = task_container(pod).get("resources", {}).get("requests", {})
         needs = ", ".join(f"{name} {value}" for name, value in requests.items())
@@ -94,14 +94,13 @@ def why_pending(pod: Object, events: Sequence[Object]) -> PodProblem | None:
         )
     remedy = "Check its image, volumes and secrets."
     waiting = _state(pod).get("waiting", {})
-    if waiting.get("reason", _ORDINARY[0]) not in _ORDINARY:
+    if waiting.get("reason", _STARTING_REASONS[0]) not in _STARTING_REASONS:
         cause = f"The pod cannot start: {waiting['reason']}: {waiting.get('message', '')}"
-        is_transient = waiting["reason"] not in _HOPELESS
+        is_transient = waiting["reason"] not in _FATAL_REASONS
         return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient)
     if warning := last_warning([one for one in events if one.get("reason") != "FailedScheduling"]):
-        return PodProblem(
-            ErrorCode.ENVIRONMENT_ERROR, f"The pod cannot start: {warning}", remedy, True
-        )
+        cause = f"The pod cannot start: {warning}"
+        return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=True)
     return None
 
 
@@ -111,9 +110,8 @@ def why_ended(pod: Object) -> PodProblem:
     if ended.get("reason") == "OOMKilled":
         limit = task_container(pod).get("resources", {}).get("limits", {}).get("memory")
         cause = f"Pod {name} was killed for using more than {limit or 'its node has'} of memory"
-        return PodProblem(
-            ErrorCode.OUT_OF_MEMORY, cause, "Give the task a larger size under compute:."
-        )
+        remedy = "Give the task a larger size under compute:."
+        return PodProblem(ErrorCode.OUT_OF_MEMORY, cause, remedy)
     disruption = _condition(pod, "DisruptionTarget", "True") or status
     if reason := disruption.get("reason"):
         message = disruption.get("message", "")
@@ -124,10 +122,9 @@ def why_ended(pod: Object) -> PodProblem:
         return deleted(name)
     last_line = ended.get("message", "").strip().rpartition("\n")[2][:300]
     cause = f"Pod {name} exited with code {ended.get('exitCode')} before the task had a result"
+    cause += f": {last_line}" if last_line else ""
     remedy = f"See `kubectl logs -n {pod['metadata']['namespace']} {name}`."
-    return PodProblem(
-        ErrorCode.WORKER_DIED, f"{cause}: {last_line}" if last_line else cause, remedy
-    )
+    return PodProblem(ErrorCode.WORKER_DIED, cause, remedy)
 
 
 def deleted(name: str) -> PodProblem:

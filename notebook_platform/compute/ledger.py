@@ -1,4 +1,4 @@
-"""Who holds a share of each resource, who waits, and whose turn it is. Pure functions."""
+"""Decides which claims on a compute resource are granted, and which wait. Pure functions."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,10 +15,10 @@ _SLACK = 1e-4
 
 @dataclass
 class Claim:
-    """One task's place in line, or its share. A ledger lists claims oldest first."""
+    """One task's request for compute, waiting or granted. A ledger lists claims oldest first."""
 
     holder: str
-    """The run worker. Its claims end when it does."""
+    """The id of the run worker. Its claims end when it does."""
     run_id: str
     workflow: str
     task: str
@@ -37,7 +37,7 @@ def in_use(claims: Iterable[Claim], resource: str) -> tuple[int, float]:
 
 
 def usage(name: str, resource: ComputeResource, claims: Sequence[Claim]) -> dict[str, Any]:
-    """What `nbp compute` reports of one resource."""
+    """Returns a resource's quota, use and claims, as `nbp compute` reports them."""
     report: dict[str, Any] = {"name": name, "kind": resource.kind}
     quotas = {"cu": resource.cu, "gpu": resource.gpu}
     for (unit, quota), used in zip(quotas.items(), in_use(claims, name), strict=True):
@@ -53,7 +53,7 @@ def usage(name: str, resource: ComputeResource, claims: Sequence[Claim]) -> dict
 
 
 def try_grant(claim: Claim, claims: Sequence[Claim], resource: ComputeResource) -> str | None:
-    """Grants a claim that is in the list, or says why it must wait.
+    """Grants a claim that is in the list, or returns why it must wait.
 
     A claim may pass earlier ones only on what is left once their needs are set aside. So a stream
     of small tasks cannot starve a large one, and a wait for a GPU holds up no task that needs none.
@@ -90,7 +90,7 @@ def _share(cu: int, gpu: float) -> str:
 def place(
     gpu: float, copies: int, quota: float, taken: Iterable[Placement] = ()
 ) -> Placement | None:
-    """Gives whole GPUs whole, and packs a fraction onto the fullest device that has room for it."""
+    """Returns each copy's GPUs, or `None`. A fraction goes on the fullest device with room."""
     room = {str(position): min(1.0, quota - position) for position in range(math.ceil(quota))}
     for shares in (shares for placement in taken for shares in placement):
         for device in shares.keys() & room.keys():

@@ -1,4 +1,4 @@
-"""A launch's changes to a workflow's compute, from run config or the command line."""
+"""Reads a launch's changes to a workflow's compute, from run config or the command line."""
 
 import json
 from collections.abc import Mapping
@@ -22,20 +22,18 @@ class Overrides:
     by_task: Mapping[str, Compute]
 
     def of(self, task: str) -> list[Compute]:
-        """The changes that reach a task, weakest first."""
+        """Returns the changes that apply to a task, weakest first."""
         return [change for change in (self.every_task, self.by_task.get(task)) if change]
 
 
 def from_config(workflow: Workflow, config: Mapping[str, Any] | None) -> Overrides:
     """Reads the `compute` key of a launch's settings. Raises `TaskError`."""
     shared = dict(config or {})
-    by_task = {}
-    for name, keys in (shared.pop("tasks", None) or {}).items():
-        task = workflow.task_by_name.get(name)
-        if task is None or "compute" not in task.spec.accepts:
-            hint = suggest(
-                name, (task.name for task in workflow.tasks if "compute" in task.spec.accepts)
-            )
+    by_task, given = {}, shared.pop("tasks", None) or {}
+    sized = {task.name for task in workflow.tasks if given and "compute" in task.spec.accepts}
+    for name, keys in given.items():
+        if name not in sized:
+            hint = suggest(name, sized)
             message = f'The launch sizes "{name}", which is no task that uses compute. {hint}'
             raise TaskError(ErrorCode.INVALID_PARAMETER, message)
         if keys:

@@ -32,7 +32,7 @@ class PodWatch:
         self._reported: set[str] = set()
         self._is_gone = self._is_stopping = self._had_pod = False
         self.problem: PodProblem | None = None
-        """Why the pod is gone, should the task not have said so itself."""
+        """Why the pod ended or never started. It is used if the task reported no result."""
 
     def is_gone(self) -> bool:
         if not self._is_gone and self._clock() >= self._next_poll:
@@ -44,7 +44,9 @@ class PodWatch:
                     self._is_gone = True
                 else:
                     # The pod may well be running, so a retry must not start beside it.
-                    self._say("Cannot see the task's pod: the Kubernetes API does not answer.")
+                    self._report_once(
+                        "Cannot see the task's pod: the Kubernetes API does not answer."
+                    )
             self._is_gone |= self._clock() > self._abandon_at
             self._next_poll = self._clock() + POLL_SECONDS
         if self._is_gone and self.problem is None:
@@ -107,13 +109,13 @@ class PodWatch:
             self._give_up(replace(problem, remedy=f"Gave up after {waited}. {problem.remedy}"))
         elif problem:
             limit = f" for up to {waited}" if self._start_timeout else ""
-            self._say(f"{problem.cause}. Waiting{limit}.")
+            self._report_once(f"{problem.cause}. Waiting{limit}.")
 
     def _give_up(self, problem: PodProblem) -> None:
         self.problem = problem
         self.stop()
 
-    def _say(self, message: str) -> None:
+    def _report_once(self, message: str) -> None:
         if message not in self._reported:
             self._reported.add(message)
             self._report(message)

@@ -1,4 +1,4 @@
-"""A specification as the settings of a task's pod and of its executors' pods."""
+"""Turns a task's compute into the settings of its pod and of its Spark executors' pods."""
 
 import copy
 import re
@@ -11,7 +11,7 @@ from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.scalars import json_data
 
 JOB_LABEL = "nbp/job"
-"""On a task's pod and on its executors: the name of the task's Kubernetes Job."""
+"""The label, on a task's pod and its executors, that holds the name of the task's Job."""
 TASK_LABEL = "nbp/task"
 ROLE_LABEL = "spark-role"
 CONTAINER = "task"
@@ -31,7 +31,7 @@ def _slug(task: str) -> str:
 
 
 def resources(spec: Specification, cu: int, gpu: float, copies: int = 1) -> dict[str, Any]:
-    """Requests equal limits, so that a pod has what the quota counted, and no more."""
+    """Returns equal requests and limits, so that a pod has exactly what the quota counted."""
     amounts = {
         "cpu": f"{round(spec.cores(cu * copies) * 1000)}m",
         "memory": f"{spec.memory(cu * copies) // 2**20}Mi",
@@ -48,7 +48,7 @@ def task_pod(
     env: Mapping[str, str],
     service_account: str | None,
 ) -> dict[str, Any]:
-    """What dagster-k8s merges onto the run launcher's settings."""
+    """Returns a task pod's settings, which dagster-k8s merges onto the run launcher's."""
     container: dict[str, Any] = {
         "name": CONTAINER,
         "env": [
@@ -90,7 +90,7 @@ def task_container(pod: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def executor_pod(driver: Mapping[str, Any], spec: Specification, python: str) -> dict[str, Any]:
-    """Spark's template: the driver's image, volumes, placement and identity, less its token."""
+    """Returns Spark's template for executors: the driver's pod, without its API token."""
     assert spec.executors
     pod = copy.deepcopy(driver["spec"])
     own = task_container({"spec": pod})
@@ -123,7 +123,7 @@ def _without_token(volumes: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def driver_settings(
     driver: Mapping[str, Any], environ: Mapping[str, str], template_file: str
 ) -> dict[str, str]:
-    """Spark's client mode, with the driver in the task's pod."""
+    """Returns the settings for Spark's client mode, with the driver in the task's pod."""
     host = environ["KUBERNETES_SERVICE_HOST"]
     host = f"[{host}]" if ":" in host else host
     container = task_container(driver)

@@ -27,7 +27,7 @@ def thread_variables(spec: Specification) -> dict[str, str]:
 def gpu_variables(
     spec: Specification, positions: Iterable[str], inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """`positions` are those of the GPUs on which the ledger placed a local task."""
+    """Returns the variable that shows a task only the GPUs at the ledger's `positions`."""
     if spec.resource.kind != "local":
         # The cluster, not the ledger, chooses the devices of a task that has some.
         return {} if spec.gpu else {GPU_VARIABLE: ""}

@@ -1,11 +1,11 @@
-"""Whether a specification could ever run on its resource."""
+"""Checks that a task's compute could ever fit its resource's quota."""
 
 from notebook_platform.compute.ledger import place
 from notebook_platform.compute.specification import Specification, amount
 
 
 def excess(spec: Specification) -> tuple[str, str] | None:
-    """The cause and the remedy, for a specification that its resource's quota cannot hold."""
+    """Returns the cause and the remedy if a specification exceeds its resource's quota."""
     resource, executors = spec.resource, spec.executors
     if spec.total_gpu and not resource.gpu:
         owner = f'compute "{spec.resource_name}"' if spec.resource_name else "this machine"

@@ -1,4 +1,4 @@
-"""One run's dealings with the ledger."""
+"""Requests and releases one run's shares of compute in the quota ledger."""
 
 import time
 from collections.abc import Callable
@@ -23,9 +23,9 @@ class _Wait:
 
 
 class Shares:
-    """A run has one place in each line, so runs take turns however many tasks they have ready.
+    """One run's claims. It has one place in each queue, so runs take turns whatever their size.
 
-    This object is the truth about its own claims, and writes them all at each visit. So they come
+    This object is the truth about its own claims, and writes them all at each update. So they come
     back after an outage in which the others took their holder for dead.
     """
 
@@ -42,11 +42,11 @@ class Shares:
         self._is_stale = False
 
     def request(self, task: str, spec: Specification) -> str | None:
-        """Takes the task's share, or says why it must wait."""
+        """Takes the task's share, or returns why it must wait."""
         if spec.resource_name is None or (task in self._claims and self._claims[task].granted):
             return None
-        now, line = self._clock(), (spec.resource_name, bool(spec.total_gpu))
-        wait = self._waits.setdefault(line, _Wait(task, "", -POLL_SECONDS))
+        now, queue = self._clock(), (spec.resource_name, bool(spec.total_gpu))
+        wait = self._waits.setdefault(queue, _Wait(task, "", -POLL_SECONDS))
         if wait.task != task:
             return f'Waiting for compute "{spec.resource_name}", behind others of this run.'
         wait.unasked_ticks = 0
@@ -66,14 +66,14 @@ class Shares:
             )
         try:
             with self._store.claims() as claims:
-                claim = self._publish(claims)[task]
+                claim = self._merge_into(claims)[task]
                 if (reason := try_grant(claim, claims, spec.resource)) is None:
                     claim.since = _now()
             self._claims[task] = claim
         except LedgerUnreachable as error:
             reason = f"Waiting for {error}"
         if reason is None:
-            del self._waits[line]
+            del self._waits[queue]
         else:
             wait.reason, wait.checked = reason, now
         return reason
@@ -85,12 +85,12 @@ class Shares:
         if self._claims.pop(task, None) is None:
             return
         self._waits = {
-            line: replace(wait, checked=-POLL_SECONDS)
-            for line, wait in self._waits.items()
+            queue: replace(wait, checked=-POLL_SECONDS)
+            for queue, wait in self._waits.items()
             if wait.task != task
         }
         self._is_stale = True
-        self._visit()
+        self._sync()
 
     def maintain(self) -> None:
         # A task that is no longer asked about lacks a slot in its run. If it kept its place, it
@@ -99,22 +99,22 @@ class Shares:
             wait.unasked_ticks += 1
             if wait.unasked_ticks > FORGET_TICKS:
                 self.release(wait.task)
-        self._visit()
+        self._sync()
 
     def close(self) -> None:
         self._is_stale |= bool(self._claims)
         self._claims.clear()
-        self._visit()
+        self._sync()
         self._store.close()
 
-    def _visit(self) -> None:
+    def _sync(self) -> None:
         if self._claims or self._is_stale:
             with suppress(LedgerUnreachable):
                 with self._store.claims() as claims:
-                    self._publish(claims)
+                    self._merge_into(claims)
                 self._is_stale = False
 
-    def _publish(self, claims: list[Claim]) -> dict[str, Claim]:
+    def _merge_into(self, claims: list[Claim]) -> dict[str, Claim]:
         """Puts copies of this run's claims in the list, each in its old place."""
         own = {task: replace(claim) for task, claim in self._claims.items()}
         unlisted = dict(own)

@@ -1,4 +1,4 @@
-"""What a distributed task does from inside its own pod."""
+"""Sets up and diagnoses a distributed task's Spark executors, from inside the task's pod."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A specification as Spark settings."""
+"""Turns a task's compute into Spark settings."""
 
 import math
 
@@ -30,7 +30,7 @@ def is_sizing_key(key: str) -> bool:
 
 
 def spark_settings(spec: Specification) -> dict[str, str]:
-    """All but what only a driver's pod knows."""
+    """Returns a task's Spark settings, except those that only the driver's pod knows."""
     threads = spec.threads(spec.process_cu)
     settings: dict[str, object] = {
         "spark.driver.cores": threads,
@@ -71,7 +71,8 @@ def _executors(spec: Specification, executors: Executors) -> dict[str, object]:
 
 
 def _task_share(gpus: int, cores: int) -> float:
-    """Keeps every core busy. Spark takes a whole number, or a fraction of at most a half."""
+    """Returns the GPU share of one Spark task that keeps every core busy."""
+    # Spark takes a whole number, or a fraction of at most a half.
     if gpus >= cores:
         return gpus // cores
     return math.floor(10_000 / math.ceil(cores / gpus)) / 10_000

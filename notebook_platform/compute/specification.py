@@ -1,4 +1,4 @@
-"""What a task asks for, once its defaults and a launch's changes are applied."""
+"""The compute that a task asks for, once its defaults and a launch's changes are applied."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from notebook_platform.registry.models.compute import PROPERTY_LIST, ComputeResource, Mode, Size
 
 UNLIMITED = ComputeResource.model_construct(cu=Size.XLARGE_4.cu)
-"""This machine, for a task that has a size in a project that declares no resource."""
+"""The resource of a task that has a size, in a project that declares no resource."""
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class Executors:
 @dataclass(frozen=True)
 class Specification:
     resource_name: str | None
-    """`None` stands for this machine, with no quota."""
+    """The resource's name, or `None` for this machine with no quota."""
     resource: ComputeResource
     size: Size
-    """Of the single node, or of the driver."""
+    """The size of the single node, or of the driver."""
     gpu: float = 0
     executors: Executors | None = None
     copies: int = 1
@@ -41,7 +41,7 @@ class Specification:
 
     @property
     def gpu_each(self) -> float:
-        """What the cluster really sets aside, which for a decimal amount can be more than it."""
+        """The GPUs that one copy takes. A cluster rounds a decimal amount up."""
         total = self.gpu if self.resource.kind == "spark" else self.rounded(self.gpu)
         if self.executors:
             total += self.rounded(self.executors.gpu) * self.executors.most
@@ -57,11 +57,11 @@ class Specification:
 
     @property
     def process_cu(self) -> int:
-        """What the notebook's own processes may use. On one machine they do the executors' work."""
+        """The CU of the task's own processes. On one machine that includes the executors'."""
         return self.size.cu if self.resource.offers_executors else self.cu_each
 
     def gpu_units(self, gpu: float) -> int:
-        """The whole devices, or slices of devices, that cover an amount."""
+        """Returns how many whole devices, or slices of devices, cover an amount of GPU."""
         return math.ceil(round(gpu * self.resource.gpu_slices, 6))
 
     def rounded(self, gpu: float) -> float:
@@ -89,7 +89,7 @@ class Specification:
         return words if self.copies == 1 else f"{self.copies} at once, each {words}"
 
     def json_form(self) -> dict[str, list[dict[str, str]]]:
-        """Lists every key, so that any change is a change of values."""
+        """Returns the JSON form, with every key, so that a user need only change values."""
         executors = self.executors or Executors()
         values = {
             "ResourceMode": 1 if self.executors else 2,

@@ -21,7 +21,7 @@ class LedgerUnreachable(NbpError):
 
 
 class LedgerStore(ABC):
-    """A holder proves that it lives by a lock that the system frees when it dies.
+    """Stores the ledger. A holder counts as alive while it has a lock, which its death frees.
 
     Steps that it forked inherit that lock, so its claims last for as long as any of them runs.
     """
@@ -31,23 +31,23 @@ class LedgerStore(ABC):
 
     @contextmanager
     def claims(self) -> Iterator[list[Claim]]:
-        """The living holders' claims, to read and change while everyone else waits."""
+        """Locks the ledger, yields the living holders' claims, and saves any changes to them."""
         with self._exclusive():
             stored = self._read() or dump_record({"claims": []})
             document = load_record(stored, "The quota ledger", NbpError)
             claims = [Claim(**fields) for fields in document["claims"]]
             others = {claim.holder for claim in claims} - {self.holder}
-            dead = {holder for holder in others if not self._lives(holder)}
+            dead = {holder for holder in others if not self._is_alive(holder)}
             claims = [claim for claim in claims if claim.holder not in dead]
             yield claims
             if any(claim.holder == self.holder for claim in claims):
-                self._prove_life()
+                self._take_holder_lock()
             if (listed := [asdict(claim) for claim in claims]) != document["claims"]:
                 self._write(dump_record({"claims": listed}))
 
     @abstractmethod
     def close(self) -> None:
-        """Ends this holder's proof of life."""
+        """Frees this holder's lock, so that it no longer counts as alive."""
 
     @abstractmethod
     def _exclusive(self) -> AbstractContextManager[None]: ...
@@ -59,27 +59,27 @@ class LedgerStore(ABC):
     def _write(self, text: str) -> None: ...
 
     @abstractmethod
-    def _prove_life(self) -> None: ...
+    def _take_holder_lock(self) -> None: ...
 
     @abstractmethod
-    def _lives(self, holder: str) -> bool: ...
+    def _is_alive(self, holder: str) -> bool: ...
 
 
 class FileStore(LedgerStore):
-    """For the processes of one machine."""
+    """Keeps the ledger in a file, for the processes of one machine."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
-        self._life: IO[str] | None = None
+        self._holder_lock: IO[str] | None = None
 
     def close(self) -> None:
-        if self._life:
-            self._life_file(self.holder).unlink(missing_ok=True)
-            self._life.close()
-            self._life = None
+        if self._holder_lock:
+            self._holder_file(self.holder).unlink(missing_ok=True)
+            self._holder_lock.close()
+            self._holder_lock = None
 
-    def _life_file(self, holder: str) -> Path:
+    def _holder_file(self, holder: str) -> Path:
         return self._folder / f"{holder}.holder"
 
     def _exclusive(self) -> AbstractContextManager[None]:
@@ -92,14 +92,14 @@ class FileStore(LedgerStore):
     def _write(self, text: str) -> None:
         write_file(self._folder / "ledger.json", text)
 
-    def _prove_life(self) -> None:
-        if self._life is None:
-            self._life = self._life_file(self.holder).open("a")
-            fcntl.flock(self._life, fcntl.LOCK_EX)
+    def _take_holder_lock(self) -> None:
+        if self._holder_lock is None:
+            self._holder_lock = self._holder_file(self.holder).open("a")
+            fcntl.flock(self._holder_lock, fcntl.LOCK_EX)
 
-    def _lives(self, holder: str) -> bool:
-        with self._life_file(holder).open("a") as proof:
-            if not try_lock(proof):
+    def _is_alive(self, holder: str) -> bool:
+        with self._holder_file(holder).open("a") as file:
+            if not try_lock(file):
                 return True
-        self._life_file(holder).unlink(missing_ok=True)
+        self._holder_file(holder).unlink(missing_ok=True)
         return False

@@ -1,1 +1,1 @@
-"""Managed outputs: staging, atomic publishing and reading."""
+"""Stages, publishes and reads managed outputs."""

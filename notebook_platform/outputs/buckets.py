@@ -1,23 +1,21 @@
-"""Managed outputs in S3, GCS or Azure."""
+"""Stores managed outputs in S3, GCS or Azure."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.base.atomic import discard, draft_folder
-from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.environments import ActiveEnvironment
-from notebook_platform.outputs.storage import Storage, sizes_in
+from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.storage import Storage, cached_folder, sizes_in
 from notebook_platform.registry.models.outputs import STORAGE_EXTRAS
 
 _PROBE = "_conditional_writes"
 
 
 def open_bucket(environment: ActiveEnvironment, address: str) -> Any:
-    """A `UPath`, with the environment's `storage_options` if its storage is of the same kind."""
+    """Returns an address's `UPath`, with the environment's `storage_options` for that cloud."""
     from upath import UPath
 
     extra = STORAGE_EXTRAS.get(address.partition("://")[0])
@@ -31,16 +29,15 @@ def open_bucket(environment: ActiveEnvironment, address: str) -> Any:
         root = UPath(address, **options, use_listings_cache=False, skip_instance_cache=True)
         root.fs  # noqa: B018
     except ImportError:
-        raise TaskError(
-            ErrorCode.OUTPUT_ERROR,
+        raise output_error(
             f"The storage {address} needs a package that is not installed. "
-            f'Run: pip install "notebook-platform[{extra}]"',
+            f'Run: pip install "notebook-platform[{extra}]"'
         ) from None
     return root
 
 
 class BucketStorage(Storage):
-    """Tasks write and read local folders, so that every library works with no cloud set-up."""
+    """A bucket. Tasks use local copies, so that every library works with no cloud set-up."""
 
     def __init__(self, environment: ActiveEnvironment, downloads: Path) -> None:
         super().__init__(environment.storage)
@@ -83,10 +80,9 @@ class BucketStorage(Storage):
     def create(self, path: str, content: bytes) -> bool:
         # A server that ignores the condition would let one publisher erase another's version.
         if self._put_new(_PROBE, b"1") and self._put_new(_PROBE, b"1"):
-            raise TaskError(
-                ErrorCode.OUTPUT_ERROR,
+            raise output_error(
                 f"The server of {self.root} ignores conditional writes (If-None-Match), so "
-                "publishing there could lose data. Upgrade it, or use other storage.",
+                "publishing there could lose data. Upgrade it, or use other storage."
             )
         return self._put_new(path, content)
 
@@ -120,16 +116,13 @@ class BucketStorage(Storage):
         self._each("put_file", uploads)
 
     def local(self, folder: str, files: Mapping[str, int]) -> Path:
+        def download(draft: Path) -> None:
+            for name in files:
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            downloads = [(self._key(f"{folder}/{name}"), str(draft / name)) for name in files]
+            self._each("get_file", downloads)
+            for name in files:
+                (draft / name).chmod(0o444)
+
         target = self._downloads / folder.rpartition("/")[2]
-        if target.is_dir() and sizes_in(target) != files:
-            discard(target)
-        if not target.is_dir():
-            with draft_folder(target) as draft:
-                for name in files:
-                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                downloads = [(self._key(f"{folder}/{name}"), str(draft / name)) for name in files]
-                self._each("get_file", downloads)
-                for name in files:
-                    (draft / name).chmod(0o444)
-        os.utime(target)
-        return target
+        return cached_folder(target, download, lambda: sizes_in(target) == files)

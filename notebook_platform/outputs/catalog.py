@@ -1,10 +1,10 @@
-"""The log of each managed output in one environment.
+"""Reads and appends to the version log of each managed output in one environment.
 
     <storage root>/<output>/versions/0000000001.json   the log; numbers have no gaps
     <storage root>/<output>/data/<write id>/...        immutable files
     <storage root>/_batches/<id>                       outputs that are being published together
 
-A publisher reads the last version, and creates the file of the next. Where a rival got there first,
+A publisher reads the last version, and creates the file of the next. If another got there first,
 it reads that and tries again. So no lock is held, and a publisher may die at any point.
 
 A task's several outputs are listed in a batch, which counts once the first of them has its version.
@@ -12,12 +12,13 @@ From then on, whoever touches one of them creates the versions that are still mi
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import NbpError, TaskError
 from notebook_platform.base.records import load_record
 from notebook_platform.outputs.buckets import BucketStorage
 from notebook_platform.outputs.commit_rules import (
@@ -29,12 +30,13 @@ from notebook_platform.outputs.commit_rules import (
     next_version,
 )
 from notebook_platform.outputs.environments import ActiveEnvironment
+from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import (
     Batch,
     Submission,
     Version,
     Write,
-    has_lapsed,
+    has_expired,
     new_write_id,
     origin_of,
 )
@@ -46,7 +48,7 @@ _Stored = TypeVar("_Stored", Version, Batch)
 
 
 class Catalog:
-    """Names are matched whatever their case."""
+    """The managed outputs of one environment. Their names are matched whatever their case."""
 
     def __init__(self, environment: ActiveEnvironment) -> None:
         self.environment = environment
@@ -57,13 +59,13 @@ class Catalog:
         )
 
     def keys(self) -> list[str]:
-        """The lower-case name of each output that has a folder, even if it has no version yet."""
+        """Returns the lower-case name of each output that has a folder, even with no version."""
         with self.storage.named_errors("list the outputs"):
             children = self.storage.children("")
         return [name for name in children if IDENTIFIER.fullmatch(name) and name == name.lower()]
 
     def names(self) -> list[str]:
-        """The lower-case name of each published output."""
+        """Returns the lower-case name of each published output."""
         self._catch_up()
         with self.storage.named_errors("list the outputs"):
             return [key for key in self.keys() if self.storage.exists(_entry(key, 1))]
@@ -81,7 +83,7 @@ class Catalog:
         return list(map(partial(_parse, Version), contents, map(self.storage.address, paths)))
 
     def history(self, name: str) -> Iterator[Version]:
-        """The versions whose data is kept, newest first."""
+        """Yields the versions whose data is kept, newest first."""
         self._catch_up(name)
         last, oldest = self._last_number(name), self.oldest_kept(name)
         for end in range(last, oldest - 1, -10):
@@ -92,6 +94,7 @@ class Catalog:
         return self.state_at(version) if version else None
 
     def state_at(self, version: Version) -> OutputState:
+        """Returns a version together with all the writes that it holds."""
         writes: dict[str, Write] = {}
         for entry in (*self.versions(version.name, version.base, version.number - 1), version):
             for write_id in entry.removed:
@@ -104,7 +107,7 @@ class Catalog:
         if not oldest <= number <= last:
             cause = "was deleted by `nbp clean`" if 0 < number < oldest else "does not exist"
             raise NbpError(f'Version {number} of "{name}" {cause}. Use {oldest} to {last}.')
-        return self.versions(name, number, number)[0]
+        return self._version(name, number)
 
     def oldest_kept(self, name: str) -> int:
         with self.storage.named_errors(f'read the output "{name}"'):
@@ -112,12 +115,12 @@ class Catalog:
         return max((int(mark) for mark in marks if re.fullmatch(r"[0-9]+", mark)), default=1)
 
     def publish(self, submissions: Sequence[Submission]) -> list[Version]:
-        """Gives each its version. If the first gets one, all do, even if this process dies."""
+        """Publishes a version for each write: all if the first, even if this process dies."""
         after = {}
         for one in submissions:
             self.finish_batches(one.name)
             last = self._last_version(one.name)
-            # A rival may have published since the write was checked.
+            # Another task may have published since the write was checked.
             change_of(one, self.state_at(last) if last else None)
             after[one.name.lower()] = last.number if last else 0
         batch = Batch(submissions=tuple(submissions), after=after)
@@ -148,7 +151,7 @@ class Catalog:
                         with suppress(IncompatibleWrite):
                             self._submit(batch, one)
                     self.storage.remove(path)
-                elif has_lapsed(batch_id):
+                elif has_expired(batch_id):
                     self.storage.remove(path)
 
     def roll_back(self, name: str, number: int) -> Version:
@@ -174,7 +177,7 @@ class Catalog:
         oldest = self.oldest_kept(name)
         if number <= oldest:
             return
-        first_needed = self.versions(name, number, number)[0].base
+        first_needed = self._version(name, number).base
         self.storage.create(f"{folder}/{number}", b"")
         self.storage.remove(f"{folder}/{oldest}")
         # Full listings are the only large entries. A deleted entry's number could be taken again.
@@ -210,28 +213,31 @@ class Catalog:
                 content = version.model_dump_json().encode()
                 if self.storage.create(_entry(name, version.number), content):
                     return version
-            last = self.versions(name, version.number, version.number)[0]
+            last = self._version(name, version.number)
             # A client that lost the server's answer tries again, and then meets its own file.
             if last == version or (version.write_id and last.write_id == version.write_id):
                 return last
 
+    def _version(self, name: str, number: int) -> Version:
+        return self.versions(name, number, number)[0]
+
     def _last_version(self, name: str) -> Version | None:
         number = self._last_number(name)
-        return self.versions(name, number, number)[0] if number else None
+        return self._version(name, number) if number else None
 
     def _last_number(self, name: str) -> int:
-        """Found by doubling and halving, since listing a long log in a bucket is slow."""
+        """Returns the number of the latest version, or 0."""
+        # It is found by doubling and halving, since listing a long log in a bucket is slow.
+
+        def is_missing(number: int) -> bool:
+            return not self.storage.exists(_entry(name, number))
+
         with self.storage.named_errors(f'read the output "{name}"'):
             present, absent = 0, 1
-            while self.storage.exists(_entry(name, absent)):
+            while not is_missing(absent):
                 present, absent = absent, absent * 2
-            while absent - present > 1:
-                middle = (present + absent) // 2
-                if self.storage.exists(_entry(name, middle)):
-                    present = middle
-                else:
-                    absent = middle
-        return present
+            unknown = range(present + 1, absent)
+            return present + bisect_left(unknown, True, key=is_missing)
 
 
 def data_folder(name: str, write_id: str) -> str:
@@ -243,8 +249,7 @@ def _entry(name: str, number: int) -> str:
 
 
 def _parse(kind: type[_Stored], content: bytes, address: str) -> _Stored:
-    error = partial(TaskError, ErrorCode.OUTPUT_ERROR)
     try:
-        return kind.model_validate(load_record(content, address, error))
+        return kind.model_validate(load_record(content, address, output_error))
     except ValueError:
-        raise error(f"{address} is damaged. Restore it from a backup.") from None
+        raise output_error(f"{address} is damaged. Restore it from a backup.") from None

@@ -1,4 +1,4 @@
-"""What a write makes of an output's current version. Nothing here touches the storage."""
+"""Works out an output's next version from a write. Nothing here touches the storage."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ class OutputState:
 
 @dataclass(frozen=True)
 class Change:
-    """What the next version is to hold."""
+    """The writes and the fields of an output's next version."""
 
     writes: tuple[Write, ...]
     facts: dict[str, Any]
@@ -29,17 +29,17 @@ class Change:
 
 
 class IncompatibleWrite(TaskError):
-    """A write cannot stand beside the data that stays."""
+    """A write conflicts with the earlier data that the output keeps."""
 
 
 def change_of(submission: Submission, current: OutputState | None) -> Change:
-    """Raises `Misfit`."""
+    """Returns what the output holds after a write, or raises `IncompatibleWrite`."""
     write, columns, kinds = submission.write, submission.columns, submission.kinds
     earlier = current.writes if current else ()
-    staying = [old for old in earlier if stays(old, write, submission.name)]
-    if current and staying:
+    kept = [old for old in earlier if stays(old, write, submission.name)]
+    if current and kept:
         if not submission.allow_schema_change:
-            _check_fit(submission, staying, current.version.kinds)
+            _check_compatible(submission, kept, current.version.kinds)
         columns, kinds = columns or current.version.columns, current.version.kinds | kinds
     facts = {
         **submission.model_dump(include={"name", "workflow", "task", "run_id"}),
@@ -49,10 +49,11 @@ def change_of(submission: Submission, current: OutputState | None) -> Change:
         "columns": columns,
         "kinds": kinds,
     }
-    return Change((*staying, write), facts)
+    return Change((*kept, write), facts)
 
 
 def stays(old: Write, new: Write, name: str) -> bool:
+    """Returns whether an earlier write is still part of the output after a new one."""
     if new.mode is Mode.REPLACE:
         return False
     if new.window is None:
@@ -66,11 +67,8 @@ def stays(old: Write, new: Write, name: str) -> bool:
         bounds = [bound.replace(tzinfo=None) for bound in bounds]
     start, end, old_start, old_end = bounds
     if start <= old_start and old_end <= end:
-        return (
-            new.mode is Mode.APPEND
-            and "" not in (new.call_key, old.call_key)
-            and new.call_key != old.call_key
-        )
+        calls = (new.call_key, old.call_key)
+        return new.mode is Mode.APPEND and all(calls) and new.call_key != old.call_key
     if old_start < end and start < old_end:
         raise IncompatibleWrite(
             ErrorCode.OUTPUT_ERROR,
@@ -81,8 +79,8 @@ def stays(old: Write, new: Write, name: str) -> bool:
     return True
 
 
-def _check_fit(submission: Submission, staying: list[Write], kinds: dict[str, str]) -> None:
-    before = {write.table_format for write in staying} - {None}
+def _check_compatible(submission: Submission, kept: list[Write], kinds: dict[str, str]) -> None:
+    before = {write.table_format for write in kept} - {None}
     found = submission.write.table_format
     clashes = [
         f'the column "{column}" holds {kind} values, not {kinds[column]} values'
@@ -124,6 +122,6 @@ def next_version(current: OutputState | None, change: Change) -> Version:
 
 
 def full_listings(needed_by: int, before: int) -> range:
-    """The versions that list all their writes, from the one that a version builds on."""
+    """Returns the versions that list all their writes, from the base of `needed_by` on."""
     first = max(needed_by - needed_by % _FULL_LISTING_EVERY, _FULL_LISTING_EVERY)
     return range(first, before, _FULL_LISTING_EVERY)

@@ -1,4 +1,4 @@
-"""System parameters for a notebook that someone has open in Jupyter."""
+"""Builds the system parameters of a notebook that is open in Jupyter."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ def development_parameters(
     task: Task | None = None,
     environment: str | None = None,
 ) -> dict[str, str]:
-    """Inputs are real. Locations are empty scratch folders, which are never published."""
+    """Returns the parameters, with real inputs, and scratch locations that are never published."""
     from tempfile import mkdtemp
 
     active = find_environment(project, environment)

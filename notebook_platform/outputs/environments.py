@@ -1,4 +1,4 @@
-"""Where each environment keeps its data."""
+"""Finds an environment, such as dev or prod, and the places where it keeps its data."""
 
 import os
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class ActiveEnvironment:
 
     @property
     def folder(self) -> Path:
-        """For the state that this environment keeps in the project. It need not exist."""
+        """The folder of this environment's state in the project. It need not exist."""
         if self.name == IMPLICIT_ENVIRONMENT:
             return self.project.state
         return self.project.state / "environments" / safe_name(self.name)
@@ -62,7 +62,7 @@ def environment_names(platform: Platform) -> list[str]:
 
 
 def default_environment(platform: Platform) -> str | None:
-    """The environment of a run that names none; `None` where it has to."""
+    """Returns the environment of a run that names none, or `None` if it must name one."""
     names = environment_names(platform)
     if len(names) == 1:
         return names[0]

@@ -8,13 +8,13 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from notebook_platform.base.atomic import discard, draft_folder
-from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.outputs.storage import link
+from notebook_platform.base.atomic import discard
+from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.storage import cached_folder, link
 
 # Linux's request for a copy that shares its blocks. `fcntl` names it only from Python 3.12.
 _FICLONE = 0x40049409
@@ -22,27 +22,22 @@ _FICLONE = 0x40049409
 
 @contextmanager
 def private_folder(view: Path) -> Iterator[Path]:
-    """The view's files in a folder that no other reader sees, deleted afterwards."""
+    """Yields a copy of a view that no other reader sees, and deletes it afterwards."""
     folder = view.with_name(f"{view.name}-{secrets.token_hex(8)}")
     try:
-        _reproduce(view, folder)
-        yield folder
+        yield _copy(view, folder, lambda: False)
     finally:
         discard(folder)
 
 
 def lasting_folder(view: Path) -> Path:
-    """For a reader whose end is unknown. A copy is shared, and made again if it was changed."""
+    """Returns a view, or a shared copy of a writable one, for a reader whose end is unknown."""
     stamps = _stamps(view)
     if not any(os.access(view / name, os.W_OK) for name in stamps):
         return view
     folder = view.with_name(f"{view.name}-copy")
-    if folder.is_dir() and _stamps(folder) != stamps:
-        discard(folder)
-    if not folder.is_dir():
-        _reproduce(view, folder)
-    os.utime(folder)
-    return folder
+    # The copy is made again if a reader has changed it.
+    return _copy(view, folder, lambda: _stamps(folder) == stamps)
 
 
 def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
@@ -50,16 +45,17 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
     return {name: (status.st_size, status.st_mtime_ns) for name, status in found.items()}
 
 
-def _reproduce(view: Path, folder: Path) -> None:
+def _copy(view: Path, folder: Path, is_intact: Callable[[], bool]) -> Path:
+    def fill(draft: Path) -> None:
+        shutil.copytree(view, draft, copy_function=_link_or_copy, dirs_exist_ok=True)
+
     try:
-        with draft_folder(folder) as draft:
-            shutil.copytree(view, draft, copy_function=_link_or_copy, dirs_exist_ok=True)
+        return cached_folder(folder, fill, is_intact)
     except OSError as error:
         # `copytree` lists every file that failed.
         cause = error.args[0][0][2] if isinstance(error, shutil.Error) else error
-        raise TaskError(
-            ErrorCode.OUTPUT_ERROR,
-            f"Cannot make the input folder {folder}: {cause}. Check that its disk has room.",
+        raise output_error(
+            f"Cannot make the input folder {folder}: {cause}. Check that its disk has room."
         ) from None
 
 

@@ -39,7 +39,7 @@ class Write(Record):
     table_format: TableFormat | None = None
     rows: int | None = None
     schema_digest: str = ""
-    """The same for writes whose columns are."""
+    """A hash of the columns' names and types."""
 
 
 class Version(Record):
@@ -66,7 +66,7 @@ class Version(Record):
     columns: dict[str, str]
     """The DuckDB type of each column in the newest write."""
     kinds: dict[str, str]
-    """What each column has held so far, such as `number` or `text`."""
+    """The kind of values that each column has held so far, such as `number` or `text`."""
 
 
 class Submission(Record):
@@ -83,7 +83,7 @@ class Submission(Record):
 
 
 class Batch(Record):
-    """The outputs of one attempt."""
+    """The writes of one attempt, which are published together."""
 
     format: int = FORMAT
     submissions: tuple[Submission, ...]
@@ -92,12 +92,12 @@ class Batch(Record):
 
 
 def new_write_id(run_id: str) -> str:
-    """An id that tells `nbp clean` when and by whom an unpublished folder was made."""
+    """Returns an id that tells `nbp clean` when and by which run a folder was made."""
     return f"{datetime.now(UTC):{_STAMP}}_{run_id}_{secrets.token_hex(4)}"
 
 
 def origin_of(write_id: str) -> tuple[datetime, str] | None:
-    """When a write began and in which run; `None` for a name that is not ours."""
+    """Returns when a write began and in which run, or `None` for a name that is no write id."""
     stamp, _, rest = write_id.partition("_")
     try:
         return datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC), rest.rpartition("_")[0]
@@ -105,7 +105,7 @@ def origin_of(write_id: str) -> tuple[datetime, str] | None:
         return None
 
 
-def has_lapsed(write_id: str) -> bool:
-    """Whether whoever made this id, for a moment's work, can no longer be at it."""
+def has_expired(write_id: str) -> bool:
+    """Returns whether a batch's or a hold's id is so old that its process must have ended."""
     origin = origin_of(write_id)
     return origin is None or origin[0] + LATE_COMMIT < datetime.now(UTC)

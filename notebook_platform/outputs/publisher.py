@@ -19,19 +19,19 @@ from notebook_platform.registry.windows import Span
 
 @dataclass(frozen=True)
 class Producer:
-    """The work that an attempt does."""
+    """The task, run and window that a write comes from."""
 
     workflow: str
     task: str
     run_id: str
     idempotency_key: str
-    """The same for a run and all its repairs."""
+    """A key that is the same for a run and all its repairs."""
     window: Span | None = None
     call_key: str = ""
 
 
 class Draft:
-    """One attempt's data for one output: `seal`, `store`, then `commit`, and always `close`."""
+    """One attempt's data for an output. Call `seal`, `store` and `commit`, and always `close`."""
 
     def __init__(self, catalog: Catalog, output: Output, mode: Mode, producer: Producer) -> None:
         self.catalog = catalog
@@ -59,7 +59,7 @@ class Draft:
 
     @property
     def address(self) -> str:
-        """Where the files are once they are published."""
+        """The path or URL that the files have once they are published."""
         return self.catalog.storage.address(self._folder)
 
     @property
@@ -67,7 +67,7 @@ class Draft:
         return data_folder(self.output.name, self.write.id)
 
     def starting_point(self) -> OutputState | None:
-        """What the task reads of its own output: nothing that an earlier try at this work wrote.
+        """Returns the output as its own task reads it: without what earlier attempts wrote.
 
         A task that adds only the rows that are not there yet would find none to add, and its
         write would then replace the one that holds them. One that adds to a total would add twice.
@@ -77,12 +77,12 @@ class Draft:
         if current is None:
             return None
         if self.write.mode is Mode.APPEND:
-            staying = (old for old in current.writes if stays(old, self.write, name))
-            return OutputState(current.version, tuple(staying))
-        if not self._is_earlier_try(current.version):
+            kept = (old for old in current.writes if stays(old, self.write, name))
+            return OutputState(current.version, tuple(kept))
+        if not self._is_from_earlier_attempt(current.version):
             return current
         for version in self.catalog.history(name):
-            if not self._is_earlier_try(version):
+            if not self._is_from_earlier_attempt(version):
                 return self.catalog.state_at(version)
         if self.catalog.oldest_kept(name) == 1:
             return None
@@ -92,14 +92,14 @@ class Draft:
             "Start a new run.",
         )
 
-    def _is_earlier_try(self, version: Version) -> bool:
+    def _is_from_earlier_attempt(self, version: Version) -> bool:
         return any(
             write.id == version.write_id and write.idempotency_key == self.write.idempotency_key
             for write in version.added
         )
 
     def seal(self) -> None:
-        """Takes stock of the files, and raises whatever stands in the way of publishing them."""
+        """Lists and profiles the staged files, and raises if they cannot be published."""
         name = self.output.name
         files = seal(self.location, name)
         if not any(files.values()):

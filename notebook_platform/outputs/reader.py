@@ -10,6 +10,7 @@ from notebook_platform.outputs import tabular
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.commit_rules import OutputState
 from notebook_platform.outputs.environments import ActiveEnvironment
+from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import TableFormat, Version, Write
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.outputs.views import lay_out, view_of
@@ -34,16 +35,15 @@ class Table:
 
     @property
     def query(self) -> str:
-        """A DuckDB query for its rows."""
+        """A DuckDB query that selects the table's rows."""
         if self.data:
             return tabular.select(self.folder, self.data)
         if self.columns:
             nulls = (f"NULL::{kind} AS {identifier(name)}" for name, kind in self.columns.items())
             return f"SELECT {', '.join(nulls)} WHERE false"
-        raise TaskError(
-            ErrorCode.OUTPUT_ERROR,
+        raise output_error(
             f'The output "{self.name}" holds no .parquet, .csv or .json file, so it is not a '
-            "table. Read it as a folder.",
+            "table. Read it as a folder."
         )
 
 
@@ -71,7 +71,7 @@ class Tables:
         """`upstream` gives, by lower-case name, the folders that the task's ancestors published."""
         self.catalog = Catalog(environment)
         self.own: dict[str, Callable[[], OutputState | None]] = {}
-        """How the task sees each output that it writes itself, by lower-case name."""
+        """For each output that the task writes, by lower-case name: a function that reads it."""
         self.aliases = aliases or {}
         self._upstream = upstream or {}
         self._read: dict[str, Table] = {}
@@ -79,10 +79,8 @@ class Tables:
 
     def names(self) -> list[str]:
         names = self.catalog.names()
-        return [
-            *names,
-            *(one for one, key in self.aliases.items() if key in names and one not in names),
-        ]
+        aliases = [one for one, key in self.aliases.items() if key in names and one not in names]
+        return names + aliases
 
     def get(self, name: str) -> Table | None:
         key = self.aliases.get(name.lower(), name.lower())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from notebook_platform.base.atomic import TRASH, discard
 from notebook_platform.outputs.catalog import Catalog, data_folder
-from notebook_platform.outputs.manifest import LATE_COMMIT, has_lapsed, origin_of
+from notebook_platform.outputs.manifest import LATE_COMMIT, has_expired, origin_of
 from notebook_platform.outputs.storage import size_of
 
 UNKNOWN_RUN_AGE = timedelta(days=7)
@@ -30,7 +30,7 @@ class Policy:
     current_since: datetime
     """A version that was current at or after this time is kept."""
     run_end: Callable[[str], datetime | None]
-    """When a run ended; in the future while it lasts, and `None` if it is unknown."""
+    """Gives a run's end time: a future one while it runs, and `None` for an unknown run."""
 
     def is_abandoned(self, write_id: str, grace: timedelta = timedelta()) -> bool:
         if (origin := origin_of(write_id)) is None:
@@ -41,10 +41,10 @@ class Policy:
 
 
 def output_garbage(catalog: Catalog, policy: Policy, *, dry_run: bool) -> Iterator[Garbage]:
-    """Unless it is a dry run, this marks the versions as gone before it yields their files."""
+    """Yields the files to delete. Unless it is a dry run, it first marks their versions as gone."""
     for key in catalog.keys():  # noqa: SIM118
         with catalog.storage.named_errors(f'clean the output "{key}"'):
-            found = list(_dead_writes(catalog, key, policy, dry_run))
+            found = list(_unused_writes(catalog, key, policy, dry_run))
         yield from found
     staging = catalog.storage.staging
     for folder in sorted(staging.iterdir()) if staging.is_dir() else ():
@@ -62,7 +62,7 @@ def unused_folders(parent: Path, since: datetime) -> Iterator[Garbage]:
             yield local_garbage("cache", Path(entry.path))
 
 
-def _dead_writes(catalog: Catalog, key: str, policy: Policy, dry_run: bool) -> Iterator[Garbage]:
+def _unused_writes(catalog: Catalog, key: str, policy: Policy, dry_run: bool) -> Iterator[Garbage]:
     storage = catalog.storage
     # Judged before the log is read: a run that is over by now can add nothing to it later.
     stored = storage.children(f"{key}/data")
@@ -82,9 +82,8 @@ def _dead_writes(catalog: Catalog, key: str, policy: Policy, dry_run: bool) -> I
     for name in sorted((abandoned | published.intersection(stored)) - live):
         folder = data_folder(key, name)
         kind = "old version" if name in published else "unpublished"
-        yield Garbage(
-            kind, storage.address(folder), storage.size(folder), partial(_remove, catalog, folder)
-        )
+        delete = partial(_remove, catalog, folder)
+        yield Garbage(kind, storage.address(folder), storage.size(folder), delete)
 
 
 def _remove(catalog: Catalog, folder: str) -> None:
@@ -110,5 +109,5 @@ def _writes_since(catalog: Catalog, key: str, number: int) -> set[str]:
 
 
 def _is_held(catalog: Catalog, key: str) -> bool:
-    """Whether a rollback is under way. One that was killed leaves a hold, which lapses."""
-    return not all(map(has_lapsed, catalog.storage.children(f"{key}/holds")))
+    """Returns whether a rollback is under way. A killed one leaves a hold, which expires."""
+    return not all(map(has_expired, catalog.storage.children(f"{key}/holds")))

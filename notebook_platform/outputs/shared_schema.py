@@ -18,7 +18,7 @@ _NAME = "!columns.parquet"
 def plan_schema_file(
     writes: Sequence[Write], layouts: Sequence[dict[str, str]]
 ) -> tuple[str, list[str]] | None:
-    """Where the file goes, and a file of each schema to merge; `None` where all are alike."""
+    """Returns the schema file's path and a sample file of each schema, or `None` if all agree."""
     firsts = [
         (write, min(layout[name] for name in data_files(write.files, "parquet")))
         for write, layout in zip(writes, layouts, strict=True)

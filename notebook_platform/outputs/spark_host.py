@@ -1,18 +1,18 @@
-"""What a kernel's Spark asks of the project: its settings, and the managed outputs' files."""
+"""Gives a kernel's Spark the project's settings and the managed outputs' files."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.base.atomic import draft_folder
-from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
+from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import identifier
+from notebook_platform.outputs.storage import cached_folder
 from notebook_platform.registry.project import Project
 
 # DuckDB's types that Spark cannot read from Parquet, or not exactly.
@@ -58,7 +58,7 @@ class SparkHost:
         }
 
     def output(self, name: str, convert: bool) -> dict[str, Any] | None:
-        """A folder of Parquet files that hold the output's rows; `None` if it has no rows."""
+        """Returns an output's Parquet folder and partition columns, or `None` if it is no table."""
         table = self.tables.get(name)
         if table is None or not (table.data or table.columns):
             return None
@@ -70,7 +70,7 @@ class SparkHost:
 def interactive_handlers(
     project: Project, environment: str | None = None
 ) -> dict[str, Callable[..., Any]]:
-    """For a notebook that is open in Jupyter. Each new session sees the outputs as they are."""
+    """Returns Spark's handlers for a notebook in Jupyter. Each session reads outputs afresh."""
 
     @cache
     def host() -> SparkHost:
@@ -89,7 +89,7 @@ def interactive_handlers(
 
 
 def _is_plain_parquet(table: Table) -> bool:
-    """Whether Spark would read exactly these files. It skips some layouts without a word."""
+    """Returns whether Spark would read exactly these files. It silently skips some layouts."""
     names = table.data.get("parquet", ())
     keys = list(table.partition_columns)
     return list(table.data) == ["parquet"] and all(
@@ -101,22 +101,20 @@ def _is_plain_parquet(table: Table) -> bool:
 
 
 def _as_parquet(table: Table) -> Path:
-    """A cached copy, read as SQL tasks read the output, so that both see the same rows."""
+    """Returns a cached Parquet copy, read as SQL tasks read it, so that both see the same rows."""
     import duckdb
 
-    folder = table.folder.with_name(f"{table.folder.name}-parquet")
-    if not folder.is_dir():
-        try:
-            with draft_folder(folder) as draft, tabular.connect() as connection:
-                rows = connection.sql(table.query)
-                columns = (
-                    f"{name}::{_NEAREST_TYPES[kind]} AS {name}" if kind in _NEAREST_TYPES else name
-                    for name, kind in zip(
-                        map(identifier, rows.columns), map(str, rows.types), strict=True
-                    )
-                )
-                rows.project(", ".join(columns)).write_parquet(str(draft / "data.parquet"))
-        except duckdb.Error as error:
-            raise TaskError(ErrorCode.OUTPUT_ERROR, str(error).partition("\n")[0]) from None
-    os.utime(folder)
-    return folder
+    def convert(draft: Path) -> None:
+        with tabular.connect() as connection:
+            rows = connection.sql(table.query)
+            kinds = zip(map(identifier, rows.columns), map(str, rows.types), strict=True)
+            columns = (
+                f"{name}::{_NEAREST_TYPES[kind]} AS {name}" if kind in _NEAREST_TYPES else name
+                for name, kind in kinds
+            )
+            rows.project(", ".join(columns)).write_parquet(str(draft / "data.parquet"))
+
+    try:
+        return cached_folder(table.folder.with_name(f"{table.folder.name}-parquet"), convert)
+    except duckdb.Error as error:
+        raise output_error(str(error).partition("\n")[0]) from None

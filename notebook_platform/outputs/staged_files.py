@@ -1,4 +1,4 @@
-"""Takes stock of what a task left in its `location`."""
+"""Checks and lists the files that a task left in its `location`."""
 
 import re
 import shutil
@@ -6,29 +6,27 @@ import stat
 from pathlib import Path
 
 from notebook_platform.base.atomic import discard, draft_of
-from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs.errors import output_error
 
 # What Spark and Hadoop leave beside their data.
-_LITTER = re.compile(r"_SUCCESS|_temporary|\..+\.crc|\.spark-staging-.+")
+_MARKER_FILES = re.compile(r"_SUCCESS|_temporary|\..+\.crc|\.spark-staging-.+")
 
 
 def seal(folder: Path, name: str) -> dict[str, int]:
-    """The size of each file by its path, after making the folder depend on nothing outside it."""
+    """Replaces a folder's links by copies, and returns the size of each file by its path."""
     try:
         _detach(folder)
         if not folder.exists():
             folder.mkdir()
         if not folder.is_dir():
-            raise TaskError(
-                ErrorCode.OUTPUT_ERROR,
+            raise output_error(
                 f'The location of "{name}" was replaced by a file. It is a folder: write inside '
-                'it, as in f"{location}/data.parquet".',
+                'it, as in f"{location}/data.parquet".'
             )
         return dict(sorted(_files(folder, "", name)))
     except (OSError, RuntimeError) as error:
-        raise TaskError(
-            ErrorCode.OUTPUT_ERROR,
-            f'Cannot take in the files of "{name}": {error}. Write plain files to its location.',
+        raise output_error(
+            f'Cannot take in the files of "{name}": {error}. Write plain files to its location.'
         ) from None
 
 
@@ -36,16 +34,15 @@ def _files(folder: Path, prefix: str, name: str) -> list[tuple[str, int]]:
     found = []
     folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
     for path in list(folder.iterdir()):
-        if _LITTER.fullmatch(path.name):
+        if _MARKER_FILES.fullmatch(path.name):
             discard(path)
             continue
         _detach(path)
         relative = prefix + path.name
         if re.search(r"[\ud800-\udfff]", relative) or not (path.is_dir() or path.is_file()):
-            raise TaskError(
-                ErrorCode.OUTPUT_ERROR,
+            raise output_error(
                 f'{relative!a} in the location of "{name}" is not a plain file with a UTF-8 name. '
-                "Remove it before the task ends.",
+                "Remove it before the task ends."
             )
         if path.is_dir():
             found += _files(path, f"{relative}/", name)

@@ -1,17 +1,18 @@
-"""The few operations that publishing needs of a folder or a bucket."""
+"""The file operations that the catalog needs, and their implementation for a local folder."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from notebook_platform.base.atomic import discard, flush, write_file
-from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
+from notebook_platform.base.atomic import discard, draft_folder, flush, write_file
+from notebook_platform.base.errors import NbpError
+from notebook_platform.outputs.errors import output_error
 
 
 class Storage(ABC):
-    """Paths are relative to the root, with forward slashes."""
+    """A folder or a bucket. Paths are relative to its root, with forward slashes."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -28,10 +29,9 @@ class Storage(ABC):
             raise
         # The clients of the three clouds share no base class.
         except Exception as error:
-            raise TaskError(
-                ErrorCode.OUTPUT_ERROR,
+            raise output_error(
                 f"Cannot {action} in {self.root}: {type(error).__name__}: {error}. "
-                "Check that the storage is reachable and has room, and that you may use it.",
+                "Check that the storage is reachable and has room, and that you may use it."
             ) from error
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Storage(ABC):
 
     @abstractmethod
     def create(self, path: str, content: bytes) -> bool:
-        """Makes a whole file appear at once, unless it exists. Of rivals, exactly one succeeds."""
+        """Creates a file atomically, or returns `False` if it exists. One caller wins a race."""
 
     @abstractmethod
     def blank(self, path: str) -> None:
@@ -69,7 +69,7 @@ class Storage(ABC):
 
     @abstractmethod
     def local(self, folder: str, files: Mapping[str, int]) -> Path:
-        """A folder on this machine that holds a stored folder's files."""
+        """Returns a folder on this machine that holds a stored folder's files."""
 
 
 class LocalStorage(Storage):
@@ -127,6 +127,20 @@ class LocalStorage(Storage):
         return Path(self.root, folder)
 
 
+def cached_folder(
+    folder: Path, fill: Callable[[Path], None], is_intact: Callable[[], bool] = lambda: True
+) -> Path:
+    """Returns a folder in the cache. If it is missing or was changed, `fill` makes it again."""
+    if folder.is_dir() and not is_intact():
+        discard(folder)
+    if not folder.is_dir():
+        with draft_folder(folder) as draft:
+            fill(draft)
+    # `nbp clean` keeps what was used lately.
+    os.utime(folder)
+    return folder
+
+
 def link(source: Path, target: Path) -> None:
     try:
         target.hardlink_to(source)
@@ -145,7 +159,7 @@ def size_of(path: Path) -> int:
 
 
 def sizes_in(folder: Path) -> dict[str, int] | None:
-    """The size of each file by its path; `None` if one is a broken link or has just gone."""
+    """Returns each file's size by its path, or `None` if one is a broken link or has just gone."""
     files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     try:
         return {str(file.relative_to(folder)): file.stat().st_size for file in files}

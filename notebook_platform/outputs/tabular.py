@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import TableFormat
 from notebook_platform.outputs.sql_text import identifier, text_literal
 from notebook_platform.outputs.text_formats import reading_options
@@ -37,13 +37,13 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Profile:
-    """What some files hold, as far as they are a table."""
+    """The format, columns and first rows of some files, if they are a table."""
 
     table_format: TableFormat | None = None
     rows: int | None = None
     columns: dict[str, str] = field(default_factory=dict)
     kinds: dict[str, str] = field(default_factory=dict)
-    """For the Parquet columns that hold a value: a type as broad as `number` or `text`."""
+    """A broad type, such as `number` or `text`, for each Parquet column that holds a value."""
     preview: list[tuple[str | None, ...]] = field(default_factory=list)
 
 
@@ -63,7 +63,7 @@ def format_of(files: Mapping[str, int]) -> TableFormat | None:
 
 
 def data_files(files: Mapping[str, int], kind: TableFormat) -> list[str]:
-    """As in Spark and Arrow, a name that starts with _ or a dot is no part of the table."""
+    """Returns the files that hold rows. As in Spark and Arrow, _ or a dot in front hides one."""
     return [
         name
         for name, size in files.items()
@@ -79,7 +79,8 @@ def partition_values(name: str) -> dict[str, str | None]:
 
 
 def partition_types(names: Iterable[str]) -> dict[str, str]:
-    """BIGINT or DATE where every value reads back as it was written, so that 01 stays text."""
+    """Returns each partition column's type. It is text unless every value converts exactly."""
+    # So the month 01 stays text.
     seen: dict[str, set[str | None]] = defaultdict(set)
     for name in names:
         for key, value in partition_values(name).items():
@@ -97,7 +98,7 @@ def _type_of(values: Sequence[str]) -> str:
 
 
 def select(folder: Path, files: Mapping[TableFormat, Sequence[str]]) -> str:
-    """A query for the given files of a folder, with their Hive partition folders as columns."""
+    """Returns a query for some files of a folder, with their Hive partitions as columns."""
     types = partition_types(name for names in files.values() for name in names)
     groups: dict[tuple[TableFormat, tuple[str, ...], str], list[str]] = defaultdict(list)
     for kind, names in files.items():
@@ -141,7 +142,7 @@ def profile(folder: Path, files: Mapping[str, int], name: str) -> Profile:
 
     names = data_files(files, kind)
     query = select(folder, {kind: names})
-    with closing(connect(threads=2)) as connection:
+    with connect(threads=2) as connection:
         filled = _filled_columns(connection, folder, names, name) if kind == "parquet" else set()
         try:
             described = connection.execute(f"DESCRIBE {query}").fetchall()
@@ -157,7 +158,7 @@ def profile(folder: Path, files: Mapping[str, int], name: str) -> Profile:
 def _filled_columns(
     connection: "DuckDBPyConnection", folder: Path, names: Sequence[str], output: str
 ) -> set[str]:
-    """Those with a value. A column of nulls has whatever type its writer guessed."""
+    """Returns the columns that hold a value. One of nulls has whatever type its writer guessed."""
     import duckdb
 
     try:
@@ -168,10 +169,9 @@ def _filled_columns(
         ).fetchall()
     except duckdb.Error as error:
         cause = str(error).partition("\n")[0].replace(f"{folder}/", "")
-        raise TaskError(
-            ErrorCode.OUTPUT_ERROR,
+        raise output_error(
             f'The output "{output}" holds a .parquet file that is not whole Parquet ({cause}). '
-            "Close its writer before the task ends.",
+            "Close its writer before the task ends."
         ) from None
     return {column for (column,) in found}
 

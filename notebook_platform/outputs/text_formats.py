@@ -1,4 +1,4 @@
-"""How CSV and JSON files are read. Left to guess, DuckDB drops rows and rounds values."""
+"""Tells DuckDB how to read CSV and JSON files. Left to guess, it drops rows and rounds values."""
 
 import re
 from pathlib import Path
@@ -30,7 +30,7 @@ def reading_options(kind: TableFormat, file: Path) -> tuple[str, ...]:
 
 
 def _delimiter(file: Path) -> str:
-    """The first line decides, since the data may hold any of them."""
+    """Returns a CSV file's delimiter, judged by its first line, since the data may hold any."""
     if ".tsv" in file.name.lower():
         return "\t"
     if file.suffix.lower() != ".csv":

@@ -1,21 +1,19 @@
 """Gives any reader one version of an output as one plain folder."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from notebook_platform.base.atomic import discard, draft_folder
-from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog, data_folder
+from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.shared_schema import plan_schema_file, write_schema_file
-from notebook_platform.outputs.storage import link, sizes_in
+from notebook_platform.outputs.storage import cached_folder, link, sizes_in
 
 
 def lay_out(writes: Sequence[Write]) -> list[dict[str, str]]:
-    """For each write, the path in the shared folder of each of its files.
+    """Returns, for each write, the path that each of its files has in the shared folder.
 
     Where writes use the same path, none keeps it: a reader that opens `data.csv` by name must
     fail rather than silently get a part of the data.
@@ -48,7 +46,7 @@ def _labelled(name: str, label: str) -> str:
 def view_of(
     catalog: Catalog, name: str, writes: Sequence[Write], layouts: Sequence[dict[str, str]]
 ) -> Path:
-    """A cached folder of links to the writes' files. Readers of the same data share it."""
+    """Returns a cached folder of links to the writes' files, which all their readers share."""
     identity = "\n".join((catalog.storage.root, *(write.id for write in writes)))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     view = catalog.environment.project.cache / "inputs" / f"{name.lower()}-{digest}"
@@ -58,22 +56,22 @@ def view_of(
         for file, size in write.files.items()
     }
     schema_file = plan_schema_file(writes, layouts)
-    with catalog.storage.named_errors(f'read the output "{name}"'):
+
+    def is_intact() -> bool:
         # An earlier reader may have added or deleted a file.
-        if view.is_dir():
-            found = sizes_in(view)
-            if found and schema_file:
-                expected[schema_file[0]] = found.get(schema_file[0], -1)
-            if found != expected:
-                discard(view)
-        if not view.is_dir():
-            with draft_folder(view) as draft:
-                for write, layout in zip(writes, layouts, strict=True):
-                    _link(catalog, name, write, layout, draft)
-                if schema_file:
-                    write_schema_file(draft, *schema_file)
-        os.utime(view)
-    return view
+        found = sizes_in(view)
+        if found and schema_file:
+            expected[schema_file[0]] = found.get(schema_file[0], -1)
+        return found == expected
+
+    def fill(draft: Path) -> None:
+        for write, layout in zip(writes, layouts, strict=True):
+            _link(catalog, name, write, layout, draft)
+        if schema_file:
+            write_schema_file(draft, *schema_file)
+
+    with catalog.storage.named_errors(f'read the output "{name}"'):
+        return cached_folder(view, fill, is_intact)
 
 
 def _link(catalog: Catalog, name: str, write: Write, layout: dict[str, str], view: Path) -> None:
@@ -82,10 +80,9 @@ def _link(catalog: Catalog, name: str, write: Write, layout: dict[str, str], vie
     for file, size in write.files.items():
         source, target = stored / file, view / layout[file]
         if not source.is_file() or source.stat().st_size != size:
-            raise TaskError(
-                ErrorCode.OUTPUT_ERROR,
+            raise output_error(
                 f'The file {source} of the output "{name}" was changed or deleted after it was '
-                "published. Run its task again, or use `nbp outputs rollback`.",
+                "published. Run its task again, or use `nbp outputs rollback`."
             )
         target.parent.mkdir(parents=True, exist_ok=True)
         link(source, target)

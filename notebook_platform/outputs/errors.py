@@ -1,0 +1,7 @@
+"""The error that a fault of a managed output raises."""
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+
+
+def output_error(message: str) -> TaskError:
+    return TaskError(ErrorCode.OUTPUT_ERROR, message)

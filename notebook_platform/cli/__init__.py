@@ -1,1 +1,1 @@
-"""The `nbp` command. Heavy imports stay inside the commands that need them."""
+"""The `nbp` command parses options, calls `service`, and prints what it returns."""

@@ -1,23 +1,13 @@
 """`nbp import`."""
 
-import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from notebook_platform.cli.shared import (
-    current_project,
-    given_project_folder,
-    json_option,
-    pairs_option,
-    print_json,
-)
-
-if TYPE_CHECKING:
-    from notebook_platform.importers.report import Report
-    from notebook_platform.registry.project import Project
+from notebook_platform.cli.shared import given_project_folder, json_option, pairs_option, print_json
+from notebook_platform.service import discovery
+from notebook_platform.service.workflows import ImportReport
 
 
 @click.group("import")
@@ -40,45 +30,28 @@ def databricks(
     such files. Schedules and triggers arrive paused, and alerts switched off. Exits with 1 if some
     job could not be imported.
     """
-    from notebook_platform.importers.databricks.importer import import_jobs
-
     if (folder := given_project_folder()) and not path.exists() and (folder / path).exists():
         path = folder / path
-    project = _project_for(path.resolve())
-    report = import_jobs(project, path, target=target, variables=variables, overwrite=force)
-    if as_json:
-        notes = [str(note) for note in report.notes]
-        notes += [f"{job.name}: {note}" for job in report.imported for note in job.notes]
-        refused = [{"job": job, "reason": reason} for job, reason in report.refused]
-        names = [job.name for job in report.imported]
-        print_json({"imported": names, "refused": refused, "notes": notes})
-    else:
-        _print_report(project, report)
+    found = discovery.for_import(folder, Path(), path)
+    report = found.workflows.import_databricks(
+        path, target=target, variables=variables, force=force
+    )
+    print_json(report) if as_json else _print_report(found.root, report)
     sys.exit(1 if report.refused else 0)
 
 
-def _project_for(path: Path) -> "Project":
-    """As for any command. With none yet, the bundle's folder or else the working one."""
-    from notebook_platform.importers.databricks.export import bundle_folder
-    from notebook_platform.registry.project import PROJECT_VARIABLE, Project, nearest_project
-
-    if given_project_folder() or os.environ.get(PROJECT_VARIABLE):
-        return current_project()
-    return nearest_project(Path.cwd()) or Project(bundle_folder(path) or Path.cwd().resolve())
-
-
-def _print_report(project: "Project", report: "Report") -> None:
-    for job in report.imported:
+def _print_report(root: Path, report: ImportReport) -> None:
+    for job in report.jobs:
         click.secho(f"{job.name}: imported as {job.file}", fg="green", bold=True)
         for note in job.notes:
             click.echo(f"  {note}")
         click.echo()
-    for name, reason in report.refused:
-        click.secho(f"{name}: not imported", fg="red", bold=True)
-        click.echo(f"  {reason}\n")
-    for note in report.notes:
+    for refused in report.refused:
+        click.secho(f"{refused.job}: not imported", fg="red", bold=True)
+        click.echo(f"  {refused.reason}\n")
+    for note in report.general_notes:
         click.echo(note)
     total = len(report.imported) + len(report.refused)
-    click.echo(f"Imported {len(report.imported)} of {total} into {project.root}.")
+    click.echo(f"Imported {len(report.imported)} of {total} into {root}.")
     if report.imported:
         click.echo("Next, in that folder: `nbp validate`, then `nbp run WORKFLOW`.")

@@ -1,4 +1,4 @@
-"""The entry point of `nbp`."""
+"""`main` is the entry point of `nbp`."""
 
 import gc
 from importlib import import_module
@@ -11,28 +11,28 @@ from notebook_platform.base.errors import NbpError
 
 # Each command's module and summary. Help is printed from here, so that it imports none of them.
 COMMANDS = {
-    "init": ("init", "Write a small working project."),
-    "validate": ("validate", "Report every mistake in the registry and its notebooks."),
+    "init": ("project", "Write a small working project."),
+    "validate": ("workflows", "Report every mistake in the registry and its notebooks."),
     "list": ("workflows", "List the workflows."),
     "show": ("workflows", "Show a workflow's tasks, parameters and schedules."),
-    "explain": ("explain", "Say which tasks would run, and why."),
+    "explain": ("workflows", "Say which tasks would run, and why."),
     "run": ("run", "Run a workflow or one notebook to its end."),
     "repair": ("run", "Rerun what failed or never ran."),
-    "backfill": ("backfill", "Run a workflow once for each window in a range."),
+    "backfill": ("run", "Run a workflow once for each window in a range."),
     "cancel": ("runs", "Stop a run."),
     "runs": ("runs", "List runs, or show one."),
     "logs": ("runs", "Print what a run's tasks printed."),
-    "report": ("report", "Write a run's report as one HTML page."),
-    "dev": ("dev", "Start the web UI and the scheduler, on loopback."),
+    "report": ("runs", "Write a run's report as one HTML page."),
+    "dev": ("project", "Start the web UI and the scheduler, on loopback."),
     "schedule": ("schedule", "Add, list and change schedules."),
-    "functions": ("functions", "List the functions that formulas can use."),
-    "publish": ("publish", "Make a numbered snapshot of a workflow's notebooks."),
-    "alert": ("alert", "Send a test alert to a destination."),
+    "functions": ("workflows", "List the functions that formulas can use."),
+    "publish": ("workflows", "Make a numbered snapshot of a workflow's notebooks."),
+    "alert": ("project", "Send a test alert to a destination."),
     "outputs": ("outputs", "List, show and roll back managed outputs."),
-    "clean": ("clean", "Delete old versions, executed notebooks and caches."),
+    "clean": ("outputs", "Delete old versions, executed notebooks and caches."),
     "compute": ("compute", "Show each compute resource's quota, use and free share."),
-    "import": ("importing", "Turn another product's jobs into workflows."),
-    "schema": ("validate", "Print the JSON Schema of the registry's files."),
+    "import": ("import_jobs", "Turn another product's jobs into workflows."),
+    "schema": ("workflows", "Print the JSON Schema of the registry's files."),
 }
 
 

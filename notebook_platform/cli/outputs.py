@@ -1,30 +1,29 @@
-"""`nbp outputs`: managed outputs and their versions."""
+"""`nbp outputs` and `nbp clean`."""
 
-from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections import defaultdict
 from typing import Any
 
 import click
 from rich.filesize import decimal
 
-from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.cli.shared import (
-    current_project,
     json_option,
     parameters_option,
+    platform,
     print_json,
     print_table,
 )
 from notebook_platform.execution.sql_record import cell_text
-from notebook_platform.outputs.catalog import Catalog
-from notebook_platform.outputs.environments import find_environment
-from notebook_platform.outputs.input_folders import lasting_folder
-from notebook_platform.outputs.manifest import Version
-from notebook_platform.outputs.reader import Tables, table_of
-from notebook_platform.registry.loader import load_registry
-from notebook_platform.registry.values import Argument
-from notebook_platform.sql.parameters import bind
+from notebook_platform.registry.models.outputs import Retention
+from notebook_platform.service.outputs import OutputVersion
+
+_HEADINGS = ("VERSION", "PUBLISHED", "ROWS", "FILES", "SIZE")
+_LABELS = {
+    "old version": "Folders of old versions",
+    "unpublished": "Folders that were never published",
+    "run": "Runs' executed notebooks and logs",
+    "cache": "Cache entries",
+}
 
 environment_option = click.option("--env", "environment", help="The environment in platform.yaml.")
 version_option = click.option("--version", "number", type=int, help="By default, the current one.")
@@ -44,31 +43,11 @@ def outputs_command(context: click.Context, environment: str | None, as_json: bo
         context.default_map = {context.invoked_subcommand: {k: v for k, v in given.items() if v}}
 
 
-def _catalog(environment: str | None) -> Catalog:
-    return Catalog(find_environment(current_project(), environment))
-
-
-def _version(catalog: Catalog, name: str, number: int | None = None) -> Version:
-    if (latest := catalog.latest(name)) is None:
-        raise NbpError(
-            f'No output "{name}" has been published in the environment '
-            f'"{catalog.environment.name}". {suggest(name, catalog.names())}'
-        )
-    return latest if number is None else catalog.kept_version(name, number)
-
-
-def _facts(version: Version) -> dict[str, Any]:
-    names = ("action", "restores", "published", "workflow", "task", "run_id", "window", "rows")
-    facts = {name: getattr(version, name) for name in names}
-    return {"version": version.number, **facts, "files": version.file_count, "bytes": version.size}
-
-
-def _cells(version: Version) -> tuple[object, ...]:
+def _cells(version: object) -> tuple[object, ...]:
+    if not isinstance(version, OutputVersion):
+        return None, "never", None, None, None
     published = f"{version.published.astimezone():%Y-%m-%d %H:%M:%S}"
-    return version.number, published, version.rows, version.file_count, decimal(version.size)
-
-
-_HEADINGS = ("VERSION", "PUBLISHED", "ROWS", "FILES", "SIZE")
+    return version.version, published, version.rows, version.files, decimal(version.bytes)
 
 
 @outputs_command.command("list")
@@ -76,23 +55,11 @@ _HEADINGS = ("VERSION", "PUBLISHED", "ROWS", "FILES", "SIZE")
 @json_option
 def list_outputs(environment: str | None, as_json: bool) -> None:
     """List the outputs, each with its current version."""
-    catalog = _catalog(environment)
-    entries = {
-        output.key: {"name": output.name, "workflow": workflow.name, "task": task.name}
-        for workflow in load_registry(catalog.environment.project).workflows.values()
-        for task in workflow.tasks
-        for output in task.outputs
-    }
-    documents, rows = [], []
-    for key in sorted({*entries, *catalog.names()}):
-        latest = catalog.latest(key)
-        entry = {"name": latest.name, **_facts(latest)} if latest else entries[key]
-        documents.append({"version": None, **entry, "environment": catalog.environment.name})
-        cells = _cells(latest) if latest else (None, "never", None, None, None)
-        rows.append((entry["name"], f"{entry['workflow']}/{entry['task']}", *cells))
+    outputs = platform().outputs.list(environment=environment)
     if as_json:
-        print_json(documents)
-    elif rows:
+        print_json(outputs)
+    elif outputs:
+        rows = ((one.name, f"{one.workflow}/{one.task}", *_cells(one)) for one in outputs)
         print_table(("OUTPUT", "WRITTEN BY", *_HEADINGS), rows)
     else:
         click.echo("There are no managed outputs. Declare one with outputs: on a task.")
@@ -105,31 +72,22 @@ def list_outputs(environment: str | None, as_json: bool) -> None:
 @json_option
 def show_output(name: str, number: int | None, environment: str | None, as_json: bool) -> None:
     """Show an output's columns, windows and kept versions."""
-    catalog = _catalog(environment)
-    version = _version(catalog, name, number)
-    history = list(catalog.history(name))
-    windows = sorted(one.window.key for one in catalog.state_at(version).writes if one.window)
+    output = platform().outputs.show(name, number, environment=environment)
     if as_json:
-        details = {"columns": version.columns, "windows": windows}
-        place = {"name": version.name, "environment": catalog.environment.name}
-        print_json({**place, **_facts(version), **details, "versions": list(map(_facts, history))})
+        print_json(output)
         return
-    click.echo(
-        f"{version.name}, version {version.number}, in {catalog.storage.address(name.lower())}"
-    )
-    if windows:
+    click.echo(f"{output.name}, version {output.version}, in {output.address}")
+    if windows := output.windows:
         click.echo(f"Windows: {len(windows)}, from {windows[0]} to {windows[-1]}")
-    if version.columns:
+    if output.columns:
         click.echo()
-        print_table(("COLUMN", "TYPE"), version.columns.items())
+        print_table(("COLUMN", "TYPE"), output.columns.items())
     click.echo()
-    print_table(
-        (*_HEADINGS, "CHANGE", "RUN"),
-        ((*_cells(one), _change(one), (one.run_id or "")[:8]) for one in history),
-    )
+    rows = ((*_cells(one), _change(one), (one.run_id or "")[:8]) for one in output.versions)
+    print_table((*_HEADINGS, "CHANGE", "RUN"), rows)
 
 
-def _change(version: Version) -> str:
+def _change(version: OutputVersion) -> str:
     if version.restores:
         return f"rollback to {version.restores}"
     return f"{version.action} {version.window or ''}".strip()
@@ -142,13 +100,8 @@ def _change(version: Version) -> str:
 @json_option
 def output_path(name: str, number: int | None, environment: str | None, as_json: bool) -> None:
     """Print a local folder that holds one whole version."""
-    catalog = _catalog(environment)
-    version = _version(catalog, name, number)
-    folder = lasting_folder(table_of(catalog, version, catalog.state_at(version).writes).folder)
-    if as_json:
-        print_json({"name": version.name, "version": version.number, "path": folder})
-    else:
-        click.echo(folder)
+    found = platform().outputs.path(name, number, environment=environment)
+    print_json(found) if as_json else click.echo(found.path)
 
 
 @outputs_command.command("rollback")
@@ -158,23 +111,11 @@ def output_path(name: str, number: int | None, environment: str | None, as_json:
 @json_option
 def roll_back(name: str, number: int | None, environment: str | None, as_json: bool) -> None:
     """Publish an earlier version's data again, as a new version."""
-    catalog = _catalog(environment)
-    current = _version(catalog, name)
-    if number is None:
-        number = (current.restores or current.number) - 1
-        if number < 1:
-            raise NbpError(f'"{current.name}" holds its first version, so there is no earlier one.')
-    version = catalog.roll_back(name, number)
-
-    from notebook_platform.orchestration.io_manager import report_rollback
-    from notebook_platform.orchestration.state.instance import open_instance
-
-    with open_instance(catalog.environment.project) as instance:
-        report_rollback(instance, catalog, version)
+    new = platform().outputs.rollback(name, number, environment=environment)
     if as_json:
-        print_json({"name": version.name, **_facts(version)})
+        print_json(new)
     else:
-        click.echo(f"{version.name} holds the data of version {number} again, as {version.number}.")
+        click.echo(f"{new.name} holds the data of version {new.restored} again, as {new.version}.")
 
 
 @outputs_command.command("query")
@@ -185,28 +126,58 @@ def roll_back(name: str, number: int | None, environment: str | None, as_json: b
 @parameters_option
 @environment_option
 @json_option
-def query_outputs(
-    sql: str, limit: int, parameters: dict[str, str], environment: str | None, as_json: bool
-) -> None:
+def query_outputs(limit: int, as_json: bool, **options: Any) -> None:
     """Run SQL on the outputs, as a SQL task would."""
-    from notebook_platform.sql.session import SqlSession
-
-    active = find_environment(current_project(), environment)
-    values = {name: Argument(text, text) for name, text in (active.variables | parameters).items()}
-    statements = [statement.text for statement in bind(sql, values, _no_reference)]
-    with TemporaryDirectory() as spill, closing(SqlSession(Tables(active), Path(spill))) as session:
-        session.attach(statements)
-        result = [session.execute(statement, limit) for statement in statements][-1]
-    if result is None:
-        raise NbpError("The last statement gave no rows to show. End with a SELECT.")
+    result = platform().outputs.query(limit=limit, **options)
     if as_json:
-        rows = [dict(zip(result.columns, row, strict=True)) for row in result.rows]
-        print_json({"columns": result.columns, "row_count": result.row_count, "rows": rows})
+        print_json(result)
     else:
-        print_table(result.columns, (list(map(cell_text, row)) for row in result.rows))
+        print_table(result.columns, (list(map(cell_text, row)) for row in result.values))
     if result.row_count > limit:
         click.echo(f"These are {limit:,} of {result.row_count:,} rows. Raise --limit.", err=True)
 
 
-def _no_reference(reference: str) -> Argument:
-    raise NbpError(f"{reference} has a value only in a run. Write $name, and give it with -p.")
+@click.command()
+@click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Versions and runs to keep, however old.",
+)
+@click.option(
+    "--older-than", metavar="DURATION", help="The age, such as 30d, past which the rest go."
+)
+@click.option("--env", "environment", metavar="NAME", help="Clean only this one's outputs.")
+@click.option("--dry-run", is_flag=True, help="Say what would be deleted, and delete nothing.")
+@json_option
+def clean_command(as_json: bool, **options: Any) -> None:
+    """Delete old versions, executed notebooks and caches, by retention: in platform.yaml.
+
+    Current data, run history and whatever a live run may use always stay.
+    """
+    result = platform().outputs.clean(**options)
+    if as_json:
+        print_json(result)
+        return
+    click.echo(_in_words(result.retention))
+    sizes = defaultdict(list)
+    for one in result.deleted:
+        sizes[_LABELS[one.kind]].append(one.bytes)
+    if sizes:
+        rows = ((label, len(each), decimal(sum(each))) for label, each in sizes.items())
+        print_table(("WOULD DELETE" if result.dry_run else "DELETED", "COUNT", "SIZE"), rows)
+    else:
+        click.echo("There is nothing to delete.")
+
+
+def _in_words(retention: Retention) -> str:
+    def days(seconds: float) -> str:
+        return f"{seconds / 86400:.3g} day{'s' * (seconds != 86400)}"
+
+    return (
+        f"Keeping each output's newest {retention.versions} versions, and those that were current "
+        f"in the last {days(retention.version_age)}.\n"
+        f"Keeping the notebooks and logs of each workflow's newest {retention.runs} runs, and of "
+        f"those in the last {days(retention.run_age)}.\n"
+        f"Keeping caches that were used in the last {days(retention.cache_age)}.\n"
+    )

@@ -1,23 +1,14 @@
 """Prints a run's result."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_state
 from notebook_platform.registry.states import RunState, TaskState
+from notebook_platform.service.runs import SHORT_ID, RunResult, TaskResult
 
-if TYPE_CHECKING:
-    from notebook_platform.orchestration.state.results import RunResult, TaskResult
-
-SHORT_ID = 8
 _TRACEBACK_LINES = 30
-
-
-def as_document(result: "RunResult") -> dict[str, Any]:
-    """The result as `--json` prints it."""
-    return dict(result.model_dump(exclude={"tasks": {"__all__": {"traceback"}}}))
 
 
 def elapsed(started: datetime | None, ended: datetime | None) -> str:
@@ -30,14 +21,14 @@ def elapsed(started: datetime | None, ended: datetime | None) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{int(seconds) % 60:02}s"
 
 
-def detail(task: "TaskResult") -> str:
-    """One line on how a task ended."""
+def detail(task: TaskResult) -> str:
+    """Returns one line on how a task ended."""
     values = ", ".join(f"{key}={value}" for key, value in task.values.items())
     text = " ".join((task.message or task.exit_value or values).split())
     return text if len(text) <= 160 else f"{text[:157]}..."
 
 
-def print_tasks(result: "RunResult") -> None:
+def print_tasks(result: RunResult) -> None:
     rows = (
         (
             name,
@@ -51,8 +42,8 @@ def print_tasks(result: "RunResult") -> None:
     print_table(("TASK", "STATE", "ATTEMPTS", "TIME", "DETAIL"), rows)
 
 
-def print_ending(result: "RunResult") -> None:
-    """Each failure with its cell and error, and then the run's state."""
+def print_ending(result: RunResult) -> None:
+    """Prints each failure with its cell and error, and then the run's state."""
     short = result.run_id[:SHORT_ID]
     failed = {name: task for name, task in result.tasks.items() if task.state is TaskState.FAILED}
     for name, task in failed.items():

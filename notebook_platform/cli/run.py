@@ -1,26 +1,38 @@
-"""`nbp run` and `nbp repair`."""
+"""`nbp run`, `repair` and `backfill`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 import click
 
-from notebook_platform.cli.results import as_document, print_ending
+from notebook_platform.cli.results import detail, elapsed, print_ending
 from notebook_platform.cli.shared import (
-    current_project,
     given_project_folder,
     json_option,
     pairs_option,
     parameters_option,
+    platform,
     print_json,
+    print_table,
+    styled_state,
 )
-from notebook_platform.execution.processes.warm_kernels import warm_kernels
-from notebook_platform.registry.states import RunState
+from notebook_platform.registry.states import RunState, TaskState
+from notebook_platform.service import discovery
+from notebook_platform.service.runs import SHORT_ID, Foreground, Run, RunResult
 
-if TYPE_CHECKING:
-    from notebook_platform.orchestration.state.results import RunResult
+
+class _Terminal(Foreground):
+    def execute(self, start: Callable[[], RunResult]) -> RunResult:
+        from notebook_platform.cli.progress import follow
+
+        return follow(start)
+
+    def window_ended(self, window: str, outcome: Run | str) -> None:
+        if isinstance(outcome, str):
+            click.echo(f"{window}: no result: {outcome}", err=True)
+        else:
+            click.echo(f"{window}: {outcome.state} (run {outcome.run_id[:SHORT_ID]})", err=True)
 
 
 @click.command()
@@ -31,44 +43,10 @@ if TYPE_CHECKING:
 @click.option("--env", "environment", metavar="NAME", help="An environment of platform.yaml.")
 @pairs_option("--compute", metavar="[TASK.]KEY=VALUE", help="Change the compute, as in size=large.")
 @json_option
-def run_command(
-    target: str,
-    parameters: dict[str, str],
-    tasks: tuple[str, ...],
-    date: str | None,
-    environment: str | None,
-    compute: dict[str, str],
-    as_json: bool,
-) -> None:
+def run_command(target: str, as_json: bool, **options: Any) -> None:
     """Run a workflow or one notebook to its end. Exits with 1 if the run does not succeed."""
-    with ExitStack() as stack:
-        # The kernels' template warms up while this process imports Dagster.
-        stack.enter_context(warm_kernels())
-        from notebook_platform.cli.targets import open_target
-        from notebook_platform.registry.windows import window_key
-
-        chosen = stack.enter_context(open_target(target, given_project_folder(), parameters, tasks))
-        project, workflow = chosen.project, chosen.workflow
-        window = window_key(workflow, date) if date else None
-
-        from notebook_platform.compute.overrides import from_pairs
-        from notebook_platform.orchestration.runs.start import start_run
-        from notebook_platform.orchestration.state import tags
-        from notebook_platform.orchestration.state.instance import open_instance
-
-        run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook}
-        start = partial(
-            start_run,
-            project,
-            stack.enter_context(open_instance(project)),
-            workflow,
-            parameters=parameters,
-            environment=environment,
-            compute=from_pairs(workflow, project.platform, compute) if compute else {},
-            tags={key: value for key, value in run_tags.items() if value},
-            tasks=tasks,
-        )
-        _run(start, as_json)
+    found, target = discovery.for_run(given_project_folder(), Path(), target)
+    _finish(found.runs.start(target, **options, foreground=_Terminal()), as_json)
 
 
 @click.command()
@@ -77,26 +55,52 @@ def run_command(
 @json_option
 def repair_command(run: str, parameters: dict[str, str], as_json: bool) -> None:
     """Rerun what failed or never ran, and decide all downstream of it afresh."""
-    project = current_project()
-    with warm_kernels():
-        from notebook_platform.cli.targets import check_parameters
-        from notebook_platform.orchestration.runs.lookup import find_run
-        from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
-        from notebook_platform.orchestration.state.instance import open_instance
-
-        with open_instance(project) as instance:
-            run_id = find_run(project, instance, run)
-            check_parameters(*repaired_workflow(project, instance, run_id), parameters)
-            _run(partial(start_repair, project, instance, run_id, parameters=parameters), as_json)
+    _finish(platform().runs.repair(run, parameters, foreground=_Terminal()), as_json)
 
 
-def _run(start: Callable[[], "RunResult"], as_json: bool) -> None:
-    from notebook_platform.cli.progress import follow
-
-    result = follow(start)
-    if as_json:
-        print_json(as_document(result))
-    else:
-        print_ending(result)
-    if result.state is not RunState.SUCCESS:
+def _finish(run: Run, as_json: bool) -> None:
+    print_json(run) if as_json else print_ending(run)
+    if run.state is not RunState.SUCCESS:
         raise SystemExit(1)
+
+
+@click.command()
+@click.argument("workflow")
+@click.option("--from", "first", required=True, metavar="DATE", help="The first date or hour.")
+@click.option("--to", "last", required=True, metavar="DATE", help="The last one, included.")
+@parameters_option
+@click.option("--env", "environment", metavar="NAME", help="An environment of platform.yaml.")
+@click.option("--missing", is_flag=True, help="Leave out windows whose last whole run succeeded.")
+@click.option("--dry-run", is_flag=True, help="List the windows, and run nothing.")
+@json_option
+def backfill_command(as_json: bool, **options: Any) -> None:
+    """Run a workflow once for each window, oldest first and max_concurrent_runs at a time.
+
+    A failed window does not stop the others. Exits with 1 unless all succeed.
+    """
+    result = platform().runs.backfill(**options, foreground=_Terminal())
+    if as_json:
+        print_json(result)
+    elif not result.windows:
+        click.echo("Every window in the range has already succeeded.")
+    elif result.state is None:
+        click.echo("\n".join(result.windows))
+    else:
+        click.echo()
+        print_table(("WINDOW", "RUN", "STATE", "TIME", "DETAIL"), map(_window_row, result.runs))
+        succeeded = sum(run.state is RunState.SUCCESS for run in result.runs)
+        click.echo(f"\n{succeeded} of {len(result.windows)} windows succeeded.")
+        if result.state is RunState.FAILED:
+            click.echo("Run the rest with the same command and --missing.")
+    if result.state is RunState.FAILED:
+        raise SystemExit(1)
+
+
+def _window_row(run: Run) -> tuple[object, ...]:
+    failed = (
+        f"{name}: {detail(task)}"
+        for name, task in run.tasks.items()
+        if task.state is TaskState.FAILED
+    )
+    took, why = elapsed(run.started, run.ended), next(failed, run.message)
+    return run.window, run.run_id[:SHORT_ID], styled_state(run.state), took, why

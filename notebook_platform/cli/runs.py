@@ -1,38 +1,21 @@
-"""`nbp runs`, `nbp logs` and `nbp cancel`."""
+"""`nbp runs`, `logs`, `cancel` and `report`."""
 
-import re
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from notebook_platform.base.errors import NbpError, suggest
-from notebook_platform.cli.results import SHORT_ID, as_document, elapsed, print_ending, print_tasks
+from notebook_platform.base.errors import NbpError
+from notebook_platform.cli.results import elapsed, print_ending, print_tasks
 from notebook_platform.cli.shared import (
-    current_project,
     json_option,
+    platform,
     print_json,
     print_table,
     styled_state,
 )
-
-if TYPE_CHECKING:
-    import dagster as dg
-
-    from notebook_platform.registry.project import Project
-
-
-@contextmanager
-def _opened() -> Iterator[tuple["Project", "dg.DagsterInstance"]]:
-    project = current_project()
-    from notebook_platform.orchestration.state.instance import open_instance
-
-    with open_instance(project) as instance:
-        yield project, instance
+from notebook_platform.service.runs import SHORT_ID
 
 
 @click.command()
@@ -50,18 +33,17 @@ def runs_command(words: tuple[str, ...], limit: int, as_json: bool) -> None:
 
 
 def _list(workflow: str | None, limit: int, as_json: bool) -> None:
-    from notebook_platform.orchestration.runs.lookup import recent_runs
-    from notebook_platform.registry.loader import workflow_file
-
-    with _opened() as (project, instance):
-        results = recent_runs(project, instance, workflow, limit)
+    runs = platform().runs
+    try:
+        results = runs.list(workflow, limit=limit)
+    except NbpError:
+        if workflow != "show":
+            raise
+        results = []
     if workflow == "show" and not results:
         raise click.UsageError("`nbp runs show` takes a run's id.")
-    if workflow and not results:
-        # A mistyped name is an error, but a deleted workflow's history is not.
-        workflow_file(project, workflow)
     if as_json:
-        print_json([result.model_dump(exclude={"tasks"}) for result in results])
+        print_json(results)
     elif not results:
         click.echo("There is no run yet.")
     else:
@@ -82,13 +64,9 @@ def _list(workflow: str | None, limit: int, as_json: bool) -> None:
 
 
 def _show(run: str, as_json: bool) -> None:
-    from notebook_platform.orchestration.runs.lookup import find_run
-    from notebook_platform.orchestration.state.history import run_result
-
-    with _opened() as (project, instance):
-        result = run_result(instance, find_run(project, instance, run))
+    result = platform().runs.show(run)
     if as_json:
-        print_json(as_document(result))
+        print_json(result)
         return
     facts = {("PARAMETER", "VALUE"): result.parameters, ("GIT", "COMMIT"): result.commits}
     for columns, rows in facts.items():
@@ -105,37 +83,16 @@ def _show(run: str, as_json: bool) -> None:
 @json_option
 def logs_command(run: str, task: str | None, as_json: bool) -> None:
     """Print what a run's tasks, or one of them, printed in each attempt."""
-    from notebook_platform.execution.attempt import LOG_FILE
-    from notebook_platform.orchestration.runs.lookup import find_run
-    from notebook_platform.orchestration.state.history import run_result
-
-    with _opened() as (project, instance):
-        result = run_result(instance, find_run(project, instance, run))
-    if task is not None and task not in result.tasks:
-        raise NbpError(f'The run has no task "{task}". {suggest(task, result.tasks)}')
-    logs: list[tuple[str, str, Path]] = []
-    for name, ended in result.tasks.items():
-        if task in (None, name) and ended.run_id:
-            folder = project.task_folder(ended.run_id, *result.split(name))
-            for file in sorted(folder.rglob(LOG_FILE), key=_in_number_order):
-                logs.append((name, str(file.parent.relative_to(folder)), file))
+    runs = platform().runs
+    result = runs.show(run)
+    logs = runs.logs(result, task)
     if as_json:
-        print_json(
-            [
-                {
-                    "task": name,
-                    "attempt": attempt,
-                    "file": file,
-                    "text": file.read_text("utf-8", "replace"),
-                }
-                for name, attempt, file in logs
-            ]
-        )
+        print_json(logs)
         return
-    for name, attempt, file in logs:
+    for log in logs:
         if task is None or len(logs) > 1:
-            click.secho(f"==> {name}, {attempt.replace('-', ' ')} <==", bold=True)
-        with file.open("rb") as text:
+            click.secho(f"==> {log.task}, {log.attempt.replace('-', ' ')} <==", bold=True)
+        with log.file.open("rb") as text:
             shutil.copyfileobj(text, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     for name, ended in result.tasks.items():
@@ -143,20 +100,29 @@ def logs_command(run: str, task: str | None, as_json: bool) -> None:
             click.echo(f"{name}: {ended.state} ({ended.error_code}): {ended.message}")
 
 
-def _in_number_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(9), str(path))
-
-
 @click.command()
 @click.argument("run")
 @json_option
 def cancel_command(run: str, as_json: bool) -> None:
     """Stop a run, and wait until its tasks' processes are gone."""
-    from notebook_platform.orchestration.runs.lookup import cancel_run, find_run
-
-    with _opened() as (project, instance):
-        result = cancel_run(project, instance, find_run(project, instance, run))
+    result = platform().runs.cancel(run)
     if as_json:
-        print_json(as_document(result))
+        print_json(result)
     else:
         click.echo(f"Run {result.run_id[:SHORT_ID]} of {result.workflow}: {result.state}.")
+
+
+@click.command("report")
+@click.argument("run")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The file or folder to write to. By default report-<workflow>-<run>.html here.",
+)
+@click.option("--hide-code", is_flag=True, help="Leave out the code and the tracebacks.")
+@json_option
+def report_command(run: str, output: Path | None, hide_code: bool, as_json: bool) -> None:
+    """Write a run's graph, timeline, values and notebooks as one HTML page."""
+    report = platform().runs.report(run, output, hide_code=hide_code)
+    print_json(report) if as_json else click.echo(f"Wrote {report.file}")

@@ -1,14 +1,14 @@
-"""What all commands share: the project, `--json` and tables."""
+"""All commands share these options, the lookup of the project, and the printers."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
+from pydantic import BaseModel
 
-if TYPE_CHECKING:
-    from notebook_platform.registry.project import Project
+from notebook_platform.service import Platform
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -25,7 +25,7 @@ def _pairs(context: click.Context, option: click.Parameter, given: Sequence[str]
 def pairs_option(
     *names: str, help: str, metavar: str = "NAME=VALUE"
 ) -> Callable[[Command], Command]:
-    """A repeatable option that gives a dictionary."""
+    """Returns a repeatable option whose values become a dictionary."""
     return click.option(*names, multiple=True, callback=_pairs, metavar=metavar, help=help)
 
 
@@ -38,17 +38,17 @@ def given_project_folder() -> Path | None:
     return folder
 
 
-def current_project() -> "Project":
-    from notebook_platform.registry.project import find_project
-
-    return find_project(given_project_folder())
+def platform() -> Platform:
+    return Platform(given_project_folder(), Path())
 
 
 def print_json(document: Any) -> None:
-    click.echo(json.dumps(document, indent=2, ensure_ascii=False, default=_as_text))
+    click.echo(json.dumps(document, indent=2, ensure_ascii=False, default=_as_data))
 
 
-def _as_text(value: Any) -> str:
+def _as_data(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump()
     return str(value.isoformat() if hasattr(value, "isoformat") else value)
 
 

@@ -1,61 +1,43 @@
-"""`nbp list` and `nbp show`."""
-
-from datetime import UTC, datetime
-from typing import Any
+"""`nbp list`, `show`, `validate`, `explain`, `publish`, `functions` and `schema`."""
 
 import click
 
 from notebook_platform.cli.shared import (
     counted,
-    current_project,
     json_option,
+    pairs_option,
+    platform,
     print_json,
     print_table,
+    styled_state,
 )
-from notebook_platform.registry.diagram import lanes, mermaid
-from notebook_platform.registry.loader import WorkflowFile, load_registry, load_workflow, name_of
+from notebook_platform.registry.diagram import lanes
+from notebook_platform.registry.findings import Severity
 from notebook_platform.registry.models.conditions import Rule
 from notebook_platform.registry.models.workflow import Task
-from notebook_platform.registry.project import Project
+from notebook_platform.registry.schema import json_schema
+from notebook_platform.service.workflows import ParameterPreview, Workflows, WorkflowSummary
+
+_COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.HINT: "cyan"}
 
 
 @click.command()
 @json_option
 def list_command(as_json: bool) -> None:
     """List the workflows, broken ones too."""
-    project = current_project()
-    entries = [_entry(project, file) for file in load_registry(project).files]
+    workflows = platform().workflows.list()
     if as_json:
-        print_json(entries)
-    elif not entries:
-        click.echo(f"There is no workflow in {project.workflows_folder}.")
+        print_json(workflows)
+    elif workflows:
+        print_table(("WORKFLOW", "TASKS", "STARTS", "DESCRIPTION"), map(_summary_row, workflows))
     else:
-        rows = [
-            (one["name"], one["tasks"], "; ".join(one["starts"]) or "manual", one["description"])
-            if one["valid"]
-            else (
-                one["name"],
-                "",
-                "",
-                f"{counted(len(one['errors']), 'error')}: see `nbp validate`",
-            )
-            for one in entries
-        ]
-        print_table(("WORKFLOW", "TASKS", "STARTS", "DESCRIPTION"), rows)
+        click.echo(f"There is no workflow in {platform().root / 'workflows'}.")
 
 
-def _entry(project: Project, file: WorkflowFile) -> dict[str, Any]:
-    workflow = None if file.errors else file.require()
-    starts: list[Any] = [*workflow.schedules, *workflow.triggers] if workflow else []
-    return {
-        "name": name_of(file),
-        "file": str(file.file.relative_to(project.root)),
-        "valid": workflow is not None,
-        "errors": [str(error) for error in file.errors],
-        "description": workflow and workflow.description,
-        "tasks": workflow and len(workflow.tasks),
-        "starts": [start.in_words() for start in starts],
-    }
+def _summary_row(one: WorkflowSummary) -> tuple[object, ...]:
+    if one.valid:
+        return one.name, one.tasks, "; ".join(one.starts) or "manual", one.description
+    return one.name, "", "", f"{counted(len(one.errors), 'error')}: see `nbp validate`"
 
 
 @click.command()
@@ -64,72 +46,34 @@ def _entry(project: Project, file: WorkflowFile) -> dict[str, Any]:
 @json_option
 def show_command(name: str, as_mermaid: bool, as_json: bool) -> None:
     """Show a workflow's graph, parameters and schedules. Formulas are previewed as of now."""
-    project = current_project()
-    workflow = load_workflow(project, name)
     if as_mermaid:
-        diagram = mermaid(workflow)
-        print_json({"mermaid": diagram}) if as_json else click.echo(diagram)
+        diagram = platform().workflows.diagram(name)
+        print_json(diagram) if as_json else click.echo(diagram.mermaid)
         return
-    from notebook_platform.validation.previews import preview_parameters
-
-    parameters = preview_parameters(project, workflow, datetime.now(UTC))
-    starts: dict[str, list[Any]] = {
-        "schedules": list(workflow.schedules),
-        "triggers": list(workflow.triggers),
-    }
+    workflow = platform().workflows.show(name)
     if as_json:
-        print_json(
-            {
-                "name": workflow.name,
-                "description": workflow.description,
-                "tasks": [_task_entry(task) for task in workflow.tasks],
-                "parameters": parameters,
-                **{
-                    kind: [{"name": one.name, "when": one.in_words()} for one in listed]
-                    for kind, listed in starts.items()
-                },
-            }
-        )
+        print_json(workflow)
         return
     click.secho(workflow.name, bold=True)
     click.echo(f"{workflow.description.strip()}\n" if workflow.description else "")
     rows = [
         (row, task.name, task.summary, ", ".join(task.upstreams), _notes(task))
-        for row, task in lanes(workflow)
+        for row, task in lanes(workflow.definition)
     ]
     print_table(("", "TASK", "RUNS", "AFTER", "WHEN"), rows)
-    if parameters:
+    if workflow.parameters:
         click.echo()
-        print_table(
-            ("PARAMETER", "TYPE", "VALUE", "FORMULA", "USED BY"),
-            (
-                (name, one["type"], _shown(one), one["formula"], ", ".join(one["used_by"]))
-                for name, one in parameters.items()
-            ),
-        )
-    for kind, listed in starts.items():
-        if listed:
+        headings = ("PARAMETER", "TYPE", "VALUE", "FORMULA", "USED BY")
+        print_table(headings, (_parameter_row(*item) for item in workflow.parameters.items()))
+    for heading, starts in (("SCHEDULE", workflow.schedules), ("TRIGGER", workflow.triggers)):
+        if starts:
             click.echo()
-            print_table((kind[:-1].upper(), "WHEN"), ((one.name, one.in_words()) for one in listed))
+            print_table((heading, "WHEN"), ((one.name, one.when) for one in starts))
 
 
-def _shown(parameter: dict[str, Any]) -> str:
-    return "(set at launch)" if parameter["text"] is None else str(parameter["text"])
-
-
-def _task_entry(task: Task) -> dict[str, Any]:
-    return {
-        "name": task.name,
-        "kind": task.spec.key,
-        "runs": str(task.spec),
-        "depends_on": list(task.upstreams),
-        "run_if": str(task.run_if),
-        "disabled": task.disabled,
-        "retries": task.retries,
-        "timeout": task.timeout,
-        "inputs": list(task.inputs),
-        "outputs": [output.name for output in task.outputs],
-    }
+def _parameter_row(name: str, one: ParameterPreview) -> tuple[object, ...]:
+    value = "(set at launch)" if one.text is None else one.text
+    return name, one.type, value, one.formula, ", ".join(one.used_by)
 
 
 def _notes(task: Task) -> str:
@@ -141,3 +85,85 @@ def _notes(task: Task) -> str:
     if task.run_if.rule is not Rule.ALL_SUCCESS:
         notes.append(str(task.run_if))
     return "never: disabled" if task.disabled else "; ".join(notes)
+
+
+@click.command()
+@click.option("--strict", is_flag=True, help="Count warnings as errors.")
+@json_option
+def validate_command(strict: bool, as_json: bool) -> None:
+    """Report every mistake in the registry and its notebooks. Exits with 2 if there is an error."""
+    result = platform().workflows.validate(strict=strict)
+    if as_json:
+        print_json(result)
+    else:
+        for found in result.diagnostics:
+            first, _, rest = str(found).partition("\n")
+            click.secho(first, fg=_COLOURS[found.severity])
+            click.echo(f"{rest}\n" if rest else "")
+        severities = [found.severity for found in result.diagnostics]
+        errors = counted(severities.count(Severity.ERROR), "error")
+        warnings = counted(severities.count(Severity.WARNING), "warning")
+        click.echo(f"{counted(result.workflow_count, 'workflow')}: {errors}, {warnings}.")
+    if not result.valid:
+        raise SystemExit(2)
+
+
+@click.command()
+@click.argument("name", metavar="WORKFLOW")
+@pairs_option(
+    "--assume",
+    metavar="TASK=STATE",
+    help="Take a task as ending in this state, or a condition task as true or false.",
+)
+@json_option
+def explain_command(name: str, assume: dict[str, str], as_json: bool) -> None:
+    """Say which tasks would run, and why, taking each that runs as a success. Runs nothing."""
+    result = platform().workflows.explain(name, assume)
+    if as_json:
+        print_json(result)
+    else:
+        rows = ((task, styled_state(one.state), one.reason) for task, one in result.tasks.items())
+        print_table(("TASK", "WOULD END", "WHY"), rows)
+
+
+@click.command("publish")
+@click.argument("workflow")
+@click.option("-m", "--message", help="A note to keep with the version.")
+@click.option("--list", "listing", is_flag=True, help="List the versions, and publish nothing.")
+@json_option
+def publish_command(workflow: str, message: str | None, listing: bool, as_json: bool) -> None:
+    """Make a numbered snapshot of a workflow's notebooks, for a schedule to pin."""
+    workflows = platform().workflows
+    if not listing:
+        new = workflows.publish(workflow, message)
+        if as_json:
+            print_json(new)
+        else:
+            click.echo(f"Published version {new.version} of {new.workflow}.")
+            click.echo(f"To pin it, give a schedule `version: {new.version}`.")
+    elif as_json:
+        print_json(workflows.versions(workflow))
+    elif listed := workflows.versions(workflow):
+        rows = ((one.version, f"{one.published:%Y-%m-%d %H:%M} UTC", one.message) for one in listed)
+        print_table(("Version", "Published", "Message"), rows)
+    else:
+        click.echo(f"No version of {workflows.definition(workflow).name} has been published.")
+
+
+@click.command("functions")
+@json_option
+def functions_command(as_json: bool) -> None:
+    """List the functions that formulas can use, each with an example and its value now."""
+    functions = Workflows.functions()
+    if as_json:
+        print_json(functions)
+    else:
+        rows = ((one.signature, one.summary, one.example, one.value) for one in functions)
+        print_table(("Function", "Gives", "Example", "Now"), rows)
+
+
+@click.command()
+@click.argument("file", type=click.Choice(["workflow", "platform"]), default="workflow")
+def schema_command(file: str) -> None:
+    """Print the JSON Schema of a workflow file or of platform.yaml, for editors."""
+    print_json(json_schema(file))

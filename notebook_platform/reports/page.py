@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -12,8 +13,12 @@ from pygments.formatters import HtmlFormatter
 from rich.cells import cell_len, set_cell_size
 
 from notebook_platform.alerts.thresholds import duration_in_words
+from notebook_platform.base.errors import NbpError
 from notebook_platform.execution.attempt import LOG_FILE
+from notebook_platform.orchestration.context.pinned_workflow import pinned_folder
+from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.registry.loader import workflow_file
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import TaskState
@@ -159,3 +164,20 @@ def _label(name: str) -> str:
 
 def _value(value: Any) -> str:
     return plain_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def report_of(
+    project: Project, run: RunResult, run_tags: Mapping[str, str], hide_code: bool
+) -> Report:
+    """Returns a run's report, with the workflows that the run began with."""
+    # Today's file may have another graph than the run had.
+    as_it_ran, workflows = Project(project.root, pinned_folder(project, run.run_id)), {}
+    for name in run.workflows:
+        with suppress(NbpError):
+            if workflow := workflow_file(as_it_ran, name).partial:
+                workflows[name] = workflow
+    labels = {"Window": tags.PARTITION, "Version": tags.VERSION, "Account": tags.RUN_AS}
+    facts = {label: run_tags[tag] for label, tag in labels.items() if run_tags.get(tag)}
+    for origin, commit in tags.recorded_commits(run_tags).items():
+        facts[f"Commit of {origin.lstrip('_')}"] = commit
+    return Report(project, run, workflows, facts, hide_code)

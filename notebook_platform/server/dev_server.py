@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 import dagster as dg
 import psutil
@@ -29,6 +30,7 @@ from notebook_platform.registry.project import PROJECT_VARIABLE, Project
 from notebook_platform.server.health import HealthMonitor
 
 HOST = "127.0.0.1"
+_DEFAULT_PORT = 3000
 _GRACE_SECONDS = 60
 _MAX_DEATHS, _DEATHS_SECONDS = 5, 120
 _Status = dg.DagsterRunStatus
@@ -41,9 +43,9 @@ class ServiceDiedError(Exception):
 
 
 class DevServer:
-    def __init__(self, project: Project, port: int, say: Callable[[str], None]) -> None:
-        self._project, self._port, self._say = project, port, say
-        self._url = f"http://{HOST}:{port}"
+    def __init__(self, project: Project, port: int | None, say: Callable[[str], None]) -> None:
+        self._project, self._port, self._say = project, port or _port_of(project), say
+        self._url = f"http://{HOST}:{self._port}"
         self._stop = threading.Event()
         self._is_impatient = False
         self._processes: dict[str, psutil.Popen] = {}
@@ -198,6 +200,12 @@ class DevServer:
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline and not self._is_impatient:
             time.sleep(0.1)
+
+
+def _port_of(project: Project) -> int:
+    address = urlsplit(project.platform.url)
+    is_local = address.hostname in ("127.0.0.1", "localhost")
+    return address.port if is_local and address.port else _DEFAULT_PORT
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,6 +1,5 @@
 """What the instance knows of schedules and triggers: their switches and their past."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 import dagster as dg
@@ -9,22 +8,11 @@ from notebook_platform.dagster_compat.instigators import Instigators
 from notebook_platform.orchestration.automation.evaluation import exclusions_of
 from notebook_platform.orchestration.automation.requests import dagster_name
 from notebook_platform.orchestration.automation.schedules import crons_of
+from notebook_platform.orchestration.runs.occurrence import Occurrence
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.registry.models.schedules import Schedule, Trigger
-
-
-@dataclass(frozen=True)
-class Occurrence:
-    due: datetime
-    state: str
-    """A run's state, or `EXCLUDED` or `ERROR` where no run was started."""
-    run_id: str | None = None
-    window: str | None = None
-    started: datetime | None = None
-    ended: datetime | None = None
-    message: str | None = None
 
 
 class Status:

@@ -1,22 +1,20 @@
 """Runs a workflow for many windows, with no daemon."""
 
-import json
 import signal
-import subprocess
-import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import dagster as dg
 
-from notebook_platform.base.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode, NbpError
 from notebook_platform.orchestration.context.run_config import settings_of
 from notebook_platform.orchestration.runs.start import start_run
+from notebook_platform.orchestration.runs.worker_process import WorkerProcess
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.ownership import is_own
@@ -26,6 +24,7 @@ from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.states import RunState
 
 _POLL_SECONDS = 0.05
+Result = TypeVar("Result", bound=RunResult)
 
 
 @dataclass(frozen=True)
@@ -67,70 +66,35 @@ class Backfill:
             if result.state is RunState.CANCELED:
                 return
 
-    def run_side_by_side(self, keys: Sequence[str]) -> Iterator[tuple[str, RunResult | str]]:
-        """A process is the worker of one run at a time, so each gets an `nbp run` of its own.
+    def run_side_by_side(
+        self, keys: Sequence[str], start: Callable[..., Result]
+    ) -> Iterator[tuple[str, Result | str]]:
+        """Calls `start(date=key)` in a new process for each window, and yields runs as they end.
 
-        Where that gives no result, its last words stand for one, and no further window starts.
+        Where a process gives no run, its error is yielded instead, and no further window starts.
         """
         waiting = deque(keys)
-        running: dict[str, _Child] = {}
+        # A process is the worker of one run at a time.
+        running: dict[str, WorkerProcess[Result]] = {}
         with _stop_requests() as signals:
             while running or waiting:
                 while waiting and len(running) < self.workflow.max_concurrent_runs:
                     key = waiting.popleft()
-                    running[key] = _Child(self._command(key))
+                    running[key] = WorkerProcess(partial(start, date=key))
                 time.sleep(_POLL_SECONDS)
                 if signals:
                     signals.clear()
                     waiting.clear()
-                    for child in running.values():
-                        child.cancel()
-                for key in [key for key, child in running.items() if child.has_ended]:
-                    result = self._result(running.pop(key))
-                    yield key, result
-                    if isinstance(result, str) or result.state is RunState.CANCELED:
+                    for worker in running.values():
+                        worker.cancel()
+                for key in [key for key, worker in running.items() if worker.has_ended]:
+                    try:
+                        outcome: Result | str = running.pop(key).result()
+                    except NbpError as error:
+                        outcome = str(error)
+                    yield key, outcome
+                    if isinstance(outcome, str) or outcome.state is RunState.CANCELED:
                         waiting.clear()
-
-    def _result(self, child: "_Child") -> RunResult | str:
-        printed, said = child.printed()
-        if printed:
-            return run_result(self.instance, json.loads(printed)["run_id"])
-        return said.strip().removeprefix("Error: ") or "its process was killed"
-
-    def _command(self, key: str) -> list[str]:
-        return [
-            *(sys.executable, "-P", "-m", "notebook_platform"),
-            *("-C", str(self.environment.project.root), "run", "--json"),
-            *("--date", key, "--env", self.environment.name),
-            *(f"--parameter={name}={value}" for name, value in self.parameters.items()),
-            *("--", self.workflow.name),
-        ]
-
-
-class _Child:
-    def __init__(self, command: Sequence[str]) -> None:
-        self._out, self._err = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        # In a session of its own, Ctrl-C reaches it once, through `cancel`.
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=self._out,
-            stderr=self._err,
-            start_new_session=True,
-        )
-
-    @property
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
-    def cancel(self) -> None:
-        self._process.send_signal(signal.SIGTERM)
-
-    def printed(self) -> tuple[str, str]:
-        with self._out, self._err:
-            self._out.seek(0)
-            self._err.seek(0)
-            return self._out.read().decode(), self._err.read().decode(errors="replace")[-2000:]
 
 
 @contextmanager

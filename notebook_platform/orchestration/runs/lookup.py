@@ -31,6 +31,10 @@ def find_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> str
     return matches[0]
 
 
+def find_result(project: Project, instance: dg.DagsterInstance, prefix: str) -> RunResult:
+    return run_result(instance, find_run(project, instance, prefix))
+
+
 def recent_runs(
     project: Project, instance: dg.DagsterInstance, workflow: str | None, limit: int
 ) -> list[RunResult]:
@@ -39,8 +43,9 @@ def recent_runs(
     return [run_result(instance, run_id) for run_id in instance.get_run_ids(wanted, limit=limit)]
 
 
-def cancel_run(project: Project, instance: dg.DagsterInstance, run_id: str) -> RunResult:
+def cancel_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> RunResult:
     """Asks the run to stop, and waits until it has."""
+    run_id = find_run(project, instance, prefix)
     run = instance.get_run_by_id(run_id)
     if run is None or run.is_finished:
         raise NbpError(f"The run {run_id} has already ended.")

@@ -1,10 +1,10 @@
-"""Turns what follows `nbp run` into a workflow, and refuses bad input before anything starts."""
+"""Turns a run's target into a workflow, and refuses bad input before anything starts."""
 
 import json
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,7 @@ from notebook_platform.notebooks.formats.reader import find_notebook, is_script,
 from notebook_platform.registry.findings import RegistryError, Severity
 from notebook_platform.registry.loader import WorkflowFile, load_file, workflow_file
 from notebook_platform.registry.models.workflow import Workflow
-from notebook_platform.registry.project import (
-    PROJECT_VARIABLE,
-    Project,
-    find_project,
-    nearest_project,
-)
+from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import Argument, typed_argument
 from notebook_platform.sources.run_code import local_notebook
 from notebook_platform.sources.source import Source
@@ -33,21 +28,21 @@ class Target:
     project: Project
     workflow: Workflow
     notebook: str | None = None
-    """The path of a notebook that runs alone."""
+    """This is the path of a notebook that runs alone."""
 
 
 @contextmanager
 def open_target(
-    target: str, folder: Path | None, parameters: Mapping[str, str], tasks: Collection[str]
+    project: Project, here: Path, target: str, parameters: Mapping[str, str], tasks: Collection[str]
 ) -> Iterator[Target]:
-    if not _names_a_notebook(target, folder):
-        project = find_project(folder)
-        file = _workflow_file(project, target)
+    """Yields the workflow that is named, or a temporary one whose task is the named notebook."""
+    if not names_a_notebook(project, here, target):
+        file = _workflow_file(project, here, target)
         _check_task_parameters(project, file, tasks)
         check_parameters(project, file.require(), parameters)
         yield Target(project, file.require())
         return
-    project, path = _locate(target, folder)
+    path = locate_notebook(project, here, target)
     label = Source(project.root, path).label
     kind = "script" if is_script(path) else "notebook"
     if kind == "notebook":
@@ -65,7 +60,7 @@ def open_target(
 
 
 def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, str]) -> None:
-    """Refuses a `-p` that nothing takes, that has the wrong type or that a notebook would undo."""
+    """Refuses a parameter that nothing takes, of the wrong type, or that a notebook would undo."""
     is_alone = project.pinned_workflows is not None
     check_launch_names(project, workflow, given, is_alone=is_alone)
     notebooks.check_overrides(workflow, project, given)
@@ -98,41 +93,33 @@ def _check_task_parameters(project: Project, file: WorkflowFile, tasks: Collecti
         raise RegistryError(file.with_findings(refusals).errors)
 
 
-def _workflow_file(project: Project, target: str) -> WorkflowFile:
-    for path in (Path(target).resolve(), project.root / target):
+def _workflow_file(project: Project, here: Path, target: str) -> WorkflowFile:
+    for path in ((here / target).resolve(), project.root / target):
         if path.is_file() and path.is_relative_to(project.workflows_folder):
             return load_file(project, path)
     return workflow_file(project, target)
 
 
-def _names_a_notebook(target: str, folder: Path | None) -> bool:
+def names_a_notebook(project: Project | None, here: Path, target: str) -> bool:
+    """Returns whether a target means a notebook or a script. A workflow's name outranks a path."""
     suffix = Path(target).suffix.lower()
     if suffix in (".yaml", ".yml") or not (suffix or os.sep in target):
         return False
-    try:
-        workflow_file(find_project(folder), target, quickly=True)
-    except NbpError:
-        return suffix in _CODE_SUFFIXES or find_notebook(Path(target)) is not None
-    return False
+    with suppress(NbpError):
+        if project and workflow_file(project, target, quickly=True):
+            return False
+    return suffix in _CODE_SUFFIXES or find_notebook(here / target) is not None
 
 
-def _locate(target: str, folder: Path | None) -> tuple[Project, Path]:
-    here = Path.cwd().resolve()
-    is_named = folder or os.environ.get(PROJECT_VARIABLE)
-    project = find_project(folder) if is_named else nearest_project(here)
-    places = [here / target, *([project.resolve(target)] if project else [])]
-    found = next(filter(None, map(find_notebook, places)), None)
-    if found is None:
+def locate_notebook(project: Project | None, here: Path, target: str) -> Path:
+    """Returns a notebook's absolute path, inside the project if it can be."""
+    places = [here.resolve() / target, *([project.resolve(target)] if project else [])]
+    if (found := next(filter(None, map(find_notebook, places)), None)) is None:
         beside = [one.name for one in places[0].parent.glob("*") if one.suffix in _CODE_SUFFIXES]
         hint = suggest(places[0].name, beside) if beside else "Check the path."
         raise NbpError(f"{target}: File Does Not Exist at Path. {hint}")
     # A folder of the project may be a link to elsewhere.
     written = Path(os.path.normpath(found))
     if project and written.is_relative_to(project.root) and written.exists():
-        return project, written
-    path = found.parent.resolve() / found.name
-    if project and (is_named or path.is_relative_to(project.root)):
-        return project, path
-    return nearest_project(path.parent) or Project(
-        here if path.is_relative_to(here) else path.parent
-    ), path
+        return written
+    return found.parent.resolve() / found.name

@@ -1,11 +1,9 @@
-"""Finds the schedules and triggers that a command names."""
+"""Finds the schedules and triggers that a call names."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.notebooks.formats.reader import find_notebook
@@ -18,12 +16,11 @@ from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.sources.run_code import local_notebook
 
-if TYPE_CHECKING:
-    from notebook_platform.orchestration.automation.status import Status
-
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry is one schedule or trigger, with its place in a workflow file."""
+
     file: WorkflowFile
     workflow: Workflow
     path: KeyPath
@@ -33,12 +30,9 @@ class Entry:
     def kind(self) -> str:
         return "schedule" if isinstance(self.automation, Schedule) else "trigger"
 
-    def __str__(self) -> str:
-        return f'the {self.kind} "{self.automation.name}" of "{self.workflow.name}"'
-
 
 def entries_of(project: Project, file: WorkflowFile) -> list[Entry]:
-    """For a file with mistakes, those that the daemon still follows."""
+    """Returns a file's entries: if it has mistakes, those that the daemon still follows."""
     workflow = (last_valid.recall(project, file) if file.errors else None) or file.partial
     if workflow is None:
         return []
@@ -49,9 +43,9 @@ def all_entries(project: Project) -> list[Entry]:
     return [entry for file in load_registry(project).files for entry in entries_of(project, file)]
 
 
-def notebook_at(project: Project, text: str) -> Path | None:
-    """A path from the working folder, or else from the project's root."""
-    places = (Path(os.path.normpath(Path.cwd() / text)), project.resolve(text))
+def notebook_at(project: Project, here: Path, text: str) -> Path | None:
+    """Returns the notebook at a path from the folder `here`, or else from the project's root."""
+    places = (Path(os.path.normpath(here.absolute() / text)), project.resolve(text))
     return next(filter(None, map(find_notebook, places)), None)
 
 
@@ -60,12 +54,12 @@ def runs_notebook(project: Project, workflow: Workflow, notebook: Path) -> bool:
     return any(path and path.samefile(notebook) for path in found)
 
 
-def named(project: Project, target: str, name: str | None = None) -> list[Entry]:
-    """Those of a workflow or a notebook, or the one with that name. There may be none."""
+def named(project: Project, here: Path, target: str, name: str | None = None) -> list[Entry]:
+    """Returns the entries of a workflow or a notebook, or the one named. There may be none."""
     try:
         file = workflow_file(project, target)
     except NbpError:
-        everything, notebook = all_entries(project), notebook_at(project, target)
+        everything, notebook = all_entries(project), notebook_at(project, here, target)
         if notebook:
             found = [one for one in everything if runs_notebook(project, one.workflow, notebook)]
         else:
@@ -87,8 +81,9 @@ def _names(entry: Entry) -> tuple[str, ...]:
     return workflow, name, f"{workflow}/{name}", f"{workflow}.{name}"
 
 
-def of_one_workflow(project: Project, target: str, name: str | None) -> list[Entry]:
-    found = named(project, target, name)
+def of_one_workflow(project: Project, here: Path, target: str, name: str | None) -> list[Entry]:
+    """Returns the entries that are named, and refuses none or those of several workflows."""
+    found = named(project, here, target, name)
     if not found:
         raise NbpError(
             f'"{target}" has no schedule. `nbp schedule add` makes one; `nbp runs` has past runs.'
@@ -98,29 +93,10 @@ def of_one_workflow(project: Project, target: str, name: str | None) -> list[Ent
     return found
 
 
-def only(found: list[Entry]) -> Entry:
+def only(found: Sequence[Entry]) -> Entry:
     if len(found) > 1:
         names = ", ".join(one.automation.name for one in found)
         raise NbpError(
             f'"{found[0].workflow.name}" has several. Name one after the workflow: {names}.'
         )
     return found[0]
-
-
-@contextmanager
-def opened_status(project: Project) -> Iterator["Status"]:
-    from notebook_platform.orchestration.automation.status import Status
-    from notebook_platform.orchestration.state.instance import open_instance
-
-    with open_instance(project) as instance:
-        yield Status(instance)
-
-
-@contextmanager
-def status_if_any(project: Project) -> Iterator["Status | None"]:
-    """`None` in a project that has never run anything, which spares loading Dagster."""
-    if os.environ.get("DAGSTER_HOME") or (project.state / "dagster").exists():
-        with opened_status(project) as status:
-            yield status
-    else:
-        yield None

@@ -1,0 +1,70 @@
+"""Makes a call in a new Python process, which can then be a run's worker."""
+
+import gc
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Generic, TypeVar
+
+from notebook_platform.base.atomic import write_file
+from notebook_platform.base.errors import NbpError
+
+T = TypeVar("T")
+
+
+class WorkerProcess(Generic[T]):
+    """The call and its outcome travel as pickles, in a folder that only this user can open."""
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        self._scratch = TemporaryDirectory(prefix="nbp-")
+        self._folder = Path(self._scratch.name)
+        (self._folder / "call").write_bytes(pickle.dumps(call))
+        with (self._folder / "log").open("wb") as log:
+            # In a session of its own, Ctrl-C reaches it once, through `cancel`.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, self._folder],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def cancel(self) -> None:
+        self._process.terminate()
+
+    def result(self) -> T:
+        """Waits for the call's value, or raises `NbpError`. An interrupted wait cancels the run."""
+        with self._scratch:
+            try:
+                self._process.wait()
+            finally:
+                self.cancel()
+                self._process.wait()
+            if not (self._folder / "outcome").exists():
+                said = (self._folder / "log").read_text("utf-8", "replace")[-2000:]
+                raise NbpError(said.strip() or "its process was killed")
+            outcome: T | NbpError = pickle.loads((self._folder / "outcome").read_bytes())
+        if isinstance(outcome, NbpError):
+            raise outcome
+        return outcome
+
+
+def _work(folder: Path) -> None:
+    # Importing Dagster makes a million lasting objects, which the collector would keep rescanning.
+    gc.set_threshold(100_000)
+    try:
+        outcome = pickle.loads((folder / "call").read_bytes())()
+    except NbpError as error:
+        outcome = error
+    write_file(folder / "outcome", pickle.dumps(outcome))
+
+
+if __name__ == "__main__":
+    _work(Path(sys.argv[1]))

@@ -1,0 +1,47 @@
+"""The base classes of the services and of the models that they return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from notebook_platform.registry.project import Project
+from notebook_platform.registry.values import to_text
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+T = TypeVar("T")
+Undumped = Annotated[T, Field(exclude=True)]
+"""Marks a field that `model_dump`, and so `--json`, leaves out."""
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, from_attributes=True, defer_build=True)
+
+
+@dataclass(frozen=True)
+class Service:
+    """A service keeps nothing between calls, so each call sees the project's latest files."""
+
+    root: Path
+    working_folder: Path
+
+    @property
+    def _project(self) -> Project:
+        return Project(self.root)
+
+    def _instance(self) -> "dg.DagsterInstance":
+        # Importing Dagster takes a second, which only the calls that need it should pay.
+        from notebook_platform.orchestration.state.instance import open_instance
+
+        return open_instance(self._project)
+
+
+def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Returns each value as it would be typed on the command line."""
+    return {name: to_text(value) for name, value in values.items()}

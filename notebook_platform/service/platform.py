@@ -1,0 +1,100 @@
+"""`Platform` is the entry point to a project's services."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.registry.models.alerts import is_email_address
+from notebook_platform.registry.project import Project, find_project
+from notebook_platform.service.base import Model
+from notebook_platform.service.compute import Compute
+from notebook_platform.service.runs import Runs
+from notebook_platform.service.workflows import Workflows
+
+if TYPE_CHECKING:
+    from notebook_platform.service.outputs import Outputs
+    from notebook_platform.service.schedules import Schedules
+
+_TEMPLATE = Path(__file__).parent.parent / "templates" / "project"
+# An existing repository or Dagster project keeps its own.
+_OPTIONAL = (".gitignore", "dagster.yaml", "workspace.yaml")
+
+
+class NewProject(Model):
+    project: Path
+    files: list[str]
+
+
+class DeliveryError(NbpError):
+    """An alert did not reach its recipient."""
+
+
+class Platform:
+    """Offers one project's workflows, runs, schedules, outputs and compute.
+
+    The project is the given folder, else `NBP_PROJECT`, else the nearest folder upward that holds
+    workflows/. Relative paths in calls start at `working_folder`, by default the project's root.
+    """
+
+    def __init__(self, project: str | Path | None = None, working_folder: Path | None = None):
+        self.root = find_project(Path(project) if project else None).root
+        self.working_folder = working_folder or self.root
+        self.workflows = Workflows(self.root, self.working_folder)
+        self.runs = Runs(self.root, self.working_folder)
+        self.compute = Compute(self.root, self.working_folder)
+
+    # These two are slow to import, and most commands need neither.
+    @property
+    def schedules(self) -> "Schedules":
+        from notebook_platform.service.schedules import Schedules
+
+        return Schedules(self.root, self.working_folder)
+
+    @property
+    def outputs(self) -> "Outputs":
+        from notebook_platform.service.outputs import Outputs
+
+        return Outputs(self.root, self.working_folder)
+
+    @staticmethod
+    def init(folder: str | Path) -> NewProject:
+        """Writes a small working project. No existing file is changed."""
+        root = Path(folder)
+        files = {
+            str(file.relative_to(_TEMPLATE)): file.read_bytes()
+            for file in sorted(_TEMPLATE.rglob("*"))
+            if file.suffix in (".yaml", ".ipynb")
+        }
+        files[".gitignore"] = b".nbp/\n.ipynb_checkpoints/\n.tmp_dagster_home*/\n"
+        for name in [name for name in files if (root / name).exists()]:
+            if name not in _OPTIONAL:
+                raise NbpError(f"{root / name} exists already. Give `nbp init` a new folder.")
+            del files[name]
+        try:
+            for name, content in files.items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(content)
+        except OSError as error:
+            raise NbpError(f"Cannot write {error.filename}: {error.strerror}.") from None
+        return NewProject(project=root.resolve(), files=list(files))
+
+    def send_test_alert(self, recipient: str) -> None:
+        """Sends an alert to a destination in platform.yaml, or to an e-mail address."""
+        from notebook_platform.alerts.messages import compose
+        from notebook_platform.alerts.outbox import PendingAlert
+        from notebook_platform.alerts.transport import send
+
+        project = Project(self.root)
+        settings = project.platform
+        if recipient not in settings.destinations and not is_email_address(recipient):
+            # What was typed may be a URL with its password, so it is not repeated.
+            hint = suggest(recipient, settings.destinations)
+            raise NbpError(
+                f"That is no destination in platform.yaml, nor an e-mail address. {hint}"
+            )
+        facts = [("Project", self.root.name)]
+        message = compose("Test alert from Notebook Platform", "info", settings.url, facts)
+        try:
+            send(project, PendingAlert(event="test", recipient=recipient, message=message))
+        except NbpError as error:
+            raise DeliveryError(f"The alert did not reach {recipient}. {error}") from None

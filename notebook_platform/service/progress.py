@@ -1,0 +1,10 @@
+"""The names that a display of a run's progress needs. Importing this imports Dagster."""
+
+from notebook_platform.orchestration.context.progress import (
+    Progress,
+    current_cell,
+    current_progress,
+)
+from notebook_platform.orchestration.context.run_context import RunContext
+
+__all__ = ["Progress", "RunContext", "current_cell", "current_progress"]

@@ -1,0 +1,292 @@
+"""Starts, repairs, backfills, cancels and reads runs."""
+
+import re
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, PlainSerializer, computed_field
+
+from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
+from notebook_platform.orchestration.runs.worker_process import WorkerProcess
+from notebook_platform.orchestration.state.results import RunResult as RunResult
+from notebook_platform.orchestration.state.results import TaskResult as TaskResult
+from notebook_platform.registry.loader import load_workflow, workflow_file
+from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.states import RunState
+from notebook_platform.registry.windows import window_key, windows_from_to
+from notebook_platform.service.base import EMPTY, Model, Service, T, Undumped, as_texts
+from notebook_platform.service.compute import compute_config
+
+SHORT_ID = 8
+
+
+class RunTask(TaskResult):
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+    traceback: Undumped[str | None] = None
+
+
+class Run(RunResult):
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+    tasks: dict[str, RunTask] = {}  # type: ignore[assignment]
+
+
+class RunSummary(Run):
+    tasks: Undumped[dict[str, RunTask]] = {}
+
+
+class BackfillResult(Model):
+    workflow: str
+    state: RunState | None
+    """It is `None` for a dry run."""
+    windows: list[str]
+    runs: list[Run]
+    errors: Undumped[dict[str, str]]
+    """Says, by window, why a worker process gave no run."""
+
+
+class AttemptLog(Model):
+    task: str
+    attempt: str
+    file: Path
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def text(self) -> str:
+        return self.file.read_text("utf-8", "replace")
+
+
+class ReportFile(Model):
+    run_id: str
+    file: Annotated[Path, PlainSerializer(lambda file: file.absolute())]
+
+
+class Foreground:
+    """Makes the calling process the run's worker, for a program that does nothing else.
+
+    The worker forks, takes over SIGINT and SIGTERM, and may write to standard error.
+    """
+
+    def execute(self, start: Callable[[], RunResult]) -> RunResult:
+        """Executes one run. Override it to show progress."""
+        return start()
+
+    def window_ended(self, window: str, outcome: Run | str) -> None:
+        """Receives a backfill's run that had a process of its own, or the reason for none."""
+
+
+class Runs(Service):
+    """A run is named by its id, or by a unique prefix of it.
+
+    `start`, `repair` and `backfill` return when their runs have ended. Without `foreground` they
+    work in a new process, so any thread may call them; an exception in the caller cancels the run.
+    """
+
+    def start(
+        self,
+        target: str,
+        parameters: Mapping[str, Any] = EMPTY,
+        *,
+        tasks: Collection[str] = (),
+        date: str | None = None,
+        environment: str | None = None,
+        compute: Mapping[str, Any] = EMPTY,
+        foreground: Foreground | None = None,
+    ) -> Run:
+        """Runs a workflow, or the notebook or script at a path."""
+        given = as_texts(parameters), tuple(tasks), date, environment, dict(compute)
+        return _in_worker(partial(self._start, target, *given), foreground)
+
+    def repair(
+        self,
+        run: str,
+        parameters: Mapping[str, Any] = EMPTY,
+        *,
+        foreground: Foreground | None = None,
+    ) -> Run:
+        """Reruns what failed or never ran, and decides all downstream of it afresh."""
+        return _in_worker(partial(self._repair, run, as_texts(parameters)), foreground)
+
+    def backfill(
+        self,
+        workflow: str,
+        first: str,
+        last: str,
+        parameters: Mapping[str, Any] = EMPTY,
+        *,
+        environment: str | None = None,
+        missing: bool = False,
+        dry_run: bool = False,
+        foreground: Foreground | None = None,
+    ) -> BackfillResult:
+        """Runs a workflow for each window in a range. `missing` skips those that succeeded."""
+        given = first, last, as_texts(parameters), environment, missing, dry_run
+        return _in_worker(partial(self._backfill, workflow, *given), foreground)
+
+    def list(self, workflow: str | None = None, *, limit: int = 20) -> Sequence[RunSummary]:
+        """Returns the latest runs, newest first."""
+        from notebook_platform.orchestration.runs.lookup import recent_runs
+
+        with self._instance() as instance:
+            results = recent_runs(self._project, instance, workflow, limit)
+        if workflow and not results:
+            # A mistyped name is an error, but a deleted workflow's history is not.
+            workflow_file(self._project, workflow)
+        return [RunSummary.model_validate(result) for result in results]
+
+    def show(self, run: str) -> Run:
+        from notebook_platform.orchestration.runs.lookup import find_result
+
+        with self._instance() as instance:
+            return Run.model_validate(find_result(self._project, instance, run))
+
+    def cancel(self, run: str) -> Run:
+        """Stops a run, and waits until its tasks' processes are gone."""
+        from notebook_platform.orchestration.runs.lookup import cancel_run
+
+        with self._instance() as instance:
+            return Run.model_validate(cancel_run(self._project, instance, run))
+
+    def logs(self, run: str | Run, task: str | None = None) -> Sequence[AttemptLog]:
+        """Returns what a run's tasks, or one of them, printed in each attempt."""
+        from notebook_platform.execution.attempt import LOG_FILE
+
+        result = self.show(run) if isinstance(run, str) else run
+        if task is not None and task not in result.tasks:
+            raise NbpError(f'The run has no task "{task}". {suggest(task, result.tasks)}')
+        logs = []
+        for name, ended in result.tasks.items():
+            if task in (None, name) and ended.run_id:
+                folder = self._project.task_folder(ended.run_id, *result.split(name))
+                for file in sorted(folder.rglob(LOG_FILE), key=_in_number_order):
+                    attempt = str(file.parent.relative_to(folder))
+                    logs.append(AttemptLog(task=name, attempt=attempt, file=file))
+        return logs
+
+    def report(
+        self, run: str, output: str | Path | None = None, *, hide_code: bool = False
+    ) -> ReportFile:
+        """Writes a run as one HTML page, to a file or into a folder."""
+        from notebook_platform.orchestration.runs.lookup import find_result
+        from notebook_platform.reports.page import report_of
+
+        with self._instance() as instance:
+            result = find_result(self._project, instance, run)
+            recorded = instance.get_run_by_id(result.run_id)
+        html = report_of(self._project, result, recorded.tags if recorded else {}, hide_code).html()
+        page = self.working_folder / (output or "")
+        if page.is_dir():
+            page /= f"report-{safe_name(result.workflow)}-{result.run_id[:SHORT_ID]}.html"
+        try:
+            page.parent.mkdir(parents=True, exist_ok=True)
+            page.write_text(html, "utf-8", errors="replace")
+        except OSError as error:
+            cause = f"Cannot write {page}: {error.strerror}."
+            raise NbpError(f"{cause} Name another with -o.") from None
+        return ReportFile(run_id=result.run_id, file=page)
+
+    def _start(
+        self,
+        target: str,
+        parameters: dict[str, str],
+        tasks: tuple[str, ...],
+        date: str | None,
+        environment: str | None,
+        compute: dict[str, Any],
+        foreground: Foreground,
+    ) -> Run:
+        from notebook_platform.service.targets import open_target
+
+        with open_target(self._project, self.working_folder, target, parameters, tasks) as chosen:
+            project, workflow = chosen.project, chosen.workflow
+            window = window_key(workflow, date) if date else None
+            if compute:
+                compute = compute_config(project, workflow, compute, self.working_folder)
+            from notebook_platform.orchestration.runs.start import start_run
+            from notebook_platform.orchestration.state import tags
+
+            run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook}
+            with self._instance() as instance:
+                start = partial(
+                    start_run,
+                    *(project, instance, workflow),
+                    parameters=parameters,
+                    environment=environment,
+                    compute=compute,
+                    tags={key: value for key, value in run_tags.items() if value},
+                    tasks=tasks,
+                )
+                return Run.model_validate(foreground.execute(start))
+
+    def _repair(self, run: str, parameters: dict[str, str], foreground: Foreground) -> Run:
+        from notebook_platform.orchestration.runs.lookup import find_run
+        from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
+        from notebook_platform.service.targets import check_parameters
+
+        project = self._project
+        with self._instance() as instance:
+            run_id = find_run(project, instance, run)
+            check_parameters(*repaired_workflow(project, instance, run_id), parameters)
+            start = partial(start_repair, project, instance, run_id, parameters=parameters)
+            return Run.model_validate(foreground.execute(start))
+
+    def _backfill(
+        self,
+        name: str,
+        first: str,
+        last: str,
+        parameters: dict[str, str],
+        environment: str | None,
+        missing: bool,
+        dry_run: bool,
+        foreground: Foreground,
+    ) -> BackfillResult:
+        from notebook_platform.outputs.environments import find_environment
+        from notebook_platform.service.targets import check_parameters
+
+        project = self._project
+        workflow = load_workflow(project, name)
+        keys = [span.key for span in windows_from_to(workflow, first, last)]
+        active = find_environment(project, environment)
+        check_parameters(project, workflow, parameters)
+        from notebook_platform.orchestration.runs.backfills import Backfill
+
+        results: dict[str, RunResult] = {}
+        errors = {}
+        with self._instance() as instance:
+            backfill = Backfill(instance, active, workflow, parameters)
+            keys = [key for key in keys if not (missing and backfill.has_succeeded(key))]
+            if not dry_run and min(workflow.max_concurrent_runs, len(keys)) > 1:
+                start = partial(self.start, workflow.name, parameters, environment=active.name)
+                start = partial(start, foreground=Foreground())
+                for key, outcome in backfill.run_side_by_side(keys, start):
+                    foreground.window_ended(key, outcome)
+                    if isinstance(outcome, str):
+                        errors[key] = outcome
+                    else:
+                        results[key] = outcome
+            elif not dry_run:
+                results.update(backfill.run_in_turn(keys, foreground.execute))
+        runs = [results[key] for key in keys if key in results]
+        is_done = sum(run.state is RunState.SUCCESS for run in runs) == len(keys)
+        state = None if dry_run else RunState.SUCCESS if is_done else RunState.FAILED
+        return BackfillResult(
+            workflow=workflow.name, state=state, windows=keys, runs=runs, errors=errors
+        )
+
+
+def _in_worker(work: Callable[[Foreground], T], foreground: Foreground | None) -> T:
+    if foreground is None:
+        return WorkerProcess[T](partial(_in_worker, work, Foreground())).result()
+    if threading.current_thread() is not threading.main_thread():
+        raise NbpError("A foreground run needs the main thread. Leave out `foreground`.")
+    # The kernels' template warms up while the work imports Dagster.
+    with warm_kernels():
+        return work(foreground)
+
+
+def _in_number_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), str(path))

@@ -1,0 +1,324 @@
+"""Adds, changes, pauses and reads schedules and triggers."""
+
+import heapq
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from datetime import UTC, datetime, time
+from itertools import groupby, islice, repeat
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import model_serializer
+
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.runs.occurrence import Occurrence
+from notebook_platform.registry.editor import registry_lock
+from notebook_platform.registry.loader import load_file, load_registry, name_of, workflow_file
+from notebook_platform.registry.models.schedules import Schedule, read_moment
+from notebook_platform.registry.scalars import json_data
+from notebook_platform.service.base import Model, Service, Undumped
+from notebook_platform.service.schedules import files, selection
+from notebook_platform.service.schedules.changes import KINDS, require_future, set_keys, unset_key
+from notebook_platform.service.schedules.changes import ScheduleChanges as ScheduleChanges
+from notebook_platform.service.schedules.selection import Entry, entries_of, only
+
+if TYPE_CHECKING:
+    from notebook_platform.orchestration.automation.status import Status
+
+
+class ScheduleDetails(Model):
+    workflow: str
+    name: str
+    kind: str
+    when: str
+    timezone: str
+    paused: bool
+    valid: bool
+    parameters: dict[str, Any]
+    environment: str | None
+    version: str | None
+    next_run: datetime | None
+    last_run: Occurrence | None
+    file: Path
+    warnings: Undumped[Sequence[str]] = ()
+
+
+class DeletedSchedule(Model):
+    workflow: str
+    name: str
+    kind: Undumped[str]
+    file: Undumped[Path]
+    warnings: Undumped[Sequence[str]]
+
+
+class Clone(Model):
+    workflow: str
+    file: Path
+    paused: bool
+    outputs: dict[str, str]
+    warnings: Undumped[list[str]]
+
+
+class FireTimes(Model):
+    """Holds each time with the names of the schedules that fire then. Its dump is the times."""
+
+    times: list[tuple[datetime, list[str]]]
+    after: datetime
+    paused: bool
+
+    @model_serializer
+    def _times(self) -> list[datetime]:
+        return [due for due, _ in self.times]
+
+
+class HistoryEntry(Model):
+    name: str
+    due: datetime
+    state: str
+    run_id: str | None
+    window: str | None
+    started: datetime | None
+    ended: datetime | None
+    message: str | None
+
+
+class Schedules(Service):
+    """A call's `workflow` may also be a notebook's path or a schedule's name."""
+
+    def list(self, workflow: str | None = None) -> Sequence[ScheduleDetails]:
+        """Returns schedules and triggers, with their next and last run."""
+        if workflow:
+            entries = selection.named(self._project, self.working_folder, workflow)
+        else:
+            entries = selection.all_entries(self._project)
+        with self._status() if self._has_history() else nullcontext() as status:
+            return [_details(status, entry) for entry in entries]
+
+    def add(
+        self, target: str, changes: ScheduleChanges, name: str | None = None, paused: bool = False
+    ) -> ScheduleDetails:
+        """Adds a schedule to a workflow, or schedules a notebook as a new workflow."""
+        keys, parameters = changes.schedule_keys(), changes.parameter_values()
+        if not keys.keys() & KINDS:
+            raise NbpError(
+                "Say when, with --every, --cron or --once. For example: --every day --at 06:00"
+            )
+        require_future(keys)
+        keys |= {"paused": True} if paused else {}
+        with registry_lock(project := self._project):
+            notebook = selection.notebook_at(project, self.working_folder, target)
+            if file := files.workflow_for(project, target, notebook, name):
+                taken = [entry.automation.name for entry in entries_of(project, file)]
+                usual = notebook.stem if notebook else keys.get("every", "default")
+                name = name or files.unused_name(usual, taken)
+                keys |= {"parameters": parameters} if parameters else {}
+                editor, path = files.editor_for(file), file.file
+            else:
+                assert notebook
+                name = name or notebook.stem
+                editor = files.notebook_workflow(project, notebook, name, parameters)
+                path = files.free_file(project.workflows_folder, name)
+            editor.append("schedules", {"name": name, **keys})
+            changes.apply_to_workflow(editor)
+            warnings = files.save_checked(project, path, editor.text, file)
+            saved = self._saved(path, name)
+        return self._begin(saved, warnings, is_new=True)
+
+    def edit(
+        self,
+        workflow: str,
+        changes: ScheduleChanges,
+        name: str | None = None,
+        unset: Sequence[str] = (),
+    ) -> ScheduleDetails:
+        """Changes a schedule, and removes the keys in `unset`. The rest of the file stays."""
+        keys, parameters = changes.schedule_keys(), changes.parameter_values()
+        if not (unset or keys or parameters or changes.compute or changes.alert):
+            raise NbpError("There is nothing to change. Give an option, such as --at 07:00.")
+        with registry_lock(project := self._project):
+            entries = self._entries(workflow, name)
+            if not (schedules := [one for one in entries if one.kind == "schedule"]):
+                first = entries[0]
+                trigger = f'the trigger "{first.automation.name}" of "{first.workflow.name}"'
+                raise NbpError(f"That is {trigger}. Edit a trigger in {first.file.file}.")
+            entry = only(schedules)
+            entry.file.require()
+            require_future({"timezone": entry.automation.timezone} | keys)
+            editor = files.editor_for(entry.file)
+            path = editor.item(entry.path)
+            for key in unset:
+                unset_key(editor, path, key)
+            set_keys(editor, path, keys)
+            for parameter, value in parameters.items():
+                editor.set((*path, "parameters", parameter), value)
+            changes.apply_to_workflow(editor)
+            warnings = files.save_checked(project, entry.file.file, editor.text, entry.file)
+            saved = self._saved(entry.file.file, entry.automation.name)
+        return self._begin(saved, warnings, is_new=False)
+
+    def clone(self, workflow: str, name: str | None = None) -> Clone:
+        """Copies a workflow with its parameters, schedules and triggers, all paused."""
+        with registry_lock(project := self._project):
+            try:
+                file = workflow_file(project, workflow)
+            except NbpError:
+                file = self._entries(workflow, None)[0].file
+            original, registry = file.require(), load_registry(project)
+            taken = set(map(name_of, registry.files))
+            if name in taken:
+                raise NbpError(f'Another workflow is named "{name}". Choose another --name.')
+            name = name or files.unused_name(f"Clone of {original.name}", taken)
+            editor = files.editor_for(file)
+            editor.put_first("name", name)
+            entries = entries_of(project, file)
+            for entry in entries:
+                editor.set((*editor.item(entry.path), "paused"), True)
+            renamed = files.rename_outputs(editor, original, registry)
+            path = files.free_file(file.file.parent, name)
+            warnings = files.save_checked(project, path, editor.text, file, lenient=True)
+        if self._has_history():
+            with self._status() as status:
+                for entry in entries:
+                    status.forget(name, entry.automation.name)
+        return Clone(workflow=name, file=path, paused=True, outputs=renamed, warnings=warnings)
+
+    def delete(self, workflow: str, name: str | None = None) -> DeletedSchedule:
+        """Removes a schedule or a trigger. The workflow and its runs stay."""
+        with registry_lock(project := self._project):
+            entry = only(self._entries(workflow, name))
+            entry.file.require()
+            editor = files.editor_for(entry.file)
+            editor.remove(editor.item(entry.path))
+            warnings = files.save_checked(project, entry.file.file, editor.text, entry.file)
+        return DeletedSchedule.model_validate(_details(None, entry, warnings))
+
+    def pause(self, workflow: str, name: str | None = None) -> Sequence[ScheduleDetails]:
+        """Turns off a workflow's schedules and triggers, or the one named."""
+        return self._turn(workflow, name, on=False)
+
+    def resume(self, workflow: str, name: str | None = None) -> Sequence[ScheduleDetails]:
+        """Turns them on. What fell due during the pause is not made up."""
+        return self._turn(workflow, name, on=True)
+
+    def next(
+        self,
+        workflow: str,
+        name: str | None = None,
+        *,
+        after: str | None = None,
+        count: int = 5,
+        check_paused: bool = True,
+    ) -> FireTimes:
+        """Returns the next times of the schedules that are on, or of all if all are paused.
+
+        Without `check_paused`, a lone schedule counts as on, which spares importing Dagster.
+        """
+        named = selection.named(self._project, self.working_folder, workflow, name)
+        entries = running = [one for one in named if one.kind == "schedule"]
+        for entry in entries:
+            entry.file.require()
+        moment = _moment(after)
+        if len(entries) > 1 or check_paused:
+            with self._status() if self._has_history() else nullcontext() as status:
+                running = [entry for entry in entries if _is_on(status, entry)]
+        each = (
+            zip(one.automation.times_after(moment), repeat(one.automation))
+            for one in running or entries
+            if isinstance(one.automation, Schedule)
+        )
+        by_time = groupby(heapq.merge(*each, key=itemgetter(0)), key=itemgetter(0))
+        times = []
+        for due, together in islice(by_time, count):
+            schedules = [schedule for _, schedule in together]
+            times.append((due.astimezone(schedules[0].zone), [one.name for one in schedules]))
+        return FireTimes(times=times, after=moment, paused=bool(entries and not running))
+
+    def history(
+        self, workflow: str, name: str | None = None, *, limit: int = 20
+    ) -> Sequence[HistoryEntry]:
+        """Returns the runs that were started, and why a trigger started none, latest first."""
+        entries, found = self._entries(workflow, name), []
+        if self._has_history():
+            with self._status() as status:
+                for entry in entries:
+                    for past in status.history(entry.workflow.name, entry.automation, limit):
+                        facts = asdict(past) | {"due": past.due.astimezone(entry.automation.zone)}
+                        found.append(HistoryEntry(name=entry.automation.name, **facts))
+        return sorted(found, key=lambda one: one.due.timestamp(), reverse=True)[:limit]
+
+    def _entries(self, workflow: str, name: str | None) -> Sequence[Entry]:
+        return selection.of_one_workflow(self._project, self.working_folder, workflow, name)
+
+    def _saved(self, file: Path, name: str) -> Entry:
+        entries = entries_of(self._project, load_file(self._project, file))
+        return next(one for one in entries if one.automation.name == name)
+
+    def _begin(self, entry: Entry, warnings: Sequence[str], *, is_new: bool) -> ScheduleDetails:
+        assert isinstance(entry.automation, Schedule)
+        with self._status() as status:
+            if is_new:
+                status.forget(entry.workflow.name, entry.automation.name)
+            status.begin(entry.workflow.name, entry.automation, datetime.now(UTC))
+            return _details(status, entry, warnings)
+
+    def _turn(self, workflow: str, name: str | None, *, on: bool) -> Sequence[ScheduleDetails]:
+        entries = self._entries(workflow, name)
+        with self._status() as status:
+            for entry in entries:
+                status.turn(entry.workflow.name, entry.automation, on=on)
+            return [_details(status, entry) for entry in entries]
+
+    def _has_history(self) -> bool:
+        # A project that has never run anything is spared importing Dagster.
+        return bool(os.environ.get("DAGSTER_HOME")) or (self._project.state / "dagster").exists()
+
+    @contextmanager
+    def _status(self) -> Iterator["Status"]:
+        from notebook_platform.orchestration.automation.status import Status
+
+        with self._instance() as instance:
+            yield Status(instance)
+
+
+def _is_on(status: "Status | None", entry: Entry) -> bool:
+    if status is None:
+        return not entry.automation.paused
+    return status.is_on(entry.workflow.name, entry.automation)
+
+
+def _details(
+    status: "Status | None", entry: Entry, warnings: Sequence[str] = ()
+) -> ScheduleDetails:
+    automation, is_on = entry.automation, _is_on(status, entry)
+    upcoming = None
+    if is_on and isinstance(automation, Schedule):
+        upcoming = next(automation.times_after(datetime.now(UTC)), None)
+    runs = status.runs(entry.workflow.name, automation, 1) if status else []
+    return ScheduleDetails(
+        workflow=entry.workflow.name,
+        name=automation.name,
+        kind=entry.kind,
+        when=automation.in_words(),
+        timezone=automation.timezone,
+        paused=not is_on,
+        valid=not entry.file.errors,
+        parameters=json_data(automation.parameters),
+        environment=automation.environment,
+        version=automation.version,
+        next_run=upcoming and upcoming.astimezone(automation.zone),
+        last_run=runs[0] if runs else None,
+        file=entry.file.file,
+        warnings=warnings,
+    )
+
+
+def _moment(text: str | None) -> datetime:
+    try:
+        found = read_moment(text) if text else datetime.now(UTC)
+    except ValueError as error:
+        raise NbpError(f"--from: {error}") from None
+    moment = found if isinstance(found, datetime) else datetime.combine(found, time())
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,263 @@
+"""Lists, shows, validates, explains, publishes and imports workflows."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notebook_platform.base.errors import ErrorCode
+from notebook_platform.registry import diagram, simulation
+from notebook_platform.registry.findings import Diagnostic, Severity
+from notebook_platform.registry.formulas import Formula
+from notebook_platform.registry.functions import FUNCTIONS
+from notebook_platform.registry.loader import WorkflowFile, load_registry, load_workflow, name_of
+from notebook_platform.registry.models.schedules import Schedule, Trigger
+from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.states import TaskState
+from notebook_platform.registry.values import ValueType, to_text
+from notebook_platform.service.base import EMPTY, Model, Service, Undumped
+
+if TYPE_CHECKING:
+    from notebook_platform.sources.snapshots import Snapshot
+
+
+class WorkflowSummary(Model):
+    name: str
+    file: str
+    valid: bool
+    errors: list[str]
+    description: str | None
+    tasks: int | None
+    starts: list[str]
+
+
+class TaskDetails(Model):
+    name: str
+    kind: str
+    runs: str
+    depends_on: list[str]
+    run_if: str
+    disabled: bool
+    retries: int
+    timeout: float | None
+    inputs: list[str]
+    outputs: list[str]
+
+
+class ParameterPreview(Model):
+    type: ValueType
+    description: str | None
+    formula: Any
+    value: Any
+    text: str | None
+    used_by: list[str]
+
+
+class StartCondition(Model):
+    name: str
+    when: str
+
+
+class WorkflowDetails(Model):
+    name: str
+    description: str | None
+    tasks: list[TaskDetails]
+    parameters: dict[str, ParameterPreview]
+    schedules: list[StartCondition]
+    triggers: list[StartCondition]
+    definition: Undumped[Workflow]
+
+
+class Diagram(Model):
+    mermaid: str
+
+
+class Validation(Model):
+    valid: bool
+    diagnostics: list[Diagnostic]
+    workflow_count: Undumped[int]
+
+
+class TaskDecision(Model):
+    state: TaskState
+    error_code: ErrorCode | None
+    reason: str
+
+
+class Explanation(Model):
+    workflow: str
+    tasks: dict[str, TaskDecision]
+
+
+class PublishedVersion(Model):
+    workflow: str
+    version: int
+    published: datetime
+    message: str | None
+    commits: dict[str, str]
+    folder: Path
+
+
+class ImportedJob(Model):
+    name: str
+    file: str
+    notes: list[str]
+
+
+class RefusedJob(Model):
+    job: str
+    reason: str
+
+
+class ImportReport(Model):
+    imported: list[str]
+    refused: list[RefusedJob]
+    notes: list[str]
+    jobs: Undumped[list[ImportedJob]]
+    general_notes: Undumped[list[str]]
+
+
+class FormulaFunction(Model):
+    name: str
+    signature: str
+    summary: str
+    example: str
+    value: str
+
+
+class Workflows(Service):
+    def list(self) -> Sequence[WorkflowSummary]:
+        """Returns every workflow, broken ones too."""
+        return [self._summary(file) for file in load_registry(self._project).files]
+
+    def definition(self, name: str) -> Workflow:
+        """Returns a workflow as its file defines it. A mistake in the file is an error."""
+        return load_workflow(self._project, name)
+
+    def show(self, name: str) -> WorkflowDetails:
+        """Returns a workflow's tasks, parameters and schedules, with formulas computed for now."""
+        from notebook_platform.validation.previews import preview_parameters
+
+        workflow = self.definition(name)
+        return WorkflowDetails(
+            name=workflow.name,
+            description=workflow.description,
+            tasks=map(_task_details, workflow.tasks),
+            parameters=preview_parameters(self._project, workflow, datetime.now(UTC)),
+            schedules=map(_start_condition, workflow.schedules),
+            triggers=map(_start_condition, workflow.triggers),
+            definition=workflow,
+        )
+
+    def diagram(self, name: str) -> Diagram:
+        return Diagram(mermaid=diagram.mermaid(self.definition(name)))
+
+    def validate(self, *, strict: bool = False) -> Validation:
+        """Returns every mistake in the registry and its notebooks. `strict` fails on warnings."""
+        from notebook_platform.validation.project import diagnostics_of
+
+        project = self._project
+        registry = load_registry(project)
+        found = diagnostics_of(project, registry)
+        failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
+        valid = not any(one.severity in failing for one in found)
+        return Validation(valid=valid, diagnostics=found, workflow_count=len(registry.files))
+
+    def explain(self, name: str, assume: Mapping[str, str] = EMPTY) -> Explanation:
+        """Returns how each task would end and why, taking each that runs as a success."""
+        workflow = self.definition(name)
+        return Explanation(workflow=workflow.name, tasks=simulation.explain(workflow, assume))
+
+    def publish(self, name: str, message: str | None = None) -> PublishedVersion:
+        """Makes a numbered snapshot of a workflow's notebooks, for a schedule to pin."""
+        from notebook_platform.sources.publisher import publish
+
+        workflow = self.definition(name)
+        return _published(workflow.name, publish(self._project, workflow, message))
+
+    def versions(self, name: str) -> Sequence[PublishedVersion]:
+        """Returns a workflow's published snapshots, oldest first."""
+        from notebook_platform.sources.snapshots import list_snapshots
+
+        name = self.definition(name).name
+        return [_published(name, one) for one in list_snapshots(self._project, name)]
+
+    def import_databricks(
+        self,
+        path: str | Path,
+        *,
+        target: str | None = None,
+        variables: Mapping[str, str] = EMPTY,
+        force: bool = False,
+    ) -> ImportReport:
+        """Writes a workflow for each job in a bundle, a job's YAML or a Jobs API export."""
+        from notebook_platform.importers.databricks.importer import import_jobs
+
+        path = self.working_folder / path
+        done = import_jobs(self._project, path, target=target, variables=variables, overwrite=force)
+        jobs = [
+            ImportedJob(name=job.name, file=job.file, notes=map(str, job.notes))
+            for job in done.imported
+        ]
+        notes = [str(note) for note in done.notes]
+        return ImportReport(
+            imported=[job.name for job in jobs],
+            refused=[RefusedJob(job=job, reason=reason) for job, reason in done.refused],
+            notes=notes + [f"{job.name}: {note}" for job in jobs for note in job.notes],
+            jobs=jobs,
+            general_notes=notes,
+        )
+
+    @staticmethod
+    def functions() -> Sequence[FormulaFunction]:
+        """Returns the functions that formulas can use, each with an example and its value now."""
+        now = datetime.now(UTC).replace(microsecond=0)
+        return [
+            FormulaFunction(
+                name=function.name,
+                signature=function.signature,
+                summary=function.summary,
+                example=function.example,
+                value=to_text(Formula("example", function.example).compute({}, now)),
+            )
+            for function in FUNCTIONS.values()
+        ]
+
+    def _summary(self, file: WorkflowFile) -> WorkflowSummary:
+        workflow = None if file.errors else file.require()
+        starts: Sequence[Any] = [*workflow.schedules, *workflow.triggers] if workflow else []
+        return WorkflowSummary(
+            name=name_of(file),
+            file=str(file.file.relative_to(self.root)),
+            valid=workflow is not None,
+            errors=map(str, file.errors),
+            description=workflow and workflow.description,
+            tasks=workflow and len(workflow.tasks),
+            starts=[start.in_words() for start in starts],
+        )
+
+
+def _task_details(task: Task) -> TaskDetails:
+    return TaskDetails(
+        name=task.name,
+        kind=task.spec.key,
+        runs=str(task.spec),
+        depends_on=task.upstreams,
+        run_if=str(task.run_if),
+        disabled=task.disabled,
+        retries=task.retries,
+        timeout=task.timeout,
+        inputs=task.inputs,
+        outputs=[output.name for output in task.outputs],
+    )
+
+
+def _start_condition(start: Schedule | Trigger) -> StartCondition:
+    return StartCondition(name=start.name, when=start.in_words())
+
+
+def _published(workflow: str, snapshot: "Snapshot") -> PublishedVersion:
+    facts = snapshot.manifest().model_dump(exclude={"format"})
+    return PublishedVersion(
+        workflow=workflow, version=snapshot.number, folder=snapshot.files, **facts
+    )

@@ -1,5 +1,6 @@
-"""What a run worker gave a task, kept in the run's folder for the task's process or pod."""
+"""The share of a resource that a task was given. The run's folder keeps it for the task's step."""
 
+import os
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -8,13 +9,31 @@ from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.records import FORMAT, load_record
 from notebook_platform.compute.ledger import Placement
+from notebook_platform.compute.process_limits import gpu_variables
 from notebook_platform.compute.specification import Specification
 
 
 class Grant(BaseModel, defer_build=True):
+    """An allocation of CU and GPUs."""
+
     format: int
     spec: Specification
     placement: Placement | None
+
+    @property
+    def cores(self) -> int:
+        """The threads that it may keep busy."""
+        return self.spec.threads(self.spec.process_cu)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that it may use."""
+        return self.spec.memory(self.spec.process_cu)
+
+    def gpu_variables(self, gpu_index: int = 0) -> dict[str, str]:
+        """Returns the variables that hide all other GPUs. A loop has a share at each index."""
+        positions = self.placement[gpu_index] if self.placement else {}
+        return gpu_variables(self.spec, positions, os.environ)
 
 
 def _file(run_folder: Path, step_key: str) -> Path:

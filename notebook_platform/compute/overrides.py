@@ -37,11 +37,11 @@ def from_config(workflow: Workflow, config: Mapping[str, Any] | None) -> Overrid
             message = f'The launch sizes "{name}", which is no task that uses compute. {hint}'
             raise TaskError(ErrorCode.INVALID_PARAMETER, message)
         if keys:
-            by_task[name] = _compute(keys, f'The launch\'s compute for "{name}"')
-    return Overrides(_compute(shared, "The launch's compute") if shared else None, by_task)
+            by_task[name] = parse_compute(keys, f'The launch\'s compute for "{name}"')
+    return Overrides(parse_compute(shared, "The launch's compute") if shared else None, by_task)
 
 
-def _compute(keys: Mapping[str, Any], place: str) -> Compute:
+def parse_compute(keys: Mapping[str, Any], place: str) -> Compute:
     try:
         return Compute.model_validate(dict(keys))
     except ValidationError as error:

@@ -8,7 +8,13 @@ from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.compute.overrides import Overrides
 from notebook_platform.compute.quota import excess
 from notebook_platform.compute.specification import UNLIMITED, Executors, Specification
-from notebook_platform.registry.models.compute import EXECUTOR_KEYS, ComputeResource, Mode, Size
+from notebook_platform.registry.models.compute import (
+    EXECUTOR_KEYS,
+    Compute,
+    ComputeResource,
+    Mode,
+    Size,
+)
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 
@@ -18,7 +24,7 @@ Layer = Mapping[str, Any]
 def specify(
     project: Project, workflow: Workflow, task: Task, overrides: Overrides | None = None
 ) -> Specification | None:
-    """`None` for a task that reserves nothing. Raises `TaskError`."""
+    """Returns what a task asks for, or `None` if it reserves nothing. It raises `TaskError`."""
     if (chosen := choose_resource(project, workflow, task, overrides)) is None:
         return None
     name, resource = chosen
@@ -34,13 +40,29 @@ def specify(
     if not task.spec.has_process:
         # It would leave idle the executors and GPUs that the workflow's notebooks ask for.
         mode, keys["gpu"] = Mode.SINGLE, 0
+    return _specification(
+        name, resource, keys, mode, task.for_each.concurrency if task.for_each else 1
+    )
+
+
+def specify_asset(project: Project, name: str, compute: Compute) -> Specification:
+    """Returns the specification of a team's own asset. It raises `TaskError`."""
+    resource_name, resource = _resource(project, name, [compute])
+    keys = _merge([resource.defaults.given(), compute.given()])
+    mode = _stated_mode(compute.given()) or Mode.SINGLE
+    return _specification(resource_name, resource, keys, mode, 1)
+
+
+def _specification(
+    name: str | None, resource: ComputeResource, keys: Layer, mode: Mode, copies: int
+) -> Specification:
     spec = Specification(
         resource_name=name,
         resource=resource,
         size=keys.get("size", Size.SMALL),
         gpu=keys.get("gpu", 0),
         executors=_executors(keys) if mode is Mode.DISTRIBUTED else None,
-        copies=task.for_each.concurrency if task.for_each else 1,
+        copies=copies,
     )
     if "size" not in keys and not spec.executors:
         sizes = (size for size in (Size.LARGE, Size.MEDIUM) if size.cu * spec.copies <= resource.cu)
@@ -53,15 +75,22 @@ def specify(
 def choose_resource(
     project: Project, workflow: Workflow, task: Task, overrides: Overrides | None
 ) -> tuple[str | None, ComputeResource] | None:
+    """Returns the name and the settings of the resource that a task runs on, if it has one."""
     layers = [workflow.compute, task.compute, *(overrides.of(task.name) if overrides else ())]
     if not any(layers) or "compute" not in task.spec.accepts:
         return None
+    return _resource(project, task.name, layers)
+
+
+def _resource(
+    project: Project, task: str, layers: Sequence[Compute | None]
+) -> tuple[str | None, ComputeResource]:
     known = project.platform.compute
     name = next((layer.resource for layer in reversed(layers) if layer and layer.resource), None)
     if name is None:
         if len(known) <= 1:
             return next(iter(known.items()), (None, UNLIMITED))
-        message = f'Task "{task.name}" has a size but no resource. Set resource to one of: '
+        message = f'Task "{task}" has a size but no resource. Set resource to one of: '
         raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{message}{', '.join(known)}.")
     if name not in known:
         message = f'Compute "{name}" is not in platform.yaml. {suggest(name, known)}'

@@ -58,7 +58,7 @@ class Compute(Service):
         project = self._project
         if not (resources := project.platform.compute.items()):
             return []
-        from notebook_platform.orchestration.features.ledger_store import ledger_store
+        from notebook_platform.orchestration.state.ledger_store import ledger_store
 
         with (
             self._instance() as instance,

@@ -10,15 +10,12 @@ from zoneinfo import ZoneInfo
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.orchestration.context.compute_config import compute_field
 from notebook_platform.orchestration.context.references import run_scope
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.state import tags
-from notebook_platform.orchestration.state.records import as_config, from_config, survives_launchpad
-from notebook_platform.outputs.environments import default_environment
+from notebook_platform.orchestration.state.records import as_config, from_config
 from notebook_platform.registry.formulas import evaluate_parameters
 from notebook_platform.registry.models.parameters import Parameter
-from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
@@ -35,7 +32,7 @@ from notebook_platform.validation.launch import check_launch_names
 SETTINGS_SUFFIX = "_settings"
 """Ends the key of each workflow's settings resource."""
 
-_CONFIG_TYPES = {
+CONFIG_TYPES = {
     ValueType.INTEGER: int,
     ValueType.DOUBLE: float,
     ValueType.BOOLEAN: bool,
@@ -53,18 +50,6 @@ class LoadedWorkflow:
     text: str
     error: str | None = None
     """Why the file cannot run. `workflow` is then a stand-in, whose only task reports this."""
-
-
-class Settings(dg.ResourceDefinition):
-    """The resource that carries a workflow's run config, and tells the executor of the workflow."""
-
-    def __init__(self, loaded: LoadedWorkflow) -> None:
-        self.loaded = loaded
-        super().__init__(
-            resource_fn=lambda context: context.resource_config,
-            config_schema=dg.Permissive() if loaded.error else _schema(loaded),
-            description=f"The parameters and compute of {loaded.workflow.name}.",
-        )
 
 
 def settings_key(workflow_name: str) -> str:
@@ -153,7 +138,7 @@ def with_parameters(run_context: RunContext) -> RunContext:
         is_json = declared[name].type is ValueType.JSON
         argument = _typed(name, declared[name], json.dumps(value) if is_json else value)
         # The Launchpad sends defaults back as values, which must not turn 1.10 into 1.1.
-        default = _default(declared[name])
+        default = fixed_default(declared[name])
         is_default = default and as_config(default.value) == as_config(argument.value)
         given[name] = default if default and is_default else argument
     values = evaluate_parameters(declared, given, run_context.trigger_time, formulas)
@@ -181,51 +166,11 @@ def _typed(name: str, parameter: Parameter, value: Any) -> Argument:
         raise TaskError(ErrorCode.INVALID_PARAMETER, f'Parameter "{name}": {error}.') from None
 
 
-def _default(parameter: Parameter) -> Argument | None:
+def fixed_default(parameter: Parameter) -> Argument | None:
     is_fixed = parameter.default is not None and not parameter.has_references
     return typed_argument(parameter.default, parameter.type) if is_fixed else None
 
 
 def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
     argument = _typed(name, parameter, value)
-    return as_config(argument.value) if parameter.type in _CONFIG_TYPES else argument.text
-
-
-def _schema(loaded: LoadedWorkflow) -> dg.Shape:
-    workflow, platform = loaded.workflow, loaded.project.platform
-    parameters = {name: _field(parameter) for name, parameter in workflow.parameters.items()}
-    fields = {
-        "parameters": dg.Field(dg.Shape(parameters)) if parameters else None,
-        "notebook_parameters": dg.Field(
-            dg.Permissive(),
-            is_required=False,
-            description="Parameters that only the notebooks declare, by name.",
-        ),
-        "environment": _environment_field(platform),
-        "compute": compute_field(workflow, platform),
-    }
-    return dg.Shape({key: field for key, field in fields.items() if field is not None})
-
-
-def _field(parameter: Parameter) -> dg.Field:
-    kind = _CONFIG_TYPES.get(parameter.type, str)
-    notes = [parameter.description or "", f"Type: {parameter.type}."]
-    default = _default(parameter)
-    if default:
-        value = default.value if parameter.type in _CONFIG_TYPES else default.text
-        if survives_launchpad(value):
-            return dg.Field(kind, default_value=value, description=" ".join(notes).strip())
-    if not parameter.is_required:
-        shown = default.text if default else parameter.formula or parameter.default
-        notes.append(f"By default {shown}")
-    # A schedule's formula can stand in for a required value, so that check waits for the launch.
-    return dg.Field(kind, is_required=False, description=" ".join(notes).strip())
-
-
-def _environment_field(platform: Platform) -> dg.Field | None:
-    if not platform.environments:
-        return None
-    description = f"Whose data the run reads and writes: {', '.join(platform.environments)}."
-    if default := default_environment(platform):
-        return dg.Field(str, default_value=default, description=description)
-    return dg.Field(str, description=description)
+    return as_config(argument.value) if parameter.type in CONFIG_TYPES else argument.text

@@ -9,6 +9,7 @@ from typing import Any
 
 import dagster as dg
 
+from notebook_platform.compute.grants import Grant
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.registry.models.workflow import Task
@@ -29,6 +30,8 @@ class TaskContext:
     """This task's last attempt, in this run or in one that it repairs."""
     cancel: threading.Event
     """Set when the step is told to stop. Whatever waits must watch it."""
+    grant: Grant | None = None
+    """The task's CU and GPUs, if it has `compute:`."""
     earlier_executions: int = 0
     """Attempts in the runs that this one repairs."""
     iteration: int | None = None

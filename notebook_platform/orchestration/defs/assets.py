@@ -6,13 +6,10 @@ from typing import Any
 
 import dagster as dg
 
-from notebook_platform.orchestration.context.run_config import (
-    LoadedWorkflow,
-    Settings,
-    settings_key,
-)
+from notebook_platform.orchestration.context.run_config import LoadedWorkflow, settings_key
 from notebook_platform.orchestration.defs.partitions import asset_ins, partitions_of
 from notebook_platform.orchestration.features import managed_outputs
+from notebook_platform.orchestration.features.settings import Settings
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.tasks.op import TASK_OUTPUT, execute_task, task_key
 from notebook_platform.orchestration.tasks.runners import runner_of

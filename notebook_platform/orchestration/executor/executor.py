@@ -22,7 +22,7 @@ from notebook_platform.execution.attempt import Outcome
 from notebook_platform.execution.processes.warm_kernels import warm_kernels
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.progress import current_progress
-from notebook_platform.orchestration.context.run_config import LoadedWorkflow, Settings
+from notebook_platform.orchestration.context.run_config import LoadedWorkflow
 from notebook_platform.orchestration.executor import pod_worker
 from notebook_platform.orchestration.executor.local_worker import (
     STOP_SECONDS,
@@ -31,6 +31,7 @@ from notebook_platform.orchestration.executor.local_worker import (
 )
 from notebook_platform.orchestration.executor.task_scheduler import TaskScheduler
 from notebook_platform.orchestration.executor.worker import Worker
+from notebook_platform.orchestration.features.settings import Settings
 from notebook_platform.orchestration.runs import dead_workers
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History

@@ -13,7 +13,6 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.references import resolve
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import compute
 from notebook_platform.orchestration.state.history import notebook_url
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import iterations
@@ -21,6 +20,7 @@ from notebook_platform.orchestration.tasks.outcomes import result_of
 from notebook_platform.orchestration.tasks.retries import should_retry
 from notebook_platform.orchestration.tasks.runners import run_task, runner_of
 from notebook_platform.registry.loops import gather_values, loop_items
+from notebook_platform.registry.models.control import Loop
 from notebook_platform.registry.references import find_references
 from notebook_platform.registry.states import TaskState
 
@@ -43,7 +43,9 @@ _NOT_STARTED = TaskResult(
 
 def run(context: TaskContext) -> Outcome:
     """A failed iteration does not stop the others."""
-    items = _items(context)
+    loop = context.task.for_each
+    assert loop is not None
+    items = _items(context, loop)
     if not items:
         empty: dict[str, Any] = {key: [] for key in _expected_keys(context)}
         return Outcome(message="the list is empty", values=empty, output={"iterations": []})
@@ -55,15 +57,16 @@ def run(context: TaskContext) -> Outcome:
             return before
         return _iterate(context, index, items[index], keys[index], before)
 
-    with ThreadPoolExecutor(compute.loop_width(context), "iteration") as pool:
+    # The quota may hold fewer iterations at once than the loop asks for.
+    width = context.grant.spec.copies if context.grant else loop.concurrency
+    with ThreadPoolExecutor(width, "iteration") as pool:
         results = list(pool.map(iterate, range(len(items))))
     return _outcome(context, items, results)
 
 
-def _items(context: TaskContext) -> list[Any]:
-    assert context.task.for_each is not None
+def _items(context: TaskContext, loop: Loop) -> list[Any]:
     try:
-        return loop_items(resolve(context, context.task.for_each.inputs).value)
+        return loop_items(resolve(context, loop.inputs).value)
     except ValueError as error:
         hint = 'Give for_each a list such as ["a", "b"], in JSON if it is text.'
         message = f"The loop cannot start: {error}. {hint}"

@@ -3,6 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +15,7 @@ from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.run_config import (
     LoadedWorkflow,
     run_context_of,
+    settings_key,
     with_parameters,
 )
 from notebook_platform.orchestration.context.run_context import RunContext
@@ -51,7 +53,9 @@ def execute_task(
     outcome = Outcome()
     try:
         context.folder.mkdir(parents=True, exist_ok=True)
-        with managed_outputs.staged(context) as staging:
+        allocator = getattr(dagster.resources, settings_key(loaded.workflow.name))
+        with allocator.allocate(dagster) as grant, managed_outputs.staged(context) as staging:
+            context = replace(context, grant=grant)
             outcome = loop.run(context) if task.for_each else run_task(context)
             if outcome.error_code is None and cancel.is_set():
                 outcome.error_code, outcome.message = ErrorCode.CANCELED, "it was canceled"

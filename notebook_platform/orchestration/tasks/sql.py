@@ -18,7 +18,7 @@ from notebook_platform.execution.sql_record import SHOWN_ROWS, SqlRecord
 from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import compute, managed_outputs, pinned_code
+from notebook_platform.orchestration.features import managed_outputs, pinned_code
 from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.sql import Query
@@ -89,8 +89,8 @@ def _session(context: TaskContext) -> "SqlSession":
     from notebook_platform.sql.session import SqlSession
 
     settings: dict[str, Any] = {}
-    if size := compute.threads_and_memory(context):
-        settings = {"threads": size[0], "memory_limit": f"{size[1]}B"}
+    if grant := context.grant:
+        settings = {"threads": grant.cores, "memory_limit": f"{grant.memory}B"}
     workflow = context.run.workflow
     zone = windows.zone_of(workflow).key if workflow.window else "UTC"
     return SqlSession(managed_outputs.tables_of(context), _spill_folder(context), zone, **settings)

@@ -1,0 +1,114 @@
+"""The resource that holds a workflow's run config, and its schema for the Launchpad."""
+
+from functools import cache
+from typing import Any
+
+import dagster as dg
+
+from notebook_platform.orchestration.compute_resource import allocator_of
+from notebook_platform.orchestration.context.run_config import (
+    CONFIG_TYPES,
+    LoadedWorkflow,
+    fixed_default,
+)
+from notebook_platform.orchestration.state.records import survives_launchpad
+from notebook_platform.outputs.environments import default_environment
+from notebook_platform.registry.models.compute import PROPERTY_LIST, Compute, Mode, Size
+from notebook_platform.registry.models.parameters import Parameter
+from notebook_platform.registry.models.platform import Platform
+
+
+class Settings(dg.ResourceDefinition):
+    """Carries a workflow's run config, and gives its ops their `ComputeAllocator`.
+
+    The executor finds a job's workflows by these resources.
+    """
+
+    def __init__(self, loaded: LoadedWorkflow) -> None:
+        self.loaded = loaded
+        super().__init__(
+            resource_fn=lambda context: allocator_of(loaded.project, context.resource_config),
+            config_schema=dg.Permissive() if loaded.error else _schema(loaded),
+            description=f"The parameters and compute of {loaded.workflow.name}.",
+        )
+
+
+def _schema(loaded: LoadedWorkflow) -> dg.Shape:
+    workflow, platform = loaded.workflow, loaded.project.platform
+    parameters = {name: _field(parameter) for name, parameter in workflow.parameters.items()}
+    fields = {
+        "parameters": dg.Field(dg.Shape(parameters)) if parameters else None,
+        "notebook_parameters": dg.Field(
+            dg.Permissive(),
+            is_required=False,
+            description="Parameters that only the notebooks declare, by name.",
+        ),
+        "environment": _environment_field(platform),
+        "compute": _compute_field(tuple(platform.compute)),
+    }
+    return dg.Shape({key: field for key, field in fields.items() if field is not None})
+
+
+def _field(parameter: Parameter) -> dg.Field:
+    kind = CONFIG_TYPES.get(parameter.type, str)
+    notes = [parameter.description or "", f"Type: {parameter.type}."]
+    default = fixed_default(parameter)
+    if default:
+        value = default.value if parameter.type in CONFIG_TYPES else default.text
+        if survives_launchpad(value):
+            return dg.Field(kind, default_value=value, description=" ".join(notes).strip())
+    if not parameter.is_required:
+        shown = default.text if default else parameter.formula or parameter.default
+        notes.append(f"By default {shown}")
+    # A schedule's formula can stand in for a required value, so that check waits for the launch.
+    return dg.Field(kind, is_required=False, description=" ".join(notes).strip())
+
+
+def _environment_field(platform: Platform) -> dg.Field | None:
+    if not platform.environments:
+        return None
+    description = f"Whose data the run reads and writes: {', '.join(platform.environments)}."
+    if default := default_environment(platform):
+        return dg.Field(str, default_value=default, description=description)
+    return dg.Field(str, description=description)
+
+
+@cache
+def _compute_field(resources: tuple[str, ...]) -> dg.Field:
+    """Returns the `compute` key. It has no defaults, which would outrank later edits."""
+
+    def choice(name: str, values: Any) -> dg.Enum:
+        return dg.Enum(name, [dg.EnumValue(str(value)) for value in values])
+
+    size = choice("ComputeSize", Size)
+    types: dict[str, Any] = {
+        "resource": str,
+        "mode": choice("ComputeMode", Mode),
+        "size": size,
+        "gpu": float,
+        "executor_size": size,
+        "executor_gpu": float,
+        "executors": int,
+        "min_executors": int,
+        "max_executors": int,
+        PROPERTY_LIST: [{"PropertyKey": str, "PropertyValue": str}],
+    }
+    described = {
+        field.alias or name: field.description for name, field in Compute.model_fields.items()
+    }
+    # Not an enum: Dagster caches types by name, and one process can hold several projects.
+    described["resource"] = f"One of: {', '.join(resources) or 'none are in platform.yaml'}."
+    keys = {
+        key: dg.Field(kind, is_required=False, description=described[key])
+        for key, kind in types.items()
+    }
+    tasks = dg.Field(
+        dg.Map(str, dg.Shape(keys), key_label_name="task"),
+        is_required=False,
+        description="Changes for single tasks, which outrank the keys beside this one.",
+    )
+    return dg.Field(
+        dg.Shape({**keys, "tasks": tasks}),
+        is_required=False,
+        description="Changes to the compute of every task, for this launch.",
+    )

@@ -1,1 +1,1 @@
-"""Runs one attempt of one task: environment, kernel, output and clean-up."""
+"""Runs one attempt of one task: its virtualenv, kernel, output and clean-up."""

@@ -1,4 +1,4 @@
-"""What one attempt of a task is given, and what comes of it."""
+"""Defines the request for one attempt of a task, and its outcome."""
 
 import threading
 from collections.abc import Callable, Collection, Mapping
@@ -33,21 +33,21 @@ class Attempt:
     upstream_values: Mapping[str, Mapping[str, Any]] | None = None
     """The task values of each ancestor; `None` for a notebook run alone, where debugValue holds."""
     redacted_values: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """The keys among those whose value is not what was set."""
+    """The keys of each ancestor's task values from which a secret was redacted."""
     has_window: bool = False
     """The workflow has a window, so `fromDate` and the like are the platform's to set."""
     is_used: Callable[[str], bool] = lambda name: True
-    """Whether any task uses a parameter of the workflow. Asked only if this one overwrites it."""
+    """Returns whether any task uses a workflow parameter. Called for those this one overwrites."""
     facts: Mapping[str, str] = field(default_factory=dict)
-    """`workflow`, `task`, `run_id` and `url`, for the notebook's context."""
+    """The `workflow`, `task`, `run_id` and `url` that the notebook's context reports."""
     env: dict[str, str] = field(default_factory=dict)
-    """Added to the environment that the task inherits."""
+    """Environment variables that are added to those that the task inherits."""
     redacted: list[str] = field(default_factory=list)
     """Secrets that reach the task through `env` or `arguments`."""
     files_root: Path | None = None
-    """What `dbfs:/` means. By default `.nbp/files`."""
+    """The folder that `dbfs:/` stands for, by default `.nbp/files`."""
     memory_limit: int | None = None
-    """Bytes for the whole process tree, past which the attempt ends with `OutOfMemory`."""
+    """The bytes that the process tree may use, past which the attempt ends with `OutOfMemory`."""
     secret_scopes: frozenset[str] | None = None
     """The scopes that the task may read; `None` for all."""
     may_run: Callable[[Path], None] = lambda path: None
@@ -61,36 +61,36 @@ class Attempt:
     cancel: threading.Event = field(default_factory=threading.Event)
     """Once set, the attempt ends its processes and comes back as `Canceled`."""
     on_cell: Callable[[int, int], None] = lambda number, total: None
-    """Told of each cell as it starts, by the author's numbering."""
+    """Called as each cell starts, with its number in the author's file and the total."""
     on_output: Callable[[str, str], None] = lambda stream, text: None
-    """Told of printed text as it comes, redacted. The stream is `stdout` or `stderr`."""
+    """Called with printed text as it comes, redacted. The stream is `stdout` or `stderr`."""
     on_notice: Callable[[str], None] = lambda message: None
-    """Told of what belongs in the run's event log, such as a substituted kernel."""
+    """Called with each message for the run's event log, such as that of a substituted kernel."""
     handlers: dict[str, Callable[..., Any]] = field(default_factory=dict)
     """Functions that an extension may call from the kernel, by name, with JSON in and out."""
 
 
 @dataclass
 class Outcome:
-    """How an attempt ended. It holds no secret."""
+    """The result of an attempt. It holds no secret."""
 
     error_code: ErrorCode | None = None
-    """`None` for a success."""
+    """The reason for a failure, or `None` for a success."""
     message: str | None = None
-    """One line, such as `cell 4: KeyError: 'region'`."""
+    """A one-line summary, such as `cell 4: KeyError: 'region'`."""
     traceback: str | None = None
     cell: int | None = None
     values: dict[str, Any] = field(default_factory=dict)
     redacted_values: list[str] = field(default_factory=list)
-    """The keys of those that held a secret, which no other task may therefore read."""
+    """The keys of the task values that held a secret, which no other task may therefore read."""
     exit_value: str | None = None
     notebook: Path | None = None
     output: dict[str, Any] = field(default_factory=dict)
-    """What `{{tasks.<name>.output...}}` reads, as JSON; also a condition's `outcome`."""
+    """The JSON that `{{tasks.<name>.output...}}` reads. It also holds a condition's `outcome`."""
     links: dict[str, str] = field(default_factory=dict)
     """Addresses to show on the task in the web UI, by label."""
     retries_asked: int = 0
-    """What dagstermill's `RetryRequested` asked for, with `retry_delay_asked`."""
+    """The number of retries in a `RetryRequested` that the notebook yielded."""
     retry_delay_asked: float = 0
     published: dict[str, str] = field(default_factory=dict)
     """The folder of each managed output that the task published."""

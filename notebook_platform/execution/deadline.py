@@ -1,4 +1,4 @@
-"""When an attempt has to stop."""
+"""Stops an attempt that is canceled or has timed out."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.failures import Failure
 
 POLL_INTERVAL = 0.1
-"""How soon a stop is noticed. Messages and exits end a wait at once."""
+"""Seconds between checks for a cancel or a timeout. Messages and exits end a wait at once."""
 INTERRUPT_GRACE = 3.0
 """Seconds for `finally` blocks after the interrupt."""
 CLOSING_GRACE = 2.5
@@ -18,7 +18,7 @@ class Deadline:
     def __init__(
         self, cancel: threading.Event, timeout: float | None, *outer: threading.Event
     ) -> None:
-        """The `outer` events cancel it too: those of the notebooks that wait for this one."""
+        """The `outer` events cancel it too. They belong to the notebooks that called this one."""
         self._cancels = (cancel, *outer)
         self._timeout = timeout
         self._began = time.monotonic()

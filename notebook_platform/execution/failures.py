@@ -27,6 +27,7 @@ _HINTS = (
         'With the "spawn" and "forkserver" start methods, workers cannot import a function that '
         'a cell defines: move it to a .py file beside the notebook, or use "fork".',
     ),
+    (r"RetryRequested", "To ask for a retry, pass it to dagstermill.yield_event."),
     (r"ModuleNotFoundError", "If it is a package, add it to the task's requirements:."),
     (
         r"ShellCommandError: `(?!%pip)",
@@ -38,17 +39,17 @@ _HINTS = (
 @dataclass(frozen=True)
 class Exit:
     status: int | None
-    """Negative for a signal; `None` when the supervisor itself was killed."""
+    """The exit status: negative for a signal, and `None` when the supervisor itself was killed."""
     peak_memory: int = 0
     over_limit: bool = False
-    """It was ended for passing the task's memory limit."""
+    """The process was ended for passing the task's memory limit."""
     out_of_memory: bool = False
-    """The operating system killed it for memory."""
+    """The operating system killed the process for memory."""
 
 
 @dataclass
 class Failure(Exception):
-    """Why an attempt stops. The runner adds the place."""
+    """The error that ends an attempt. The runner adds the cell to its message."""
 
     code: ErrorCode
     message: str
@@ -71,7 +72,7 @@ def in_units(size: int) -> str:
 def raised(
     error: Mapping[str, Any], traceback: str, redactor: Redactor, memory_limit: int | None
 ) -> Failure:
-    """The failure for an exception, as `runtime.endings.describe` gives it."""
+    """Returns the failure for an exception that `runtime.exits.describe` has described."""
     text = one_line(redactor.text(error["text"]))
     message = text if error.get("ours") else ": ".join(filter(None, (error["name"], text)))
     if notes := error.get("notes"):
@@ -100,7 +101,7 @@ def _memory_hint(limit: int | None, address_space: int | None = None) -> str:
 
 
 def died(what: str, ended: Exit, memory_limit: int | None, last_words: str) -> Failure:
-    """The failure for a kernel or a script that ended without saying why."""
+    """Returns the failure for a kernel or a script that ended without saying why."""
     peak = f"Peak memory: {in_units(ended.peak_memory)}."
     if ended.over_limit or ended.out_of_memory:
         how = "passed its memory limit" if ended.over_limit else "was killed for memory (SIGKILL)"

@@ -16,8 +16,8 @@ Handlers = Mapping[str, Callable[..., Any]]
 
 
 @contextmanager
-def answering(address: Path, handlers: Handlers) -> Iterator[None]:
-    """Serves `runtime.session.call_host`, each call on a thread. Waits for them all at the end."""
+def serve_calls(address: Path, handlers: Handlers) -> Iterator[None]:
+    """Answers each call to the socket on a thread of its own, and waits for them all on exit."""
     calls: list[threading.Thread] = []
     stop, stopped = socket.socketpair()
 

@@ -1,20 +1,24 @@
-"""Runs a notebook, and keeps it however it ends."""
+"""Runs a notebook with dagstermill's engine, and saves it however it ends."""
+
+from typing import Any
 
 from nbformat import NotebookNode
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.execution.attempt import NOTEBOOK_FILE
+from notebook_platform.execution.dagstermill_classes import DagstermillEngine
 from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.jupyter.client import TaskClient
 from notebook_platform.execution.jupyter.executed_notebook import ExecutedNotebook
 from notebook_platform.execution.jupyter.kernel_specs import installed_kernel, python_kernel
-from notebook_platform.execution.packages.installer import environment_for
+from notebook_platform.execution.packages.installer import venv_for
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.inspection import inspect
 from notebook_platform.notebooks.analysis.requirements import Requirements
 from notebook_platform.notebooks.formats.cells import cell_number
 from notebook_platform.notebooks.formats.reader import read_notebook
 from notebook_platform.notebooks.parameters.injection import bind
+from notebook_platform.runtime.integrations.patches import wrap
 
 
 def run_notebook(running: RunningAttempt) -> None:
@@ -30,25 +34,43 @@ def run_notebook(running: RunningAttempt) -> None:
         is_used=attempt.is_used,
     )
     executed = ExecutedNotebook(notebook, attempt.folder / NOTEBOOK_FILE, running.secrets.in_output)
-    executed.notebook_start()
-    executed.write()
     running.outcome.notebook = executed.path
-    client = TaskClient(running, executed)
     try:
-        _execute(running, client)
+        TaskEngine.execute_notebook(
+            notebook, None, progress_bar=False, running=running, executed=executed
+        )
     except (Failure, NbpError) as error:
-        cell = client.cell
-        running.outcome.cell = None if cell is None else cell_number(cell)
-        running.record(error, _place(cell))
-        executed.mark(cell, running.outcome.message or "", failed=True)
+        running.outcome.cell = None if executed.cell is None else cell_number(executed.cell)
+        running.record(error, _place(executed.cell))
+        executed.mark_failure(running.outcome.message or "")
     else:
         if running.ended_early:
-            cell = client.cell
             value = running.secrets.in_output.text(running.outcome.exit_value or "")[:1000]
-            message = f"The notebook ended early, in {_place(cell)}"
-            executed.mark(cell, f"{message}: {value}" if value else f"{message}.", failed=False)
+            message = f"The notebook ended early, in {_place(executed.cell)}"
+            executed.mark_early_end(f"{message}: {value}" if value else f"{message}.")
     finally:
-        executed.finish()
+        # The engine also marks as completed the cells that the notebook never reached.
+        for state in filter(None, (cell.metadata.get("papermill") for cell in notebook.cells)):
+            if state["start_time"] is None:
+                state["status"] = "pending"
+        executed.write()
+
+
+class TaskEngine(DagstermillEngine):
+    """Runs dagstermill's engine with `TaskClient`. The engine records cell states and times."""
+
+    @classmethod
+    def execute_managed_notebook(cls, nb_man: Any, kernel_name: None, **options: Any) -> None:
+        running, executed = options["running"], options["executed"]
+        # Only a progress bar needs descriptions, and papermill's parser raises on some sources.
+        wrap(nb_man, "get_cell_description", lambda stock, cell: None)
+        executed.write()
+        try:
+            _execute(running, TaskClient(nb_man, running, executed))
+        except (Failure, NbpError):
+            if executed.cell is not None:
+                nb_man.cell_exception(executed.cell)
+            raise
 
 
 def _place(cell: NotebookNode | None) -> str | None:
@@ -69,10 +91,10 @@ def _execute(running: RunningAttempt, client: TaskClient) -> None:
             )
         client.run_on(installed_kernel(facts, label, running.notice))
         return
-    environment = environment_for(running, Requirements(facts.requirements, facts.requires_python))
+    venv = venv_for(running, Requirements(facts.requirements, facts.requires_python))
     client.nb.metadata["kernelspec"] = NotebookNode(
         name="python3", display_name="Python 3", language="python"
     )
-    layer = running.enter_layer(environment)
-    with running.serving(layer, client.nb):
-        client.run_on(python_kernel(environment, layer, facts, running.notice))
+    overlay = running.enter_overlay(venv)
+    with running.serve_session(overlay, client.nb):
+        client.run_on(python_kernel(venv, overlay, facts, running.notice))

@@ -15,7 +15,7 @@ REDACTED = "[REDACTED]"
 DISTINCTIVE = 8
 """The length from which a text is unlikely to turn up by chance."""
 _TELLING_START = 16
-"""This much of a secret's start is redacted wherever it is cut off, as in an error's message."""
+"""The length from which a secret's prefix is redacted, as when an error's message cuts it off."""
 _SENSITIVE_KEY = re.compile(r"(key|secret|password|passwd|pwd|token|credentials?)$", re.IGNORECASE)
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 
@@ -28,7 +28,7 @@ def why_unreadable(task: str, key: str) -> str:
 
 
 def _spellings(secret: str) -> set[str]:
-    """The forms in which a secret usually gets printed."""
+    """Returns the forms in which a secret usually gets printed."""
     raw = secret.encode(errors="surrogateescape")
     escaped = {repr(secret)[1:-1], repr(secret + "'\"")[1:-4], repr(raw)[2:-1], ascii(secret)[1:-1]}
     escaped |= {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
@@ -40,7 +40,7 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
-    """Where it stands whole, or cut short before an ellipsis, as pandas and Spark show a column."""
+    """Yields the spans of a secret: whole, or cut short as pandas and Spark show a column."""
     opening = form[:DISTINCTIVE]
     if opening not in text:
         return
@@ -59,7 +59,7 @@ def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
 
 
 def _members(secret: str) -> list[str]:
-    """The sensitive parts of a secret that is JSON, such as a service account's key file."""
+    """Returns the sensitive parts of a JSON secret, such as a service account's key file."""
     found: list[str] = []
 
     def note(pairs: dict[str, Any]) -> None:
@@ -73,7 +73,7 @@ def _members(secret: str) -> list[str]:
 
 
 def _is_by_chance(form: str, text: str, start: int, end: int) -> bool:
-    """A short word or number, such as a user's name or a port, inside a longer one."""
+    """Returns whether the match is a short word or number, such as a port, inside a longer one."""
     is_common = len(form) < DISTINCTIVE and (form.isalpha() or form.isdecimal())
     return is_common and bool(
         re.search(r"\w", text[max(start - 1, 0) : start] + text[end : end + 1])
@@ -95,7 +95,7 @@ class Redactor:
                 self._forms = tuple({*self._forms, *forms})
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        """Where the secrets are, with those that overlap joined."""
+        """Returns the spans of the secrets in the text, with those that overlap joined."""
         found = sorted(
             span
             for form in self._forms
@@ -118,7 +118,7 @@ class Redactor:
         return REDACTED.join([*kept, text[position:]])
 
     def data(self, value: Any) -> Any:
-        """JSON with its texts and keys redacted, and its numbers where they are a secret."""
+        """Returns JSON data with secrets redacted from its strings, keys and numbers."""
         if not self._forms:
             return value
         match value:

@@ -23,7 +23,7 @@ _PROGRAMS = {"notebook": run_notebook, "script": run_script}
 
 
 def run_attempt(attempt: Attempt) -> Outcome:
-    """Returns when all of the attempt's processes are gone. Safe to call from several threads."""
+    """Runs an attempt, and returns when all its processes are gone. It is thread-safe."""
     try:
         secrets = Secrets(attempt)
         outcome = _run(attempt, _PROGRAMS[attempt.task.spec.code_format], secrets, ())
@@ -71,7 +71,7 @@ def _run_child(
     timeout: float,
     arguments: dict[str, str],
 ) -> str | None:
-    """`dbutils.notebook.run`."""
+    """Runs a notebook for `dbutils.notebook.run`, and returns its exit value."""
     if len(outer) >= MAX_NOTEBOOK_DEPTH:
         raise NbpError(
             f"notebook.run is nested more than {MAX_NOTEBOOK_DEPTH} deep. "
@@ -105,7 +105,7 @@ def _run_child(
 
 
 def preload() -> None:
-    """Does once, in the run worker, what each forked step would otherwise do for itself."""
+    """Loads schemas and codecs in the run worker, so that each forked step need not."""
     from nbformat.v4 import new_code_cell, new_output
 
     # These compile nbformat's schema.

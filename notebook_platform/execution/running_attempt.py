@@ -1,4 +1,4 @@
-"""What a notebook's and a script's attempt have in common."""
+"""Holds the state of a running attempt, for notebooks and scripts alike."""
 
 import shutil
 import threading
@@ -12,8 +12,8 @@ from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, sugges
 from notebook_platform.execution.attempt import LOG_FILE, Attempt, Outcome
 from notebook_platform.execution.deadline import Deadline
 from notebook_platform.execution.failures import Failure, one_line
-from notebook_platform.execution.host import answering
-from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, make_layer
+from notebook_platform.execution.host import serve_calls
+from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, make_overlay
 from notebook_platform.execution.processes.supervised import Placement
 from notebook_platform.execution.processes.warm_kernels import make_scratch
 from notebook_platform.execution.redaction import why_unreadable
@@ -30,7 +30,7 @@ MAX_VALUES = 250
 
 
 class RunningAttempt:
-    """One attempt while it runs: its resources, and what its code has told the step."""
+    """A running attempt's log, scratch folder and outcome, and the handlers of its code's calls."""
 
     def __init__(self, attempt: Attempt, secrets: Secrets, deadline: Deadline) -> None:
         self.attempt = attempt
@@ -39,10 +39,10 @@ class RunningAttempt:
         self.outcome = Outcome()
         self.ended_early = False
         self.own_failure: str | None = None
-        """What the notebook gave as its reason to fail."""
+        """The message with which the notebook failed itself."""
         self.wants_restart = False
         self.over = threading.Event()
-        """Set once nothing that the task asked for may go on."""
+        """Set when the attempt ends, which cancels the notebooks that it started."""
         self.handlers: dict[str, Callable[..., Any]] = {}
         self.resources = ExitStack()
         self._kept: dict[str, Any] = {}
@@ -78,19 +78,19 @@ class RunningAttempt:
     def notice(self, message: str) -> None:
         self.attempt.on_notice(self.secrets.in_output.text(message))
 
-    def enter_layer(self, environment: Virtualenv) -> Virtualenv:
-        """Gives the task a private layer, in which all that it installs ends up."""
-        self._shared_python = environment.python
-        layer = make_layer(self.scratch / "env", environment)
-        self.placement = replace(self.placement, env=activated(layer, dict(self.placement.env)))
-        return layer
+    def enter_overlay(self, venv: Virtualenv) -> Virtualenv:
+        """Creates and activates a private overlay, which takes all that the task installs."""
+        self._shared_python = venv.python
+        overlay = make_overlay(self.scratch / "env", venv)
+        self.placement = replace(self.placement, env=activated(overlay, dict(self.placement.env)))
+        return overlay
 
     @contextmanager
-    def serving(self, layer: Virtualenv, notebook: Notebook | None) -> Iterator[None]:
-        """Answers the session's calls."""
+    def serve_session(self, overlay: Virtualenv, notebook: Notebook | None) -> Iterator[None]:
+        """Answers the calls of the kernel's or the script's session within the block."""
         attempt = self.attempt
         handlers: dict[str, Callable[..., Any]] = {
-            "settings": lambda: self._settings(layer, notebook),
+            "settings": lambda: self._settings(overlay, notebook),
             "set_value": self._set_value,
             "values_of": self._values_of,
             "secret": self.secrets.get,
@@ -104,7 +104,7 @@ class RunningAttempt:
             **self.handlers,
             **{name: self._watched(handler) for name, handler in attempt.handlers.items()},
         }
-        with answering(self.address, handlers):
+        with serve_calls(self.address, handlers):
             try:
                 yield
             finally:
@@ -121,15 +121,15 @@ class RunningAttempt:
 
         return call
 
-    def _settings(self, layer: Virtualenv, notebook: Notebook | None) -> dict[str, Any]:
+    def _settings(self, overlay: Virtualenv, notebook: Notebook | None) -> dict[str, Any]:
         attempt, source = self.attempt, self.attempt.source
         api = api_settings(notebook, attempt.project, attempt.has_window)
         return {
             "root": str(source.root),
             "path": str(source.path),
             "files_root": str(attempt.files_root or attempt.project.state / "files"),
-            "python": str(layer.python),
-            "packages": str(layer.packages[0]),
+            "python": str(overlay.python),
+            "packages": str(overlay.packages[0]),
             "extensions": {API_EXTENSION: api, **attempt.extensions},
             "session": {
                 "parameters": {
@@ -195,5 +195,5 @@ class RunningAttempt:
 
     @property
     def content(self) -> Path:
-        """Where to read the notebook or script."""
+        """The file that holds the notebook or script as the run pinned it."""
         return self.attempt.source.as_pinned(self.attempt.source.path)

@@ -8,7 +8,7 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.deadline import INTERRUPT_GRACE, POLL_INTERVAL, Stopped
 from notebook_platform.execution.failures import Exit, Failure, died, one_line, raised
 from notebook_platform.execution.jupyter.kernel_specs import START_PROGRAM
-from notebook_platform.execution.packages.installer import environment_for
+from notebook_platform.execution.packages.installer import venv_for
 from notebook_platform.execution.processes.supervised import Placement, ProcessTree
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import script_requirements
@@ -17,7 +17,7 @@ from notebook_platform.notebooks.analysis.requirements import script_requirement
 def run_script(running: RunningAttempt) -> None:
     attempt = running.attempt
     requirements = script_requirements(_text(running), attempt.source.label)
-    environment = environment_for(running, requirements)
+    venv = venv_for(running, requirements)
     failures: list[Failure] = []
 
     def note_exception(error: dict[str, Any], traceback: str, line: int | None) -> None:
@@ -27,9 +27,9 @@ def run_script(running: RunningAttempt) -> None:
         failures.append(failure)
 
     running.handlers["raised"] = note_exception
-    command = [str(environment.python), "-P", START_PROGRAM, "script", str(running.address)]
+    command = [str(venv.python), "-P", START_PROGRAM, "script", str(running.address)]
     command += [str(running.content), *attempt.arguments]
-    with running.serving(running.enter_layer(environment), None):
+    with running.serve_session(running.enter_overlay(venv), None):
         variables = {f"NBP_{name}": text for name, text in attempt.system_parameters.items()}
         placement = running.placement.with_env({**variables, "PYTHONUNBUFFERED": "1"})
         ended = _run(running, command, placement)

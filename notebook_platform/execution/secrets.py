@@ -1,4 +1,4 @@
-"""What a task may read of platform.yaml's secrets, and what it must not show."""
+"""Gives a task the secrets of platform.yaml that it may read, and the redactors for them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -21,7 +21,7 @@ def declared_secrets(project: Project) -> Iterator[str]:
 
 
 def without_secrets(project: Project, rows: Iterable[Iterable[str | None]]) -> list[list[Any]]:
-    """A table's cells. A short secret counts only where it is a whole cell."""
+    """Returns the rows with secrets redacted. A short secret counts only as a whole cell."""
     secrets = set(filter(None, declared_secrets(project)))
     redactor = Redactor(secret for secret in secrets if len(secret) >= DISTINCTIVE)
     return [[REDACTED if cell in secrets else redactor.data(cell) for cell in row] for row in rows]
@@ -32,10 +32,10 @@ class Secrets:
         self._project = attempt.project
         self._scopes = attempt.secret_scopes
         self.in_results = Redactor(attempt.redacted, spares_chance=True)
-        """For values that later tasks compute with: only the secrets that this task was given."""
+        """Redacts the secrets that this task was given from values that later tasks use."""
         distinctive = (one for one in declared_secrets(attempt.project) if len(one) >= DISTINCTIVE)
         self.in_output = Redactor([*attempt.redacted, *distinctive])
-        """For what people read: also those that it could have come by in another way."""
+        """Redacts those, and every distinctive declared secret, from what people read."""
 
     def names(self) -> dict[str, list[str]]:
         scopes = self._project.platform.secrets

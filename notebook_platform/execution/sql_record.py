@@ -1,4 +1,4 @@
-"""What a SQL task leaves behind: a notebook of its statements and results, and a log."""
+"""Writes a SQL task's log, and a notebook of its statements and results."""
 
 import html
 import json
@@ -16,7 +16,7 @@ _SHOWN_CHARACTERS = 200
 
 
 class SqlRecord:
-    """Saved after every change, so that it outlives a killed task."""
+    """A SQL task's notebook, which is saved after every change so that it outlives a kill."""
 
     def __init__(
         self, folder: Path, statements: Sequence[str], on_output: Callable[[str, str], None]
@@ -35,7 +35,7 @@ class SqlRecord:
             for number, statement in enumerate(statements, 1)
         ]
         self.number = 0
-        """The statement that started last, from 1."""
+        """The number of the statement that started last, counted from 1."""
         self._save()
 
     def started(self) -> None:

@@ -1,4 +1,4 @@
-"""An attempt's log file and its live output."""
+"""Writes an attempt's log file, and passes on its live output."""
 
 import threading
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class TaskLog:
         self._tail = ""
 
     def write(self, stream: str, text: str, channel: str = "descriptor") -> None:
-        """Text of one `channel` comes in order, so a secret may be split across its writes."""
+        """Logs printed text. A secret is redacted even if split across one channel's writes."""
         with self._lock:
             key = stream, channel
             ready, self._held[key] = self._redactor.split(self._held.get(key, "") + text)
@@ -48,7 +48,7 @@ class TaskLog:
 
     @property
     def tail(self) -> str:
-        """The last that was printed, which often says why a program failed."""
+        """The end of the printed text, which often says why a program failed."""
         return self._tail.strip()
 
     def close(self) -> None:

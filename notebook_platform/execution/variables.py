@@ -1,4 +1,4 @@
-"""The environment variables of a task."""
+"""Builds the environment variables of a task."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -27,11 +27,11 @@ _NEVER_INHERITED = {
     "JPY_INTERRUPT_EVENT",
 }
 _ORDINARY = {"PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "DAGSTER_HOME"}
-"""No credentials, even where a settings file refers to them."""
+"""Variables that a task inherits even where a settings file names them, being no credentials."""
 
 
 def task_variables(attempt: Attempt) -> dict[str, str]:
-    """What the step inherited, less every credential, plus the task's own."""
+    """Returns the step's environment variables without the credentials, plus the task's own."""
     withheld = {source.env for source in secret_sources(attempt.project.platform)}
     withheld |= _NEVER_INHERITED | _instance_variables(attempt.project.state)
     withheld -= _ORDINARY
@@ -47,7 +47,7 @@ def task_variables(attempt: Attempt) -> dict[str, str]:
 
 
 def secret_sources(settings: Any) -> Iterator[SecretValue]:
-    """Every sensitive value in a part of platform.yaml."""
+    """Yields every sensitive value in a part of platform.yaml."""
     if isinstance(settings, SecretValue):
         yield settings
     elif isinstance(settings, BaseModel):

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_template
+from notebook_platform.execution.processes.warm_kernels import running_fork_server, warm_kernels
 from notebook_platform_tests.execution.attempts import run_cells
 from notebook_platform_tests.projects import is_alive, wait_for
 
-IS_FORKED = "'template_server' in ' '.join(__import__('sys').orig_argv)"
+IS_FORKED = "'fork_server' in ' '.join(__import__('sys').orig_argv)"
 
 
 def evaluate(sandbox, setup, expression, **options):
@@ -34,7 +34,7 @@ def test_preloading_starts_no_thread_in_the_process_that_forks_steps():
     subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", program], check=True)
 
 
-class TestWithoutATemplate:
+class TestWithoutAForkServer:
     @pytest.mark.parametrize("reason", ["macOS", "switched off"])
     def test_the_kernel_is_an_ordinary_one(self, sandbox, monkeypatch, reason):
         with monkeypatch.context() as patch:
@@ -46,37 +46,37 @@ class TestWithoutATemplate:
                 patch.undo()
                 assert evaluate(sandbox, "", IS_FORKED) is False
 
-    def test_a_dead_template_costs_only_time(self, sandbox):
+    def test_a_dead_fork_server_costs_only_time(self, sandbox):
         with warm_kernels():
-            warm_template().process.kill()
-            warm_template().process.wait()
+            running_fork_server().process.kill()
+            running_fork_server().process.wait()
             assert evaluate(sandbox, "", IS_FORKED) is False
 
-    def test_the_template_ends_with_its_outermost_user(self):
+    def test_the_fork_server_ends_with_its_outermost_user(self):
         with warm_kernels():
-            template = warm_template()
+            server = running_fork_server()
             with warm_kernels():
-                assert warm_template() is template
-            assert is_alive(template.process.pid)
-        assert not is_alive(template.process.pid)
-        assert not template.address.parent.exists()
+                assert running_fork_server() is server
+            assert is_alive(server.process.pid)
+        assert not is_alive(server.process.pid)
+        assert not server.address.parent.exists()
 
-    def test_the_template_ends_when_its_owner_is_killed(self):
+    def test_the_fork_server_ends_when_its_owner_is_killed(self):
         owner = """if True:
             import os
-            from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_template
+            from notebook_platform.execution.processes.warm_kernels import warm_kernels, running_fork_server
             with warm_kernels():
-                print(warm_template().process.pid, warm_template().address, flush=True)
+                print(running_fork_server().process.pid, running_fork_server().address, flush=True)
                 os.kill(os.getpid(), 9)
         """
         said = subprocess.run([sys.executable, "-c", owner], stdout=subprocess.PIPE, text=True)
         pid, address = said.stdout.split()
-        wait_for(lambda: not is_alive(int(pid)), "the template to end")
+        wait_for(lambda: not is_alive(int(pid)), "the fork server to end")
         assert not os.path.lexists(address)
 
 
 @pytest.mark.usefixtures("warm")
-class TestWithATemplate:
+class TestWithAForkServer:
     def test_the_kernel_is_forked_and_has_loaded_nothing_heavy(self, sandbox):
         heavy = "[name for name in ('dagster', 'numpy', 'pydantic') if name in sys.modules]"
         assert evaluate(sandbox, "import sys", f"[{IS_FORKED}, {heavy}]") == [True, []]

@@ -143,14 +143,14 @@ def test_the_tree_ends_on_a_system_that_cannot_adopt_orphans(sandbox, monkeypatc
         "as_on_macos.py",
         """
         import os, socket
-        from notebook_platform.execution import supervisor
+        from notebook_platform.execution.processes import supervisor
         supervisor._LINUX, supervisor._prctl = False, lambda option, value: None
         supervisor.supervise(socket.socket(fileno=os.dup(0)), supervisor.execute)
         """,
     )
     monkeypatch.setenv("PYTHONPATH", str(sandbox.root))
     monkeypatch.setattr(supervised.supervisor, "__name__", "as_on_macos")
-    monkeypatch.setattr(supervised, "warm_template", lambda: None)
+    monkeypatch.setattr(supervised, "running_fork_server", lambda: None)
     ran = cancel_once_started(sandbox, notebook_attempt(sandbox, WAIT))
     assert ran.error_code == ErrorCode.CANCELED
 

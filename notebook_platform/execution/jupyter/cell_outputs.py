@@ -1,4 +1,4 @@
-"""Takes what a kernel publishes into the notebook and the log, redacted and within limits."""
+"""Stores a kernel's output in the notebook and the log, redacted and within limits."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ class CellOutputs:
         log.listeners.append(self._printed)
 
     def begin(self, cell: NotebookNode, index: int) -> None:
-        """All that comes from now on goes to this cell, even from an earlier cell's thread."""
+        """Sends all further output to this cell, even that of an earlier cell's thread."""
         self._log.flush()
         self._cell, self._index = cell, index
         self.shown_error: Message | None = None
@@ -65,7 +65,7 @@ class CellOutputs:
     def _printed(self, stream: str, text: str) -> None:
         self._clear_if_asked()
         self._notebook.printed.add(stream, text)
-        self._notebook.save()
+        self._notebook.note_change()
 
     def _clear_if_asked(self) -> None:
         if self._clear_next:
@@ -123,4 +123,4 @@ class CellOutputs:
     def _pass_on(self, message: Message, content: dict[str, Any]) -> None:
         if self._index >= 0:
             self._client.process_message({**message, "content": content}, self._cell, self._index)
-            self._notebook.save()
+            self._notebook.note_change()

@@ -1,16 +1,17 @@
-"""Executes a notebook's cells, on dagstermill's client."""
+"""Executes a notebook's cells with dagstermill's client."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from nbformat import NotebookNode, from_dict
 
 from notebook_platform.base.errors import ErrorCode
+from notebook_platform.execution.dagstermill_classes import DagstermillNotebookClient
 from notebook_platform.execution.deadline import CLOSING_GRACE, INTERRUPT_GRACE, Stopped
 from notebook_platform.execution.failures import Failure, died, raised
 from notebook_platform.execution.jupyter.cell_outputs import CellOutputs
-from notebook_platform.execution.jupyter.engine_classes import DagstermillNotebookClient
 from notebook_platform.execution.jupyter.executed_notebook import ExecutedNotebook
 from notebook_platform.execution.jupyter.kernel import Kernel, KernelExited, Message
 from notebook_platform.execution.jupyter.kernel_specs import KernelChoice
@@ -24,34 +25,42 @@ from notebook_platform.notebooks.formats.cells import (
     has_tag,
 )
 
+TEARDOWN_TAG = "injected-teardown"
+"""dagstermill's loop appends a cell with this tag, however the notebook ends."""
+
+
+class _EndedEarly(Exception):
+    """Leaves the cell loop of a notebook that has ended itself as a success."""
+
 
 class TaskClient(DagstermillNotebookClient):
-    """Replaces the cell loop, whose teardown cell needs Dagster and hangs after an interrupt, and
-    nbclient's kernel set-up, which takes over the process's signals and gives up on slow output.
+    """Runs dagstermill's cell loop, with each cell on a supervised kernel.
+
+    nbclient's own kernel set-up takes over the process's signals, and gives up on slow output.
     """
 
-    def __init__(self, running: RunningAttempt, notebook: ExecutedNotebook) -> None:
-        super().__init__(notebook, record_timing=False)
-        self.underway = running
+    def __init__(self, nb_man: Any, running: RunningAttempt, notebook: ExecutedNotebook) -> None:
+        super().__init__(nb_man, record_timing=False)
+        self.running = running
+        self.notebook = notebook
         self.outputs = CellOutputs(self, notebook, running.log, running.secrets.in_output)
-        self.cell: NotebookNode | None = None
-        """The cell that is running, or at which the notebook stopped."""
         self.kernel: Kernel | None = None
+        self._total = max((cell_number(cell) or 0 for cell in self.nb.cells), default=0)
 
     def run_on(self, choice: KernelChoice) -> None:
-        """Raises `Failure`. Either way, no process of the kernel is left afterwards."""
+        """Runs the notebook, and raises `Failure` if it fails. No process of the kernel is left."""
         self.choice = choice
         try:
             self._start_kernel()
             self.papermill_execute_cells()
             self._close_kernel(True, self._check)
-            self.underway.check_own_failure()
+            self.running.check_own_failure()
         except KernelExited as exited:
-            self.underway.log.flush()
-            limit = self.underway.attempt.memory_limit
-            raise died("kernel", exited.ended, limit, self.underway.log.tail) from None
+            self.running.log.flush()
+            limit = self.running.attempt.memory_limit
+            raise died("kernel", exited.ended, limit, self.running.log.tail) from None
         except Stopped:
-            self._wind_down()
+            self._interrupt()
             raise
         except Failure:
             # What goes wrong while closing must not hide the first failure.
@@ -59,37 +68,41 @@ class TaskClient(DagstermillNotebookClient):
                 self._close_kernel(False, self._check)
             raise
         finally:
-            if self.kernel:
-                self.kernel.close()
-            self.underway.log.flush()
+            self._end_kernel()
+            self.running.log.flush()
             self.set_widgets_metadata()
 
     def papermill_execute_cells(self) -> None:
-        total = max((cell_number(cell) or 0 for cell in self.nb.cells), default=0)
-        for index, cell in enumerate(self.nb.cells):
-            if cell.cell_type != "code" or not cell.source.strip() or has_tag(cell, SKIP_TAG):
-                continue
-            self.cell = cell
-            self.underway.deadline.check()
-            if self.underway.wants_restart:
-                self._restart_kernel(self.nb.cells[:index])
-            if number := cell_number(cell):
-                self.underway.attempt.on_cell(number, total)
-            self._run_cell(cell, index)
-            if self.underway.ended_early:
-                return
-        self.cell = None
+        count = len(self.nb.cells)
+        try:
+            super().papermill_execute_cells()
+            self.notebook.cell = None
+        except _EndedEarly:
+            pass
+        finally:
+            # The teardown cell has not run: it needs Dagster, and hangs after an interrupt.
+            del self.nb.cells[count:]
 
-    def _run_cell(self, cell: NotebookNode, index: int) -> None:
+    def execute_cell(self, cell: NotebookNode, index: int) -> None:
+        is_skipped = has_tag(cell, SKIP_TAG) or has_tag(cell, TEARDOWN_TAG)
+        if cell.cell_type != "code" or not cell.source.strip() or is_skipped:
+            return
+        self.notebook.cell = cell
+        self.notebook.note_change()
+        self.running.deadline.check()
+        if self.running.wants_restart:
+            self._restart_kernel(self.nb.cells[:index])
+        if number := cell_number(cell):
+            self.running.attempt.on_cell(number, self._total)
         assert self.kernel
         self.outputs.begin(cell, index)
-        self.nb_man.cell_start(cell, index)
-        try:
-            self.kernel.submit(cell.source)
-            reply = self.kernel.reply(self._check)
-        finally:
-            self.nb_man.cell_complete(cell, index)
-        self.underway.check_own_failure()
+        self.kernel.submit(cell.source)
+        self._check_reply(cell, self.kernel.reply(self._check))
+        if self.running.ended_early:
+            raise _EndedEarly
+
+    def _check_reply(self, cell: NotebookNode, reply: Message) -> None:
+        self.running.check_own_failure()
         if any(item.get("source") == "ask_exit" for item in reply["content"].get("payload", ())):
             raise Failure(
                 ErrorCode.NOTEBOOK_ERROR,
@@ -104,11 +117,11 @@ class TaskClient(DagstermillNotebookClient):
             if self.outputs.shown_error:
                 raise self._failure(self.outputs.shown_error)
         if exited:
-            self.underway.ended_early = True
+            self.running.ended_early = True
 
     def _check(self) -> None:
-        self.nb_man.save_if_due()
-        self.underway.deadline.check()
+        self.notebook.save_if_due()
+        self.running.deadline.check()
 
     def _require_success(self, reply: Message) -> None:
         if reply["content"]["status"] != "ok":
@@ -119,8 +132,8 @@ class TaskClient(DagstermillNotebookClient):
             described
             or {"name": content.get("ename", "Aborted"), "text": content.get("evalue", "")},
             "\n".join(content.get("traceback", ())),
-            self.underway.secrets.in_output,
-            self.underway.attempt.memory_limit,
+            self.running.secrets.in_output,
+            self.running.attempt.memory_limit,
         )
 
     def _run_silently(self, code: str, check: Callable[[], None]) -> None:
@@ -134,30 +147,35 @@ class TaskClient(DagstermillNotebookClient):
             self._run_silently(f"{module}.{function}(*{arguments!r})", check)
 
     def _start_kernel(self) -> None:
-        self.kernel = Kernel(self.choice, self.underway.placement, self.outputs.receive)
-        self.km, self.kc = self.kernel.manager, self.kernel
+        self.kernel = Kernel(self.choice, self.running.placement, self.outputs.receive)
+        self.kc = self.kernel
         self.nb.metadata["language_info"] = from_dict(
             self.kernel.greet(self._check)["language_info"]
         )
-        allowed = self.underway.attempt.task.allow_shell_errors
-        self._call("open_task", str(self.underway.address), allowed, check=self._check)
+        allowed = self.running.attempt.task.allow_shell_errors
+        self._call("open_task", str(self.running.address), allowed, check=self._check)
 
     def _close_kernel(self, succeeded: bool, check: Callable[[], None]) -> None:
-        if self.kernel:
-            try:
-                if self.choice.is_ours:
-                    self._call("close_task", succeeded, check=check)
-                else:
-                    self.kernel.shut_down(check)
-            except Stopped:
-                self.kernel.close()
-                self.kernel = None
-                raise
-            self.kernel.close()
-            self.kernel = None
+        if self.kernel is None:
+            return
+        try:
+            if self.choice.is_ours:
+                self._call("close_task", succeeded, check=check)
+            else:
+                self.kernel.shut_down(check)
+        except Stopped:
+            # No cell is running, so there is nothing to interrupt.
+            self._end_kernel()
+            raise
+        self._end_kernel()
+
+    def _end_kernel(self) -> None:
+        kernel, self.kernel = self.kernel, None
+        if kernel:
+            kernel.close()
 
     def _restart_kernel(self, earlier: list[NotebookNode]) -> None:
-        self.underway.wants_restart = False
+        self.running.wants_restart = False
         self._close_kernel(True, self._check)
         self.choice = self.choice.restarted or self.choice
         self._start_kernel()
@@ -165,19 +183,19 @@ class TaskClient(DagstermillNotebookClient):
             gives_parameters = has_tag(cell, PARAMETERS_TAG) or has_tag(cell, INJECTED_TAG)
             if cell.cell_type == "code" and gives_parameters and not has_tag(cell, SKIP_TAG):
                 self._run_silently(cell.source, self._check)
-        self.underway.wants_restart = False
+        self.running.wants_restart = False
 
-    def _wind_down(self) -> None:
+    def _interrupt(self) -> None:
         """Interrupts the cell, and gives its clean-up a moment."""
-        self.underway.over.set()
-        if self.kernel and self.cell is not None:
+        self.running.over.set()
+        if self.kernel and self.notebook.cell is not None:
             with suppress(Failure, KernelExited):
                 self.kernel.tree.interrupt()
-                self.kernel.reply(_patience(INTERRUPT_GRACE))
-                self._close_kernel(False, _patience(CLOSING_GRACE))
+                self.kernel.reply(_time_limit(INTERRUPT_GRACE))
+                self._close_kernel(False, _time_limit(CLOSING_GRACE))
 
 
-def _patience(seconds: float) -> Callable[[], None]:
+def _time_limit(seconds: float) -> Callable[[], None]:
     end = time.monotonic() + seconds
 
     def check() -> None:

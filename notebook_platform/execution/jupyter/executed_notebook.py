@@ -1,38 +1,38 @@
-"""The notebook that an attempt leaves behind: saved as it goes, and of bounded size."""
+"""Saves an attempt's executed notebook while it runs, and bounds its size."""
 
 import html
 import json
 import time
 from collections import deque
 from pathlib import Path
-from typing import Any
 
 from nbformat import NotebookNode
 
 from notebook_platform.base.atomic import write_file
 from notebook_platform.execution.attempt import LOG_FILE
-from notebook_platform.execution.jupyter.engine_classes import NotebookExecutionManager
 from notebook_platform.execution.redaction import Redactor
 
 SAVE_INTERVAL = 1.0
 CELL_TEXT = 1_000_000
 """Printed characters that a cell keeps: half from the start, half from the end."""
 NOTEBOOK_TEXT = 10_000_000
-"""Once a notebook holds this many, each further cell keeps only `SPARING_CELL_TEXT`."""
+"""Printed characters in a notebook after which each cell keeps only `SPARING_CELL_TEXT`."""
 SPARING_CELL_TEXT = 4_000
 NOTEBOOK_DISPLAYS = 64_000_000
-"""Characters of plots, tables and other rich output in one notebook."""
+"""The most characters of plots, tables and other rich output that a notebook keeps."""
 _OUTPUT_OVERHEAD = 200
 
 
-class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
-    """papermill's record of cell states and times, without its full save around every cell."""
+class ExecutedNotebook:
+    """Writes a running notebook to its file. papermill would save all of it around every cell."""
 
     def __init__(self, notebook: NotebookNode, path: Path, redactor: Redactor) -> None:
         notebook.metadata["papermill"] = NotebookNode()
         notebook.metadata.pop("widgets", None)
-        super().__init__(notebook, progress_bar=False, autosave_cell_every=0)
+        self.nb = notebook
         self.path = path
+        self.cell: NotebookNode | None = None
+        """The cell that is running, or at which the notebook stopped."""
         self._redactor = redactor
         self.printed = PrintedText([], 0)
         self._text = 0
@@ -40,10 +40,7 @@ class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
         self._changed = False
         self._due = 0.0
 
-    def get_cell_description(self, cell: NotebookNode, escape_str: str = "") -> None:
-        """Only a progress bar uses it, and papermill's raises on some sources."""
-
-    def save(self, **options: Any) -> None:
+    def note_change(self) -> None:
         self._changed = True
 
     def save_if_due(self) -> None:
@@ -60,13 +57,6 @@ class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
         # Saving takes at most a tenth of the time, however large the notebook grows.
         self._due = time.monotonic() + max(SAVE_INTERVAL, 10 * (time.monotonic() - began))
 
-    def finish(self) -> None:
-        # papermill's notebook_complete would call the cells after an early end completed.
-        end = self.now()
-        duration = (end - self.start_time).total_seconds()
-        self.nb.metadata.papermill.update(end_time=end.isoformat(), duration=duration)
-        self.write()
-
     def direct_text_to(self, outputs: list[NotebookNode]) -> None:
         self.printed.settle()
         self._text += self.printed.size
@@ -79,7 +69,7 @@ class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
         return CELL_TEXT if self._text < NOTEBOOK_TEXT else SPARING_CELL_TEXT
 
     def has_room_for(self, size: int) -> bool:
-        """Counts a rich output in, unless that would pass the limit."""
+        """Reserves room for a rich output, and returns False if that would pass the limit."""
         size += _OUTPUT_OVERHEAD
         if self._displays + size > NOTEBOOK_DISPLAYS:
             return False
@@ -89,21 +79,20 @@ class ExecutedNotebook(NotebookExecutionManager):  # type: ignore[misc]
     def release(self, size: int) -> None:
         self._displays = max(0, self._displays - size - _OUTPUT_OVERHEAD)
 
-    def mark(self, cell: NotebookNode | None, message: str, *, failed: bool) -> None:
-        """Says at the top, and at the cell, why the notebook stopped there."""
+    def mark_early_end(self, message: str) -> None:
+        """Adds the message to the outputs of the cell that ended the notebook."""
+        if self.cell is not None:
+            data = NotebookNode({"text/plain": message})
+            output = NotebookNode(output_type="display_data", data=data, metadata={})
+            self.cell.outputs.append(output)
+
+    def mark_failure(self, message: str) -> None:
+        """Puts a banner with the message at the top, which links to the cell that failed."""
         text = html.escape(message).translate({ord(mark): f"&#{ord(mark)};" for mark in "$*_`[\\"})
-        if not failed:
-            if cell is not None:
-                data = NotebookNode({"text/plain": message})
-                cell.outputs.append(
-                    NotebookNode(output_type="display_data", data=data, metadata={})
-                )
-            return
         self.nb.metadata.papermill["exception"] = True
         banner = f'<span style="color:#c00; font-weight:bold">{text}</span>'
-        if cell is not None:
-            self.cell_exception(cell)
-            position = next(at for at, other in enumerate(self.nb.cells) if other is cell)
+        if self.cell is not None:
+            position = next(at for at, cell in enumerate(self.nb.cells) if cell is self.cell)
             anchor = '<span id="papermill-error-cell" style="color:#c00">It failed here.</span>'
             self.nb.cells.insert(position, self._marker("nbp-failed-here", anchor))
             banner += ' <a href="#papermill-error-cell">Go to the cell.</a>'
@@ -164,7 +153,8 @@ class PrintedText:
         return self.outputs[-1]
 
     def settle(self) -> None:
-        """Brings the cell's outputs up to date. Joining on every write would be quadratic."""
+        """Writes the collected text into the cell's outputs."""
+        # Joining on every write would be quadratic.
         if self._open:
             self._open[0]["text"] = "".join(self._open[1])
         if self._end:

@@ -1,22 +1,21 @@
-"""A running kernel, spoken to over Jupyter's protocol."""
+"""Starts a supervised kernel, and talks to it over Jupyter's protocol."""
 
-import asyncio
 import hmac
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import zmq
-from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.manager import KernelManager
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.deadline import POLL_INTERVAL
 from notebook_platform.execution.failures import Exit, Failure
 from notebook_platform.execution.jupyter.kernel_specs import KernelChoice
-from notebook_platform.execution.jupyter.provisioner import SupervisedProvisioner
-from notebook_platform.execution.processes.supervised import Placement
+from notebook_platform.execution.processes.supervised import Placement, ProcessTree
 
 Message = dict[str, Any]
 START_LIMIT = 300
@@ -34,7 +33,6 @@ class Kernel:
     def __init__(
         self, choice: KernelChoice, placement: Placement, on_message: Callable[[Message], None]
     ) -> None:
-        self.is_ours = choice.is_ours
         self._on_message = on_message
         self._request: str | None = None
         self._reply: Message | None = None
@@ -46,23 +44,21 @@ class Kernel:
         self._context.setsockopt(zmq.RECONNECT_IVL, _RECONNECT_MILLISECONDS)
         # Our kernel waits for a slow reader. Others drop messages, so those must all be queued.
         self._context.setsockopt(zmq.RCVHWM, _QUEUED_MESSAGES if choice.is_ours else 0)
-        self.manager = AsyncKernelManager(
+        self.manager = KernelManager(
             transport="ipc",
             ip=str(folder / "ipc"),
             connection_file=str(folder / "kernel.json"),
             context=self._context,
-            autorestart=False,
         )
-        self.manager._kernel_spec = choice.spec
-        provisioner = SupervisedProvisioner(
-            placement, choice.may_fork, kernel_spec=choice.spec, parent=self.manager
-        )
-        self.manager.provisioner = provisioner
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            # Not `runner.run`, which would replace the step's SIGINT handler.
-            runner.get_loop().run_until_complete(self.manager.start_kernel())
-        assert provisioner.tree
-        self.tree = provisioner.tree
+        # `start_kernel` would set these two, and then start a process that nothing supervises.
+        self.manager._kernel_spec, self.manager._launch_args = choice.spec, {}
+        self.manager.write_connection_file()
+        env = {
+            name: Template(value).safe_substitute(placement.env)
+            for name, value in choice.spec.env.items()
+        }
+        command = self.manager.format_kernel_cmd()
+        self.tree = ProcessTree(command, placement.with_env(env), may_fork=choice.may_fork)
         # Plain sockets, so that one poll can wait for them, the process's pipes and its exit.
         self.session = self.manager.session
         self._shell = self.manager.connect_shell()
@@ -70,7 +66,7 @@ class Kernel:
 
     @property
     def shell_channel(self) -> "Kernel":
-        """With `session` and `send`, all that nbclient's output widgets use of a kernel client."""
+        # nbclient's output widgets use only this, `session` and `send` of a kernel client.
         return self
 
     def send(self, message: Message) -> None:
@@ -83,7 +79,7 @@ class Kernel:
             self._context.destroy(linger=0)
 
     def greet(self, check: Callable[[], None]) -> Message:
-        """Waits until the kernel answers on both channels, and gives its `kernel_info`."""
+        """Waits until the kernel answers on both channels, and returns its `kernel_info`."""
         began = time.monotonic()
 
         def check_start() -> None:

@@ -8,7 +8,7 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 
 from notebook_platform import runtime
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_environment
+from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_venv
 from notebook_platform.notebooks.analysis.inspection import NotebookFacts
 
 START_PROGRAM = str(Path(runtime.__file__).with_name("start.py"))
@@ -18,41 +18,41 @@ START_PROGRAM = str(Path(runtime.__file__).with_name("start.py"))
 class KernelChoice:
     spec: KernelSpec
     is_ours: bool = False
-    """It runs `notebook_platform.runtime`."""
+    """Whether the kernel runs `notebook_platform.runtime`."""
     may_fork: bool = False
     restarted: "KernelChoice | None" = None
-    """What `restartPython` starts."""
+    """The kernel that `restartPython` starts."""
 
 
 def python_kernel(
-    environment: Virtualenv,
-    layer: Virtualenv,
+    venv: Virtualenv,
+    overlay: Virtualenv,
     facts: NotebookFacts,
     notice: Callable[[str], None],
 ) -> KernelChoice:
     if facts.kernel_name not in (None, "", "python", "python3"):
         notice(
             f'The notebook names the kernel "{facts.kernel_name}". '
-            f"It runs in the task's environment instead, on Python {environment.version}."
+            f"It runs in the task's environment instead, on Python {venv.version}."
         )
     return KernelChoice(
-        _python_spec(environment),
+        _python_spec(venv),
         is_ours=True,
-        may_fork=environment == platform_environment(),
+        may_fork=venv == platform_venv(),
         # %pip may have replaced a package that the kernel itself imports.
-        restarted=KernelChoice(_python_spec(layer), is_ours=True),
+        restarted=KernelChoice(_python_spec(overlay), is_ours=True),
     )
 
 
-def _python_spec(environment: Virtualenv) -> KernelSpec:
-    command = [str(environment.python), "-P", START_PROGRAM, "kernel", "{connection_file}"]
+def _python_spec(venv: Virtualenv) -> KernelSpec:
+    command = [str(venv.python), "-P", START_PROGRAM, "kernel", "{connection_file}"]
     return KernelSpec(argv=command, language="python", display_name="Python 3")
 
 
 def installed_kernel(
     facts: NotebookFacts, label: str, notice: Callable[[str], None]
 ) -> KernelChoice:
-    """The kernel that the notebook names, or else one for its language."""
+    """Returns the kernel that the notebook names, or else one for its language."""
     manager = KernelSpecManager()
     specs = {name: found["spec"] for name, found in sorted(manager.get_all_specs().items())}
     suitable = [name for name, spec in specs.items() if spec["language"].lower() == facts.language]

@@ -1,4 +1,4 @@
-"""Installs a task's requirements with uv, into environments that are cached by content."""
+"""Installs a task's requirements with uv, into virtualenvs that are cached by content."""
 
 import hashlib
 import json
@@ -18,15 +18,15 @@ from notebook_platform.execution.deadline import POLL_INTERVAL
 from notebook_platform.execution.failures import Failure, one_line
 from notebook_platform.execution.packages.overlay_venv import (
     Virtualenv,
-    layer_at,
-    make_layer,
-    platform_environment,
+    make_overlay,
+    overlay_at,
+    platform_venv,
 )
 from notebook_platform.execution.packages.requirement_lines import RequirementSet, gather
 from notebook_platform.execution.packages.venv_cache import (
     READY_FILE,
-    environments_folder,
     use_lock,
+    venvs_folder,
 )
 from notebook_platform.execution.processes.supervised import ProcessTree
 from notebook_platform.execution.redaction import REDACTED
@@ -34,7 +34,7 @@ from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import Requirements
 
 FORMAT_VERSION = 1
-"""It is hashed into each environment's name, so no release opens one of another format."""
+"""The cache's format. It is hashed into each virtualenv's name, so no release opens another's."""
 _KERNEL_PACKAGES = ("ipykernel>=6.29,<7", "pip")
 _PASSWORD = re.compile(r"://[^/\s]+@")
 _PIP_TO_UV = {
@@ -45,12 +45,12 @@ _PIP_TO_UV = {
 }
 
 
-def environment_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
-    """The platform's environment, or a cached one for the task's and the file's requirements."""
+def venv_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
+    """Returns the virtualenv for the task's and the file's requirements, building it if needed."""
     attempt, task = running.attempt, running.attempt.task
     other_python = None if _is_satisfied(own.python, attempt.source.label) else own.python
     if not (task.requirements or task.base_requirements or own.packages or other_python):
-        return platform_environment()
+        return platform_venv()
     wanted = gather(
         [
             (_base_set(running), attempt.project.root),
@@ -59,15 +59,15 @@ def environment_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
         ],
         attempt.source.root,
     )
-    below = platform_environment()
-    folder = environments_folder(attempt.project) / _key(wanted, below, other_python)
+    base = platform_venv()
+    folder = venvs_folder(attempt.project) / _key(wanted, base, other_python)
     running.resources.enter_context(_locked(use_lock(folder), running, shared=True))
     use_lock(folder).touch()
     if not (folder / READY_FILE).exists():
         with _locked(folder.with_suffix(".build"), running):
             if not (folder / READY_FILE).exists():
                 _build(running, folder, wanted, other_python)
-    return _standalone(folder) if other_python else layer_at(folder, below)
+    return _standalone(folder) if other_python else overlay_at(folder, base)
 
 
 def _is_satisfied(requires_python: str | None, label: str) -> bool:
@@ -93,13 +93,13 @@ def _base_set(running: RunningAttempt) -> tuple[str, ...]:
     return sets.requirements[name] if name else ()
 
 
-def _installed(environment: Virtualenv) -> list[Path]:
-    return sorted(path for folder in environment.packages for path in folder.glob("*.dist-info"))
+def _installed(venv: Virtualenv) -> list[Path]:
+    return sorted(path for folder in venv.packages for path in folder.glob("*.dist-info"))
 
 
-def _key(wanted: RequirementSet, below: Virtualenv, other_python: str | None) -> str:
-    base = [sys.version, str(below.python), *map(str, _installed(below))]
-    content = [FORMAT_VERSION, wanted.lines, wanted.files, other_python or base]
+def _key(wanted: RequirementSet, base: Virtualenv, other_python: str | None) -> str:
+    identity = [sys.version, str(base.python), *map(str, _installed(base))]
+    content = [FORMAT_VERSION, wanted.lines, wanted.files, other_python or identity]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
 
 
@@ -135,7 +135,7 @@ def _build(
             _uv(running, "venv", "--no-project", "--python", f"{python},>=3.11", str(folder))
             _uv(running, *install)
         else:
-            with _showing_what_is_below(make_layer(folder, platform_environment())):
+            with _base_packages_visible(make_overlay(folder, platform_venv())):
                 _uv(running, *install)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -144,14 +144,12 @@ def _build(
 
 
 @contextmanager
-def _showing_what_is_below(layer: Virtualenv) -> Iterator[None]:
-    """uv sees only the layer, and would install newer copies of packages that already suit.
-
-    A stand-in for each has the real one's metadata, and owns no file but itself.
-    """
+def _base_packages_visible(overlay: Virtualenv) -> Iterator[None]:
+    """Lists the base's packages in the overlay within the block, each by its metadata alone."""
+    # uv sees only the overlay, and would install newer copies of packages that already suit.
     stand_ins = []
-    for real in _installed(replace(layer, packages=layer.packages[1:])):
-        stand_in = layer.packages[0] / real.name
+    for real in _installed(replace(overlay, packages=overlay.packages[1:])):
+        stand_in = overlay.packages[0] / real.name
         if (real / "METADATA").is_file() and not stand_in.exists():
             stand_in.mkdir()
             shutil.copyfile(real / "METADATA", stand_in / "METADATA")

@@ -23,13 +23,13 @@ _LARGE_FILE = 1_000_000
 @dataclass
 class RequirementSet:
     lines: list[str] = field(default_factory=list)
-    """As in a requirements file, with every path absolute."""
+    """The lines of a requirements file, with every path absolute."""
     files: dict[str, str] = field(default_factory=dict)
     """A digest of each local file or folder, so that a rebuilt wheel is installed anew."""
 
 
 def gather(groups: Iterable[tuple[Sequence[str], Path]], workspace: Path) -> RequirementSet:
-    """Each group comes with the folder that its paths start at.
+    """Merges groups of requirements, each given with the folder that its paths start at.
 
     Where a later group names a package with a version, that replaces an earlier group's.
     """

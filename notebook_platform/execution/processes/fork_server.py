@@ -1,4 +1,4 @@
-"""The warm template: a process that has imported a kernel's modules, and forks one on request.
+"""The fork server: a process that has imported a kernel's modules, and forks kernels on request.
 
 It has no threads, and imports neither Dagster nor anything that reads a task's settings as it
 loads, such as NumPy.
@@ -30,11 +30,11 @@ _IMPORTED_LATER = (
     *("IPython.core.oinspect", "IPython.extensions.storemagic", "importlib.readers"),
     *("tornado.platform.asyncio", "unicodedata", "IPython.core.magics.execution"),
 )
-"""What every kernel would otherwise import for itself. Not every IPython has them all."""
+"""Modules that each kernel would otherwise import itself. Not every IPython has them all."""
 
 
 def serve(listener: socket.socket) -> None:
-    """Serves until standard input closes, which is when the process that wanted it has gone."""
+    """Forks a supervisor for each connection, until the owner's exit closes standard input."""
     gc.disable()
     import_module("notebook_platform.runtime.kernel.app")
     for module in _IMPORTED_LATER:

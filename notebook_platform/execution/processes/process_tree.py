@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 MARK_VARIABLE = "NBP_PROCESS_TREE"
-"""Inherited by all that a task starts, which finds them where no supervisor has adopted them."""
+"""The variable by which a task's processes are found where no supervisor has adopted them."""
 TERMINATION_GRACE = 1.0
 
 
@@ -37,7 +37,7 @@ def _living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 
 def end_all(find: Callable[[], list[psutil.Process]]) -> None:
-    """Asks them to end, then kills, until none is found."""
+    """Terminates the processes that `find` returns, and later kills them, until none is left."""
     deadline = time.monotonic() + TERMINATION_GRACE
     asked: set[psutil.Process] = set()
     out_of_reach: set[psutil.Process] = set()
@@ -57,7 +57,7 @@ def end_all(find: Callable[[], list[psutil.Process]]) -> None:
 
 
 def memory_in_use(processes: list[psutil.Process], limit: int) -> int:
-    """Their bytes of memory: exact when over the limit, an upper bound otherwise."""
+    """Returns the bytes that the processes use: exact over the limit, else an upper bound."""
     resident = {}
     for process in processes:
         with suppress(psutil.Error):
@@ -80,7 +80,7 @@ def _own_share(pid: int, resident: int) -> int:
 
 
 def out_of_memory_kills() -> int:
-    """How many processes Linux has killed for memory since it started."""
+    """Returns how many processes Linux has killed for memory since it started."""
     with suppress(OSError):
         for line in Path("/proc/vmstat").read_text().splitlines():
             if line.startswith("oom_kill "):

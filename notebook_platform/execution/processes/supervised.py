@@ -1,4 +1,4 @@
-"""The step's end of a supervised process tree."""
+"""Starts a program under a supervisor, and controls it from the step."""
 
 import codecs
 import fcntl
@@ -24,7 +24,7 @@ from notebook_platform.execution.processes.warm_kernels import (
     FORKED_KERNEL,
     SCRATCH_PREFIX,
     inherited_variables,
-    warm_template,
+    running_fork_server,
 )
 
 _LOCK_PREFIX = ".running-"
@@ -32,7 +32,7 @@ _LOCK_PREFIX = ".running-"
 
 @dataclass(frozen=True)
 class Placement:
-    """Where and under what limits an attempt's processes run."""
+    """The folders, variables and memory limit with which an attempt's processes run."""
 
     folder: Path
     """The working folder."""
@@ -41,7 +41,7 @@ class Placement:
     scratch: Path
     memory_limit: int | None
     on_output: Callable[[str, str], None]
-    """Given what is written to descriptors 1 and 2, as `stdout` or `stderr`."""
+    """Called with what is written to descriptors 1 and 2, as `stdout` or `stderr`."""
 
     def with_env(self, env: Mapping[str, str]) -> "Placement":
         return replace(self, env={**self.env, **env})
@@ -51,7 +51,7 @@ class ProcessTree:
     """A program and all that it starts. Leaving the `with` block ends them and waits for that."""
 
     def __init__(self, command: Sequence[str], placement: Placement, *, may_fork: bool = False):
-        """With `may_fork`, the command starts our kernel and its last word is the connection."""
+        """Starts the command. `may_fork` is for our kernel, with its connection file last."""
         self.exit: Exit | None = None
         self._placement = placement
         self._mark = uuid.uuid4().hex
@@ -60,11 +60,11 @@ class ProcessTree:
         self._received = b""
         self._own_supervisor: subprocess.Popen[bytes] | None = None
         self._pipes: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
-        template = warm_template()
+        server = running_fork_server()
         self._socket = socket.socket(socket.AF_UNIX)
         self.forked = False
-        if template and self._socket.connect_ex(str(template.address)) == 0:
-            self.forked = may_fork and template.can_fork(placement.env)
+        if server and self._socket.connect_ex(str(server.address)) == 0:
+            self.forked = may_fork and server.can_fork(placement.env)
         else:
             self._start_supervisor()
         self._request([FORKED_KERNEL, command[-1]] if self.forked else command)
@@ -184,13 +184,13 @@ class ProcessTree:
 
 
 def _sweep(lock: Path) -> None:
-    """Ends what a killed supervisor left behind."""
+    """Ends the processes that a killed supervisor left behind."""
     process_tree.end_all(lambda: process_tree.marked(lock.name.removeprefix(_LOCK_PREFIX)))
     lock.unlink(missing_ok=True)
 
 
 def attempt_is_over(folder: Path) -> bool:
-    """Whether no process is left of any attempt in or under the folder.
+    """Returns whether no process is left of any attempt in or under the folder.
 
     Ask only after the step has died: this also clears away what a killed supervisor left.
     """

@@ -1,4 +1,4 @@
-"""The parent of a kernel, a script or an installer, which lets none of its processes outlive it.
+"""The supervisor: the parent of a kernel, script or installer, which none of them outlives.
 
 It adopts every orphan below it, and ends them all when the program exits, when the step says so,
 or when the step's connection closes because the step was killed.
@@ -142,7 +142,7 @@ class _Watch:
         return self.over_limit
 
     def _reap(self) -> bool:
-        """Collects the children that have ended, and says whether any is left."""
+        """Collects the children that have ended, and returns whether any is left."""
         try:
             while self._collect(-1, os.WNOHANG):
                 pass

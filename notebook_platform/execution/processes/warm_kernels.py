@@ -1,4 +1,4 @@
-"""Keeps a warm process from which kernels are forked, for as long as a run needs one."""
+"""Runs the fork server, which supplies warm kernels, for as long as a run needs it."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from pathlib import Path
 
 SCRATCH_PREFIX = "nbp-"
 FORKED_KERNEL = "<forked kernel>"
-"""In place of a program's name, this asks the template for a kernel without an exec."""
+"""The program name that asks the fork server for a forked kernel in place of an exec."""
 
 _READ_AT_START = (
     *("PYTHON", "LD_", "DYLD_", "MALLOC_", "GLIBC_", "OPENSSL_"),
@@ -25,7 +25,7 @@ _READ_AT_START = (
 
 
 @dataclass
-class Template:
+class ForkServer:
     address: Path
     process: subprocess.Popen[bytes]
     variables: dict[str, str]
@@ -35,42 +35,42 @@ class Template:
         return _read_at_start(env) == self.variables and not _is_customized()
 
 
-_template: Template | None = None
+_server: ForkServer | None = None
 _lock = threading.Lock()
 
 
-def warm_template() -> Template | None:
-    return _template
+def running_fork_server() -> ForkServer | None:
+    return _server
 
 
 @contextmanager
 def warm_kernels() -> Iterator[None]:
-    """Within this, and in processes forked within it, tasks get their kernels from a template."""
-    global _template
+    """Runs a fork server for the tasks of this process and its forks, within the block."""
+    global _server
     # macOS's system libraries do not survive a fork without an exec.
     if sys.platform != "linux" or os.environ.get("NBP_FORK_KERNELS") == "0":
         yield
         return
     with _lock:
-        template = _template = _template or _start()
-        template.users += 1
+        server = _server = _server or _start()
+        server.users += 1
     try:
         yield
     finally:
         with _lock:
-            template.users -= 1
-            if not template.users:
-                _template = None
-                template.process.kill()
-                template.process.communicate()
-                shutil.rmtree(template.address.parent, ignore_errors=True)
+            server.users -= 1
+            if not server.users:
+                _server = None
+                server.process.kill()
+                server.process.communicate()
+                shutil.rmtree(server.address.parent, ignore_errors=True)
 
 
-def _start() -> Template:
-    address = make_scratch() / "template"
+def _start() -> ForkServer:
+    address = make_scratch() / "forks"
     # With no other variable in it, a fork's /proc/self/environ gives away no credential.
     variables = _read_at_start(inherited_variables())
-    # Requests queue on the socket while the template is still importing.
+    # Requests queue on the socket while the fork server is still importing.
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(address))
         listener.listen(socket.SOMAXCONN)
@@ -85,11 +85,12 @@ def _start() -> Template:
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )
-    return Template(address, process, variables)
+    return ForkServer(address, process, variables)
 
 
 def _is_customized() -> bool:
-    """Whether the user's own code runs as Python starts. The template has run the same as this."""
+    """Returns whether the user's own code runs as Python starts."""
+    # The fork server has run the same start-up modules as this process.
     modules = filter(None, map(sys.modules.get, ("sitecustomize", "usercustomize")))
     stdlib = Path(sysconfig.get_path("stdlib"))
     return any(Path(module.__file__ or "").parent != stdlib for module in modules)
@@ -100,7 +101,7 @@ def _read_at_start(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def inherited_variables() -> dict[str, str]:
-    """This process's environment, for one that starts in another folder."""
+    """Returns this process's environment variables, with `PYTHONPATH` made absolute."""
     env = dict(os.environ)
     if entries := env.get("PYTHONPATH"):
         absolute = (str(Path(entry).absolute()) for entry in entries.split(os.pathsep))
@@ -109,7 +110,7 @@ def inherited_variables() -> dict[str, str]:
 
 
 def make_scratch() -> Path:
-    """A private folder whose path is short enough for a Unix socket's, and needs no quoting."""
+    """Creates a private folder whose path is short enough for a socket's and needs no quoting."""
     usual = tempfile.gettempdir()
     suits = len(os.fsencode(usual)) <= 60 and " " not in usual
     return Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=usual if suits else "/tmp"))

@@ -29,7 +29,7 @@ _PREPARATIONS = (
 
 
 def run_process(context: TaskContext) -> Outcome:
-    """Runs the task's file in its environment, and returns when all its processes are gone."""
+    """Runs the task's file in its virtualenv, and returns when all its processes are gone."""
     from notebook_platform.execution.runner import run_attempt
 
     run_context, task = context.run, context.task

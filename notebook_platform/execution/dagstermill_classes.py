@@ -1,4 +1,4 @@
-"""The classes of dagstermill and papermill that the runner builds on, without their extras."""
+"""Imports the classes of dagstermill that tasks run on, without the import's side effects."""
 
 import sys
 import warnings
@@ -12,14 +12,18 @@ _STORAGE_CLIENTS = (
 _hidden = [name for name in _STORAGE_CLIENTS if name not in sys.modules]
 sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]
 try:
-    from papermill.engines import NotebookExecutionManager
+    from papermill.translators import papermill_translators
 finally:
     for _name in _hidden:
         del sys.modules[_name]
 
+_translator = papermill_translators.find_translator("python", "python")
 with warnings.catch_warnings():
     # dagstermill warns about a class that it creates for itself as it loads.
     warnings.filterwarnings("ignore", "Class `Manager` is currently in beta")
-    from dagstermill.engine import DagstermillNotebookClient
+    from dagstermill.engine import DagstermillEngine, DagstermillNotebookClient
+    from dagstermill.io_managers import LocalOutputNotebookIOManager
+# The import registers a translator that makes papermill's `parameters=` raise in a team's assets.
+papermill_translators.register("python", _translator)
 
-__all__ = ["DagstermillNotebookClient", "NotebookExecutionManager"]
+__all__ = ["DagstermillEngine", "DagstermillNotebookClient", "LocalOutputNotebookIOManager"]

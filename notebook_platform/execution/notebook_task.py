@@ -18,7 +18,6 @@ from notebook_platform.notebooks.analysis.requirements import Requirements
 from notebook_platform.notebooks.formats.cells import cell_number
 from notebook_platform.notebooks.formats.reader import read_notebook
 from notebook_platform.notebooks.parameters.injection import bind
-from notebook_platform.runtime.integrations.patches import wrap
 
 
 def run_notebook(running: RunningAttempt) -> None:
@@ -60,10 +59,10 @@ class TaskEngine(DagstermillEngine):
     """Runs dagstermill's engine with `TaskClient`. The engine records cell states and times."""
 
     @classmethod
-    def execute_managed_notebook(cls, nb_man: Any, kernel_name: None, **options: Any) -> None:
+    def execute_managed_notebook(cls, nb_man: Any, *unused: Any, **options: Any) -> None:
         running, executed = options["running"], options["executed"]
         # Only a progress bar needs descriptions, and papermill's parser raises on some sources.
-        wrap(nb_man, "get_cell_description", lambda stock, cell: None)
+        nb_man.get_cell_description = lambda cell: None
         executed.write()
         try:
             _execute(running, TaskClient(nb_man, running, executed))

@@ -75,7 +75,7 @@ class TaskClient(DagstermillNotebookClient):
     def papermill_execute_cells(self) -> None:
         count = len(self.nb.cells)
         try:
-            super().papermill_execute_cells()
+            super().papermill_execute_cells()  # type: ignore[no-untyped-call]
             self.notebook.cell = None
         except _EndedEarly:
             pass

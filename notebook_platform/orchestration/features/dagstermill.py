@@ -1,4 +1,4 @@
-"""The step's side of dagstermill's notebook API: config in; logs, events and retries out."""
+"""Gives dagstermill's API in the kernel the task's config, and records its logs and events."""
 
 import json
 from typing import Any
@@ -11,6 +11,8 @@ from notebook_platform.orchestration.context.task_context import TaskContext
 
 
 class Bridge:
+    """The step's end of `runtime.integrations.dagstermill`, for one attempt."""
+
     def __init__(self, context: TaskContext, attempt: Attempt) -> None:
         self._context = dagster = context.dagster
         self._events: list[Any] = []
@@ -34,6 +36,7 @@ class Bridge:
         self._retry = (retries, delay or 0)
 
     def finish(self, outcome: Outcome) -> Outcome:
+        """Logs the events that the notebook yielded, and adds its retry request to the outcome."""
         for packed in self._events:
             event: Any = dg.deserialize_value(json.dumps(packed))
             # A failed task has materialized nothing, whatever it said on the way.

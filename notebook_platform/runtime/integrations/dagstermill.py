@@ -1,7 +1,7 @@
 """Connects dagstermill's notebook API to the running task, once a notebook imports it.
 
 dagstermill would load the whole job again in every kernel, and write the run's and the instance's
-config into the notebook to do so. Here its own context is built only when a notebook asks for one.
+config into the notebook to do so. Here its Manager builds a context only when a notebook asks.
 """
 
 import json
@@ -16,11 +16,20 @@ from urllib.parse import quote
 from notebook_platform.runtime.integrations.patches import after_import
 from notebook_platform.runtime.session import Session
 
+API = ("get_context", "yield_result", "yield_event")
+"""The functions of dagstermill that a task replaces."""
+
 
 def install(session: Session, settings: dict[str, Any]) -> None:
     # The import warns of dagstermill's own beta classes, in the notebook's first cell.
     warnings.filterwarnings("ignore", module=r"dagstermill\.")
-    after_import("dagstermill", lambda module: _Api(session, settings, module).bind())
+
+    def bind(dagstermill: Any) -> None:
+        api = _TaskApi(session, settings, dagstermill)
+        for name in API:
+            setattr(dagstermill, name, getattr(api, name))
+
+    after_import("dagstermill", bind)
 
 
 class _RunLog(logging.Handler):
@@ -32,52 +41,45 @@ class _RunLog(logging.Handler):
         self._session.call("dagstermill_log", record.levelno, self.format(record))
 
 
-class _Api:
+class _TaskApi:
     def __init__(self, session: Session, settings: dict[str, Any], dagstermill: Any) -> None:
         self._session = session
         self._settings = settings
-        self._dagstermill = dagstermill
         self._dagster: Any = sys.modules["dagster"]
-        self._stock_context = dagstermill.get_context
-        self._stock_event = dagstermill.yield_event
-        self._context: Any = None
-
-    def bind(self) -> None:
-        for name in ("get_context", "yield_result", "yield_event"):
-            setattr(self._dagstermill, name, getattr(self, name))
+        self._new_manager = dagstermill.manager.Manager
+        self._manager = self._new_manager()
 
     def get_context(self, op_config: Any = None, *arguments: Any, **options: Any) -> Any:
-        """The task's `config` outranks `op_config`, which is the notebook's own default."""
-        if self._context is None or arguments or options:
+        """Returns dagstermill's context for this run. The task's `config` outranks `op_config`."""
+        if self._manager.context is None or arguments or options:
             given = self._settings["op_config"]
             if isinstance(given, dict) and isinstance(op_config, dict):
                 given = op_config | given
-            context = self._stock_context(
-                op_config if given is None else given, *arguments, **options
-            )
-            context.__class__ = type("TaskContext", (type(context),), self._facts(context))
-            self._context = context
-        return self._context
+            self._manager = manager = self._new_manager()
+            manager.get_context(op_config if given is None else given, *arguments, **options)
+            # This is the call in dagstermill's teardown cell.
+            self._session.finishers.append(lambda succeeded: manager.teardown_resources())
+            self._attach_to_run(manager.context)
+        return self._manager.context
 
-    def _facts(self, context: Any) -> dict[str, Any]:
-        settings, tags = self._settings, self._settings["tags"]
-        log = logging.Logger("dagstermill")
-        log.addHandler(_RunLog(self._session))
-        run = self._dagster.DagsterRun(settings["job_name"], settings["run_id"], tags=tags)
-        context.op_name = settings["op_name"]
-        return {
-            "run_id": settings["run_id"],
-            "job_name": settings["job_name"],
-            "run": run,
-            "log": log,
-            "op_config": property(lambda context: context._op_config),
-            "op_def": context.job_def.all_node_defs[0],
-            "has_tag": staticmethod(tags.__contains__),
-            "get_tag": staticmethod(tags.get),
-        }
+    def _attach_to_run(self, context: Any) -> None:
+        """Replaces the made-up run, job and op of an interactive context with the task's."""
+        dagster, settings, plan = self._dagster, self._settings, context._job_context
+        job_name, op_name = settings["job_name"], settings["op_name"]
+        run = dagster.DagsterRun(job_name, settings["run_id"], tags=settings["tags"])
+        plan._plan_data = plan._plan_data._replace(dagster_run=run)
+        # dagstermill looks here for a config that is false, such as {} or 0.
+        configs = context.resolved_run_config.ops
+        configs[op_name] = configs[context.op_name]._replace(config=context._op_config)
+        op = context.op_def.with_replaced_properties(op_name)
+        graph = dagster.GraphDefinition(job_name, node_defs=[op])
+        context._job_def = graph.to_job(resource_defs=context.job_def.resource_defs)
+        context.op_name, context.node_handle = op_name, context.node_handle._replace(name=op_name)
+        context.log.handlers[:] = [_RunLog(self._session)]
 
     def yield_result(self, value: Any, output_name: str = "result") -> None:
-        """A result is a task value. One that is not JSON is pickled, and the value is its path."""
+        """Sets a task value. A value that is not JSON is pickled, and its path is set instead."""
+        # dagstermill's own raises in any asset job.
         try:
             self._session.set_value(output_name, value)
         except TypeError:
@@ -86,7 +88,9 @@ class _Api:
             self._session.set_value(output_name, str(file))
 
     def yield_event(self, dagster_event: Any) -> None:
-        dagster, event = self._dagster, self._stock_event(dagster_event)
+        """Sends an event that dagstermill accepts to the step, or ends the notebook on it."""
+        # dagstermill would act on a Failure only after the last cell.
+        dagster, event = self._dagster, self._manager.yield_event(dagster_event)
         if isinstance(event, dagster.RetryRequested):
             self._session.call("dagstermill_retry", event.max_retries, event.seconds_to_wait)
             self._session.fail("the notebook asked for a retry")

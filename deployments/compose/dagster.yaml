@@ -9,11 +9,11 @@ storage:
 
 # Every container must see these, so they are on the project's volume.
 local_artifact_storage:
-  module: dagster._core.storage.root
+  module: notebook_platform.dagster_compat.instances
   class: LocalArtifactStorage
   config: {base_dir: /project/.nbp/dagster}
 compute_logs:
-  module: dagster._core.storage.local_compute_log_manager
+  module: notebook_platform.dagster_compat.instances
   class: LocalComputeLogManager
   config: {base_dir: /project/.nbp/dagster/logs}
 
@@ -48,7 +48,7 @@ run_queue:
 
 # Dagster would give an occurrence up at its first error, such as a busy database.
 scheduler:
-  module: dagster._core.scheduler
+  module: notebook_platform.dagster_compat.instances
   class: DagsterDaemonScheduler
   config: {max_tick_retries: 1440}
 

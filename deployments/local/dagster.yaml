@@ -30,7 +30,7 @@ run_queue:
 
 # Dagster would give an occurrence up at its first error, such as a busy database.
 scheduler:
-  module: dagster._core.scheduler
+  module: notebook_platform.dagster_compat.instances
   class: DagsterDaemonScheduler
   config: {max_tick_retries: 1440}
 

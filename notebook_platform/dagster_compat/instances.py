@@ -7,6 +7,12 @@ from typing import Any
 import dagster as dg
 import yaml
 from dagster._core.instance.ref import InstanceRef
+from dagster._core.scheduler import DagsterDaemonScheduler
+from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
+from dagster._core.storage.root import LocalArtifactStorage
+
+# Users' dagster.yaml files name these classes by this module, so they outlive a move in Dagster.
+__all__ = ["DagsterDaemonScheduler", "LocalArtifactStorage", "LocalComputeLogManager"]
 
 
 def own_settings(folder: Path) -> dict[str, Any]:

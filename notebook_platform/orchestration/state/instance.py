@@ -50,7 +50,7 @@ def default_settings() -> dict[str, Any]:
         "run_monitoring": {"enabled": True, "poll_interval_seconds": 30},
         # Dagster would give an occurrence up at its first error, such as a busy database.
         "scheduler": {
-            "module": "dagster._core.scheduler",
+            "module": "notebook_platform.dagster_compat.instances",
             "class": "DagsterDaemonScheduler",
             "config": {"max_tick_retries": 1440},
         },

@@ -19,16 +19,18 @@ class Services:
         self, instance: dg.DagsterInstance, scratch: Path, module: str, log_level: str
     ) -> None:
         self._instance, self._module = instance, module
-        self._socket, self._workspace = str(scratch / "code"), scratch / "workspace.yaml"
+        self.socket = str(scratch / "code")
+        """The path on which the code server listens."""
+        self._workspace = scratch / "workspace.yaml"
         self._common = ["--instance-ref", dg.serialize_value(instance.get_ref())]
         self._log_level = log_level
-        location = {"socket": self._socket, "location_name": module}
+        location = {"socket": self.socket, "location_name": module}
         self._workspace.write_text(json.dumps({"load_from": [{"grpc_server": location}]}), "utf-8")
 
     def code_server(self, folder: Path) -> list[str]:
         return [
             *(*_PYTHON, "dagster", "code-server", "start", *self._common),
-            *("--socket", self._socket, "--log-level", self._log_level),
+            *("--socket", self.socket, "--log-level", self._log_level),
             *("--module-name", self._module, "--location-name", self._module),
             *("--working-directory", str(folder), "--use-python-environment-entry-point"),
             *("--startup-timeout", str(self._instance.code_server_process_startup_timeout)),
@@ -49,7 +51,7 @@ class Services:
 
     def is_code_served(self) -> bool:
         try:
-            DagsterGrpcClient(socket=self._socket).ping("")
+            DagsterGrpcClient(socket=self.socket).ping("")
         except DagsterUserCodeUnreachableError:
             return False
         return True

@@ -65,7 +65,7 @@ class DevServer:
             # A socket's path may hold about 100 bytes, which a deep TMPDIR would exceed.
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="nbp-", dir="/tmp")))
             services = Services(instance, scratch, LOCATION_NAME, log_level)
-            probe = LocationProbe(str(scratch / "code"), LOCATION_NAME, tags.BROKEN)
+            probe = LocationProbe(services.socket, LOCATION_NAME, tags.BROKEN)
             monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
             stack.callback(self._shut_down, instance)
             self._start("code server", services.code_server(self._project.root))

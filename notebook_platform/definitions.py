@@ -26,10 +26,14 @@ _WORKING_DIRECTORY = Path(sys.path[0])
 def load_definitions(
     project: str | Path, executor: dg.ExecutorDefinition = dg.multi_or_in_process_executor
 ) -> dg.Definitions:
-    """A project's assets, jobs, schedules and sensors, for `Definitions.merge`.
+    """Returns a project's assets, jobs, schedules and sensors, for `Definitions.merge`.
 
-    Merged definitions have one default executor, so yours is given here. It keeps every run that
+    Merged definitions have one default executor, so pass yours here. It executes every run that
     holds no task.
+
+    The call patches Dagster in this process, in ways that change no result of your own jobs:
+    a workflow's run is planned from its latest tasks, the web UI may show the notebooks in the
+    project's folder, and Dagster's SQLite storage reuses its engines and migration scripts.
     """
     return build_definitions(find_project(Path(project)), executor)
 

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from dagster._core.storage import local_compute_log_manager
+from notebook_platform.runtime.integrations.patches import Patch, apply
 
 _files: dict[str, TextIO] = {}
 
 
 @contextmanager
-def _open_capture(stream: TextIO, path: str) -> Iterator[None]:
+def _open_capture(original: object, stream: TextIO, path: str) -> Iterator[None]:
     name = "stdout" if stream is sys.stdout else "stderr"
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with Path(path).open("a", encoding="utf-8", errors="replace") as _files[name]:
@@ -25,8 +25,9 @@ def _open_capture(stream: TextIO, path: str) -> Iterator[None]:
 
 
 def capture_directly() -> None:
-    """Call in a step's own process, before the step starts."""
-    local_compute_log_manager.mirror_stream_to_file = _open_capture  # type: ignore[attr-defined,assignment]
+    """Makes `write` feed the capture files. Call it in a task's process, before its step."""
+    module = "dagster._core.storage.local_compute_log_manager"
+    apply(Patch(module, ["mirror_stream_to_file"], _open_capture))
 
 
 def write(stream: str, text: str) -> None:

@@ -7,6 +7,8 @@ import dagster as dg
 from dagster._core.launcher.base import CheckRunHealthResult as CheckRunHealthResult
 from dagster._core.launcher.base import WorkerStatus as WorkerStatus
 
+from notebook_platform.runtime.integrations.patches import require
+
 if TYPE_CHECKING:
     from dagster._core.executor.step_delegating import StepHandlerContext
     from kubernetes.client import ApiClient
@@ -35,6 +37,8 @@ def launch_step(
     from dagster_k8s.container_context import K8sContainerContext
     from dagster_k8s.executor import K8sStepHandler
     from dagster_k8s.job import UserDefinedDagsterK8sConfig
+
+    require(K8sStepHandler, "_get_k8s_step_job_name")
 
     class NamedStepHandler(K8sStepHandler):
         def _get_k8s_step_job_name(self, step_handler_context: "StepHandlerContext") -> str:

@@ -18,7 +18,11 @@ from dagster._core.system_config.objects import ResolvedRunConfig
 from dagster._grpc.types import ExecuteStepArgs
 from dagster_shared.error import SerializableErrorInfo
 
+from notebook_platform.runtime.integrations.patches import require
+
 __all__ = ["ExecutionPlan", "GatedPlan", "PlanOrchestrationContext", "RetryMode", "gate"]
+
+require(ActiveExecution, "_update", "is_complete")
 
 
 class GatedPlan(ActiveExecution):

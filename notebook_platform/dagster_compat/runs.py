@@ -1,6 +1,5 @@
 """Creates and executes runs in this process, in a way that the web UI can re-execute."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,11 @@ from dagster._core.remote_origin import (
     RemoteRepositoryOrigin,
 )
 
+from notebook_platform.runtime.integrations.patches import Patch, apply
+
 __all__ = ["ReconstructableJob"]
 
 REPOSITORY_NAME = "__repository__"
-
-_plan_from_run = api._get_execution_plan_from_run
 
 
 def create_run(
@@ -80,16 +79,16 @@ def plan_from_latest_job(tag: str) -> None:
     dropped silently, and a removed one would fail the run.
     """
 
-    def plan(job: Any, dagster_run: dg.DagsterRun, instance: dg.DagsterInstance) -> Any:
+    def plan(stock: Any, job: Any, dagster_run: dg.DagsterRun, instance: dg.DagsterInstance) -> Any:
         definition, listed = job.get_definition(), dagster_run.step_keys_to_execute
         if tag in definition.tags and listed and dagster_run.execution_plan_snapshot_id:
             launched = instance.get_execution_plan_snapshot(dagster_run.execution_plan_snapshot_id)
             known, present = {step.key for step in launched.steps}, definition.graph.node_dict
             steps = [key for key in listed if key in present] if known - set(listed) else None
             dagster_run = dagster_run._replace(step_keys_to_execute=steps)
-        return _plan_from_run(job, dagster_run, instance)
+        return stock(job, dagster_run, instance)
 
-    api._get_execution_plan_from_run = plan
+    apply(Patch(api.__name__, ["_get_execution_plan_from_run"], plan))
 
 
 def serve_notebooks_from(folder: Path) -> None:
@@ -97,15 +96,11 @@ def serve_notebooks_from(folder: Path) -> None:
 
     A code server serves only those under its own working directory.
     """
-    server = sys.modules.get("dagster._grpc.server")
-    if server is None:
-        return
-    stock = server.get_notebook_data
 
-    def get_notebook_data(notebook_path: str) -> Any:
+    def get_notebook_data(stock: Any, notebook_path: str) -> Any:
         path = Path(notebook_path).resolve()
         if path.suffix == ".ipynb" and path.is_relative_to(folder.resolve()):
             return path.read_bytes()
         return stock(notebook_path)
 
-    server.get_notebook_data = get_notebook_data  # type: ignore[attr-defined]
+    apply(Patch("dagster._grpc.server", ["get_notebook_data"], get_notebook_data))

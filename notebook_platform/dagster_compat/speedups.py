@@ -5,46 +5,41 @@ from typing import Any
 
 import dagster as dg
 
+from notebook_platform.runtime.integrations import patches
+
+_STORAGES = ("event_log.sqlite.sqlite_event_log", "runs.sqlite.sqlite_run_storage")
+_migrations: dict[str, Any] = {}
+
 
 @cache
 def apply() -> None:
-    _read_migrations_once()
-    _reuse_sqlite_engines()
+    """Makes this process reuse Dagster's SQLite engines and Dagster's migration scripts."""
+    patches.apply(
+        patches.Patch("alembic.script.base:ScriptDirectory", ["from_config"], _cached_migrations),
+        *(
+            patches.Patch(f"dagster._core.storage.{storage}", ["create_engine"], _shared_engine)
+            for storage in _STORAGES
+        ),
+    )
 
 
-def _read_migrations_once() -> None:
-    """Opening each SQLite file, and a run has its own, imports every migration script again."""
-    from alembic.script import ScriptDirectory
-
-    stock, known = ScriptDirectory.from_config, dict[str, ScriptDirectory]()
-
-    def from_config(config: Any) -> ScriptDirectory:
-        location = config.get_main_option("script_location") or ""
-        if not location.startswith("dagster:"):
-            return stock(config)
-        return known.get(location) or known.setdefault(location, stock(config))
-
-    ScriptDirectory.from_config = from_config  # type: ignore[method-assign]
+def _cached_migrations(stock: Any, cls: type, config: Any) -> Any:
+    # Opening each SQLite file, and a run has its own, would import every migration script again.
+    location = config.get_main_option("script_location") or ""
+    if not location.startswith("dagster:"):
+        return stock(cls, config)
+    return _migrations.get(location) or _migrations.setdefault(location, stock(cls, config))
 
 
-def _reuse_sqlite_engines() -> None:
-    """Each query makes an engine, and so compiles its SQL afresh.
+def _shared_engine(stock: Any, url: str, *, poolclass: Any, connect_args: Any = ()) -> Any:
+    # Each query would make an engine, and so compile its SQL afresh. These engines pool no
+    # connection, which keeps them safe to share across a fork.
+    return _engine(stock, url, poolclass, tuple(dict(connect_args).items()))
 
-    These engines pool no connection, which keeps them safe to share across a fork.
-    """
-    from dagster._core.storage.event_log.sqlite import sqlite_event_log
-    from dagster._core.storage.runs.sqlite import sqlite_run_storage
-    from sqlalchemy import create_engine
 
-    @lru_cache(maxsize=64)
-    def engine(url: str, poolclass: Any, connect_args: tuple[Any, ...]) -> Any:
-        return create_engine(url, poolclass=poolclass, connect_args=dict(connect_args))
-
-    def shared_engine(url: str, *, poolclass: Any, connect_args: Any = ()) -> Any:
-        return engine(url, poolclass, tuple(dict(connect_args).items()))
-
-    for module in (sqlite_event_log, sqlite_run_storage):
-        module.create_engine = shared_engine  # type: ignore[attr-defined]
+@lru_cache(maxsize=64)
+def _engine(create: Any, url: str, poolclass: Any, connect_args: tuple[Any, ...]) -> Any:
+    return create(url, poolclass=poolclass, connect_args=dict(connect_args))
 
 
 def warm_up(instance: dg.DagsterInstance) -> None:

@@ -11,6 +11,8 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 
+from notebook_platform.runtime.integrations.patches import require
+
 
 @dataclass(frozen=True)
 class Additions:
@@ -41,13 +43,12 @@ def webserver_class(additions: Additions) -> type[DagsterWebserver[Any, Any]]:
             return response
 
     # An override that Dagster no longer calls would leave the server open without a word.
-    for name, member in vars(Webserver).items():
-        if callable(member) and not hasattr(DagsterWebserver, name):
-            raise RuntimeError(f"This Dagster's web server has no {name}. Install Dagster 1.13.")
+    require(DagsterWebserver, *(name for name, one in vars(Webserver).items() if callable(one)))
     return Webserver
 
 
 def run_webserver(additions: Additions) -> None:
     """Serves until a signal comes, reading the options of `dagster-webserver` from `sys.argv`."""
+    require(app, "DagsterWebserver")
     with patch.object(app, "DagsterWebserver", webserver_class(additions)):
         cli.main()

@@ -115,7 +115,7 @@ def test_a_code_server_serves_a_projects_notebooks_and_no_others(tmp_path, monke
 
 
 def test_printed_text_reaches_the_compute_logs(instance, monkeypatch):
-    module = compute_logs.local_compute_log_manager
+    module = import_module("dagster._core.storage.local_compute_log_manager")
     monkeypatch.setattr(module, "mirror_stream_to_file", module.mirror_stream_to_file)
     compute_logs.capture_directly()
     with instance.compute_log_manager.capture_logs(["key"]):

@@ -8,26 +8,29 @@ from typing import Any
 
 from notebook_platform.base.atomic import DRAFT, draft_of
 from notebook_platform.base.locks import locked
-from notebook_platform.runtime.integrations.patches import after_import, wrap
+from notebook_platform.runtime.integrations.patches import Patch, apply_on_import
 from notebook_platform.runtime.session import Session
 
 STORE_FILE = "mlflow.db"
 
 
 def install(session: Session, settings: dict[str, Any]) -> Callable[[bool], None]:
+    apply_on_import("mlflow", partial(mlflow_patches, session, settings))
+    return _end_runs
+
+
+def mlflow_patches(session: Session, settings: dict[str, Any]) -> list[Patch]:
     open_store = partial(_open_store, Path(settings["folder"]))
     create_run = partial(_create_run, session, settings["tags"])
-    for store in ("tracking", "model_registry"):
-        after_import(
-            f"mlflow.store.{store}.sqlalchemy_store",
-            lambda module: wrap(module.SqlAlchemyStore, "__init__", open_store),
-        )
-    after_import(
-        "mlflow.tracking._tracking_service.client",
-        lambda module: wrap(module.TrackingServiceClient, "create_run", create_run),
-    )
-    after_import("mlflow.tracking.fluent", lambda module: wrap(module.ActiveRun, "__exit__", _exit))
-    return _end_runs
+    client = "mlflow.tracking._tracking_service.client:TrackingServiceClient"
+    return [
+        Patch("mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore", ["__init__"], open_store),
+        Patch(
+            "mlflow.store.model_registry.sqlalchemy_store:SqlAlchemyStore", ["__init__"], open_store
+        ),
+        Patch(client, ["create_run"], create_run),
+        Patch("mlflow.tracking.fluent:ActiveRun", ["__exit__"], _exit),
+    ]
 
 
 def embedded_address(folder: Path) -> str:

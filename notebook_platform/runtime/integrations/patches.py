@@ -1,68 +1,80 @@
-"""Changes a library when a task imports it, so that a task that does not pays nothing."""
+"""Patches other libraries, and raises an error where a patch's target is missing."""
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 Hook = Callable[[Any], None]
 
 
-class _Loader:
-    def __init__(self, loader: Any, hook: Hook) -> None:
-        self._loader = loader
-        self._hook = hook
+class PatchError(RuntimeError):
+    """A library lacks something that the platform patches."""
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._hook(module)
+    # Notebooks take an ImportError or an AttributeError to mean that a library is not installed.
 
 
-class _Finder:
-    def __init__(self) -> None:
-        self.hooks: dict[str, Hook] = {}
+class Patch(NamedTuple):
+    """Sends the calls of some functions or methods to `wrapper(original, *arguments)`."""
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in self.hooks:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
-                if spec.loader is not None:
-                    spec.loader = _Loader(spec.loader, self.hooks[name])  # type: ignore[assignment]
-                return spec
-        return None
+    owner: str
+    """The module or the class that holds them, as `package.module` or `package.module:Class`."""
+    names: Sequence[str]
+    wrapper: Callable[..., Any]
+    since: str = ""
+    """The library's first version that has them, if a supported version does not."""
+    adds: bool = False
+    """The names are new, and `wrapper` is their whole implementation."""
 
-
-_finder = _Finder()
+    @property
+    def module(self) -> str:
+        return self.owner.partition(":")[0]
 
 
-def after_import(name: str, hook: Hook) -> None:
-    """Calls the hook with the module, before whoever imports it can take anything from it."""
-    if name in sys.modules:
-        hook(sys.modules[name])
-        return
-    _finder.hooks[name] = hook
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+def apply(*patches: Patch) -> None:
+    """Applies each patch, in order, as soon as its module is imported."""
+    for module in dict.fromkeys(patch.module for patch in patches):
+        library, *parents, name = module.split(".")
+        # A module that has moved would never be imported, and so never be patched.
+        folders = [str(Path(folder, *parents)) for folder in import_module(library).__path__]
+        if module not in sys.modules and not PathFinder.find_spec(name, folders):
+            raise _missing(module)
+        own = [patch for patch in patches if patch.module == module]
+        after_import(module, functools.partial(_patch_module, own))
 
 
-def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Has calls of a function or a method go to `wrapper(original, *arguments)`.
+def require(owner: Any, *names: str, since: str = "") -> list[str]:
+    """Returns the names that a class or a module has. Only before `since` may it lack any."""
+    # Every class inherits some methods from `object`, such as `__init__`.
+    found = [name for name in names if _member(owner, name) is not _member(object, name)]
+    is_class = isinstance(owner, type)
+    path = f"{owner.__module__}.{owner.__name__}" if is_class else owner.__name__
+    for name in names:
+        if name not in found and not () < _numbers(_version(path)) < _numbers(since):
+            raise _missing(f"{path}.{name}")
+    return found
 
-    A name that the installed version of the library lacks is left alone.
-    """
-    found = inspect.getattr_static(owner, name, None)
-    if found is None:
-        return
+
+def _member(owner: Any, name: str) -> Any:
+    return inspect.getattr_static(owner, name, None)
+
+
+def _patch_module(patches: Sequence[Patch], module: ModuleType) -> None:
+    for patch in patches:
+        class_name = patch.owner.partition(":")[2]
+        owner = getattr(module, *require(module, class_name)) if class_name else module
+        for name in patch.names if patch.adds else require(owner, *patch.names, since=patch.since):
+            setattr(owner, name, patch.wrapper if patch.adds else _wrap(owner, name, patch.wrapper))
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
+    found = _member(owner, name)
     is_bound = isinstance(found, classmethod | staticmethod)
     original = found.__func__ if is_bound else found
 
@@ -70,11 +82,96 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def wrapped(*arguments: Any, **options: Any) -> Any:
         return wrapper(original, *arguments, **options)
 
-    setattr(owner, name, type(found)(wrapped) if is_bound else wrapped)
+    return type(found)(wrapped) if is_bound else wrapped
+
+
+def _missing(target: str) -> PatchError:
+    library = target.partition(".")[0]
+    return PatchError(
+        f"{library} {_version(library)} has no {target}, which Notebook Platform patches. Use a "
+        f"version of {library} that Notebook Platform's pyproject.toml allows, in the task's "
+        "requirements too, or upgrade Notebook Platform."
+    )
+
+
+def _version(path: str) -> str:
+    library = path.partition(".")[0]
+    if version := vars(sys.modules[library]).get("__version__"):
+        return str(version)
+    # The library is still being imported.
+    from importlib import metadata
+
+    names = metadata.packages_distributions().get(library)
+    return metadata.version(names[0]) if names else "(unknown version)"
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__name__
+        module.__loader__ = module.__spec__.loader = self._loader
+        # A notebook's own mlflow.py is a plain module, and not the library.
+        if name in _finder.before and hasattr(module, "__path__"):
+            apply(*_finder.before[name]())
+        self._loader.exec_module(module)
+        if name in _finder.after:
+            _finder.after[name](module)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.before: dict[str, Callable[[], Sequence[Patch]]] = {}
+        self.after: dict[str, Hook] = {}
+
+    def install(self) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.before and name not in self.after:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+_finder = _Finder()
+
+
+def apply_on_import(library: str, patches: Callable[[], Sequence[Patch]]) -> None:
+    """Applies patches if the library is ever imported, so a task that does not pays nothing."""
+    if hasattr(sys.modules.get(library), "__path__"):
+        apply(*patches())
+    else:
+        _finder.before[library] = patches
+        _finder.install()
+
+
+def after_import(name: str, hook: Hook) -> None:
+    """Calls the hook with the module, before whoever imports it can take anything from it."""
+    if name in sys.modules:
+        hook(sys.modules[name])
+    else:
+        _finder.after[name] = hook
+        _finder.install()
 
 
 def first_argument(method: Callable[..., Any], arguments: Sequence[Any], options: Any) -> Any:
-    """What a call gives for the parameter after `self`, by position or by name."""
+    """Returns a call's value for the parameter after `self`, given by position or by name."""
     if arguments:
         return arguments[0]
     names = list(inspect.signature(method).parameters)[1:2]

@@ -27,6 +27,7 @@ try:
 
     from notebook_platform.runtime import session
     from notebook_platform.runtime.exits import describe, is_success
+    from notebook_platform.runtime.integrations.patches import require
     from notebook_platform.runtime.kernel.shell import TaskShell
     from notebook_platform.runtime.kernel.streams import TaskStream
     from notebook_platform.runtime.shutdown import close_kernel
@@ -35,6 +36,10 @@ finally:
     del sys.modules["debugpy"], sys.modules["_pydevd_bundle"]
 
 QUEUED_MESSAGES = 32
+
+require(IPythonKernel, "shell_class", "execute_request", "do_shutdown", "finish_metadata")
+require(IPythonKernel, "_execute_sleep")
+require(IPKernelApp, "init_iopub", "log_connection_info", "parse_command_line", "load_config_file")
 
 
 class TaskKernel(IPythonKernel):

@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any
 
 from notebook_platform.runtime.dbutils.widgets import WidgetValues
+from notebook_platform.runtime.integrations.patches import require
 from notebook_platform.runtime.kernel.magic_syntax import MAX_RUN_DEPTH, RunLine
 from notebook_platform.runtime.session import NotebookEnded, Session
 
@@ -81,14 +82,17 @@ class RunMagic:
     def _run_script(self, line: str) -> None:
         """IPython's own `%run`, which would read the live file, print its error and carry on."""
         __tracebackhide__ = True
+        from IPython.core.interactiveshell import InteractiveShell
+
         shell = self._shell
+        names = require(InteractiveShell, "safe_execfile", "safe_execfile_ipy", "safe_run_module")
         shell.safe_execfile = self._execute_file
         shell.safe_execfile_ipy = lambda file, **_: self._run_cell(self._text(file), str(file))
         shell.safe_run_module = _run_module
         try:
             self._ipython_run(line)
         finally:
-            for name in ("safe_execfile", "safe_execfile_ipy", "safe_run_module"):
+            for name in names:
                 vars(shell).pop(name, None)
 
     def _text(self, file: str) -> str:

@@ -16,17 +16,22 @@ from typing import Any, NoReturn
 
 from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.process import arg_split  # type: ignore[attr-defined]
 from IPython.utils.text import SList
 
 from notebook_platform.runtime.exits import LetExitsPass, exit_notebook, is_success
-from notebook_platform.runtime.integrations.patches import after_import, wrap
+from notebook_platform.runtime.integrations.patches import Patch, apply, require
 from notebook_platform.runtime.kernel.shell_commands import (
     ShellCommandError,
     notice_new_packages,
     pip,
     run_command,
 )
+
+require(InteractiveShell, "reset", "init_environment", "system", "getoutput")
+require(InteractiveShell, "run_cell_magic", "showtraceback")
+require(InteractiveShell, "_tee", since="9.1")
 
 
 class TaskShell(ZMQInteractiveShell):
@@ -42,10 +47,8 @@ class TaskShell(ZMQInteractiveShell):
             self.register_magic_function(_checked_cd(self.find_line_magic(name)), "line", name)
         for manager in ("conda", "mamba", "micromamba"):
             self.register_magic_function(_refuse_conda, "line", manager)
-        after_import(
-            "IPython.core.magics.execution",
-            lambda module: wrap(module.ExecutionMagics, "_run_with_profiler", _profile_and_exit),
-        )
+        magics = "IPython.core.magics.execution:ExecutionMagics"
+        apply(Patch(magics, ["_run_with_profiler"], _profile_and_exit))
 
     def reset(self, *arguments: Any, **options: Any) -> None:
         """`%reset` clears the notebook's variables, and leaves `dbutils`, `spark` and `exit`."""

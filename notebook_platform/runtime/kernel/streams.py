@@ -12,9 +12,13 @@ from typing import Any
 
 from ipykernel.iostream import OutStream
 
+from notebook_platform.runtime.integrations.patches import require
+
 CHUNK = 64 * 1024
 PROMPT_LINES = 50
 """Lines a second that are sent one by one, so that a crash does not take the last words along."""
+
+require(OutStream, "flush_timeout", "_flush_buffers", "_schedule_flush")
 
 
 class TaskStream(OutStream):

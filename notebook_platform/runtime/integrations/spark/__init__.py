@@ -2,37 +2,20 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any
 
-from notebook_platform.runtime.integrations.patches import after_import
+from notebook_platform.runtime.integrations.patches import after_import, apply, apply_on_import
 from notebook_platform.runtime.integrations.spark.lazy import sc, spark, sqlContext
 from notebook_platform.runtime.session import Session
 
 __all__ = ["install", "sc", "spark", "sqlContext"]
 
-# Each of these modules is changed by the function that is named for it, in the module `hooks`.
-_CHANGED_MODULES = {
-    "pyspark.core.context": "change_context",
-    "pyspark.core.rdd": "change_rdd",
-    "pyspark.sql.utils": "change_context_lookup",
-    "pyspark.sql.session": "change_session",
-    "pyspark.sql.catalog": "change_catalog",
-    "pyspark.sql.readwriter": "change_readers_and_writers",
-    "pyspark.sql.classic.dataframe": "change_data_frame",
-    "pyspark.sql.functions.builtin": "change_functions",
-    "pyspark.sql.streaming.query": "change_stream_queries",
-    "pyspark.sql.streaming.readwriter": "change_stream_readers_and_writers",
-    "pyspark.ml.util": "change_model_writers",
-    "pyspark.ml.wrapper": "change_estimators",
-    "delta.tables": "change_delta_tables",
-}
-
 
 def install(session: Session, settings: None) -> Callable[[bool], None]:
-    for module, change in _CHANGED_MODULES.items():
-        after_import(module, partial(_change, change))
+    apply_on_import("pyspark", lambda: _hooks().pyspark_patches())
+    # A project's own package may be called delta, so only this module shows that it is Delta Lake.
+    after_import("delta.tables", lambda module: apply(_hooks().delta_patch()))
     names = {"spark": spark, "sc": sc, "sqlContext": sqlContext}
     if session.shell is None:
         vars(sys.modules["__main__"]).update(names)
@@ -42,8 +25,8 @@ def install(session: Session, settings: None) -> Callable[[bool], None]:
     return _finish
 
 
-def _change(name: str, module: Any) -> None:
-    getattr(import_module(f"{__name__}.hooks"), name)(module)
+def _hooks() -> Any:
+    return import_module(f"{__name__}.hooks")
 
 
 def _sql(line: str, cell: str) -> None:

@@ -8,10 +8,11 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from notebook_platform.runtime.integrations.patches import first_argument, wrap
+from notebook_platform.runtime.dbutils.display import display
+from notebook_platform.runtime.integrations.patches import Patch, first_argument
 from notebook_platform.runtime.integrations.spark import delta, lazy, paths, properties
 from notebook_platform.runtime.integrations.spark.driver import driver
-from notebook_platform.runtime.integrations.spark.option_hooks import check_options
+from notebook_platform.runtime.integrations.spark.option_hooks import check_options, record_options
 from notebook_platform.runtime.integrations.spark.sql_text import quote_name
 from notebook_platform.runtime.integrations.spark.statements import (
     Access,
@@ -21,104 +22,97 @@ from notebook_platform.runtime.integrations.spark.statements import (
 from notebook_platform.runtime.integrations.spark.unity_names import NOTHING
 
 _FORMATS = ("csv", "json", "orc", "parquet", "text", "xml")
+_TABLE_WRITES = (
+    "create",
+    "replace",
+    "createOrReplace",
+    "append",
+    "overwrite",
+    "overwritePartitions",
+)
 _READ, _WRITE = "TABLE {}", "INSERT INTO {}"
-# For each method, a statement that touches the catalog in the same way.
-_CATALOG_METHODS = {
-    **dict.fromkeys(("listTables", "listViews"), "SHOW TABLES IN {}"),
-    **dict.fromkeys(("createTable", "dropTable", "dropView", "truncateTable"), _WRITE),
-    **dict.fromkeys(("listPartitions", "recoverPartitions"), "SHOW PARTITIONS {}"),
-    **dict.fromkeys(("getTable", "getTableProperties", "getCreateTableString"), _READ),
-    **dict.fromkeys(("tableExists", "listColumns", "analyzeTable", "refreshTable"), _READ),
-    **dict.fromkeys(("cacheTable", "uncacheTable", "isCached"), _READ),
-    **dict.fromkeys(("getDatabase", "databaseExists", "setCurrentDatabase"), "USE {}"),
-    **dict.fromkeys(("listDatabases", "listFunctions", "getFunction", "functionExists"), "{}"),
-    "createDatabase": "CREATE DATABASE {}",
-    "dropDatabase": "DROP DATABASE {}",
-}
 _SUBQUERY = re.compile(r"\b(from|table)\b", re.IGNORECASE)
 
 
-def change_context(module: Any) -> None:
-    wrap(module.SparkContext, "__init__", _new_context)
+def pyspark_patches() -> list[Patch]:
+    """Returns every patch of PySpark. Of two on one method, the later one is called first."""
+    session, catalog = "pyspark.sql.session:SparkSession", "pyspark.sql.catalog:Catalog"
+    functions, frame = "pyspark.sql.functions.builtin", "pyspark.sql.classic.dataframe:DataFrame"
+    query = "pyspark.sql.streaming.query:StreamingQuery"
+    reader, writer = (
+        "pyspark.sql.readwriter:DataFrameReader",
+        "pyspark.sql.readwriter:DataFrameWriter",
+    )
+    table_writer = "pyspark.sql.readwriter:DataFrameWriterV2"
+    stream_reader = "pyspark.sql.streaming.readwriter:DataStreamReader"
+    stream_writer = "pyspark.sql.streaming.readwriter:DataStreamWriter"
+    check_read, check_write = partial(check_options, True), partial(check_options, False)
+    # Each is made with a statement that touches the catalog in the same way as the method.
+    read, write = partial(_on_table, _READ), partial(_on_table, _WRITE)
+    tables = partial(_on_table, "SHOW TABLES IN {}")
+    partitions = partial(_on_table, "SHOW PARTITIONS {}")
+    database, name = partial(_on_table, "USE {}"), partial(_on_table, "{}")
+    return [
+        Patch("pyspark.core.context:SparkContext", ["__init__"], _new_context),
+        Patch("pyspark.core.rdd:RDD", ["saveAsTextFile"], _write_path),
+        Patch("pyspark.sql.utils", ["get_active_spark_context"], _started),
+        Patch("pyspark.ml.wrapper:JavaWrapper", ["_new_java_obj"], _started),
+        Patch("pyspark.ml.util:MLWriter", ["save"], _write_path),
+        Patch("pyspark.ml.util:JavaMLWriter", ["save"], _write_path),
+        Patch(functions, ["_invoke_function"], _started),
+        Patch(functions, ["expr"], _expression),
+        Patch(session, ["__init__"], _new_session),
+        Patch(session, ["getActiveSession"], _active_session),
+        Patch(session, ["active"], _started),
+        Patch(session, ["sql"], _sql),
+        Patch(session, ["table"], read),
+        Patch(frame, ["display"], _display, adds=True),
+        Patch(frame, ["mergeInto"], read),
+        Patch(frame, ["filter", "selectExpr"], _expression),
+        Patch(catalog, ["getTable", "tableExists", "listColumns", "refreshTable"], read),
+        Patch(catalog, ["cacheTable", "uncacheTable", "isCached"], read),
+        Patch(catalog, ["createTable"], write),
+        Patch(catalog, ["listTables"], tables),
+        Patch(catalog, ["recoverPartitions"], partitions),
+        Patch(catalog, ["getDatabase", "databaseExists", "setCurrentDatabase"], database),
+        Patch(catalog, ["listDatabases", "listFunctions", "getFunction", "functionExists"], name),
+        Patch(catalog, ["setCurrentCatalog"], _set_catalog),
+        Patch(catalog, ["getTableProperties", "getCreateTableString"], read, since="4.2"),
+        Patch(catalog, ["analyzeTable"], read, since="4.2"),
+        Patch(catalog, ["dropTable", "dropView", "truncateTable"], write, since="4.2"),
+        Patch(catalog, ["listViews"], tables, since="4.2"),
+        Patch(catalog, ["listPartitions"], partitions, since="4.2"),
+        Patch(catalog, ["createDatabase"], partial(_on_table, "CREATE DATABASE {}"), since="4.2"),
+        Patch(catalog, ["dropDatabase"], partial(_on_table, "DROP DATABASE {}"), since="4.2"),
+        # The checks come first, so that they see local names and run while the table is locked.
+        Patch(reader, ["option", "options", "format"], record_options),
+        Patch(reader, ["table", "load", "jdbc", *_FORMATS], check_read),
+        Patch(reader, ["table"], read),
+        Patch(reader, ["changes"], read, since="4.2"),
+        Patch(reader, ["load", *_FORMATS], _read_path),
+        Patch(writer, ["option", "options", "format", "mode"], record_options),
+        Patch(writer, ["saveAsTable", "insertInto", "save", "jdbc", *_FORMATS], check_write),
+        Patch(writer, ["saveAsTable", "insertInto"], write),
+        Patch(writer, ["save", *_FORMATS], _write_path),
+        Patch(table_writer, ["option", "options", "using"], record_options),
+        Patch(table_writer, _TABLE_WRITES, check_write),
+        Patch(table_writer, _TABLE_WRITES, _write_with_table_writer),
+        Patch(table_writer, ["__init__"], _new_table_writer),
+        Patch(stream_reader, ["option", "options", "format"], record_options),
+        Patch(stream_reader, ["table", "load", *_FORMATS], check_read),
+        Patch(stream_reader, ["table"], read),
+        Patch(stream_reader, ["load"], _read_path),
+        Patch(stream_writer, ["option", "options", "format"], record_options),
+        Patch(stream_writer, ["toTable", "start"], check_write),
+        Patch(stream_writer, ["toTable"], write),
+        Patch(stream_writer, ["start"], _read_path),
+        Patch(stream_writer, ["_sq"], _new_stream),
+        Patch(query, ["awaitTermination", "processAllAvailable", "exception"], _watch_stream),
+    ]
 
 
-def change_context_lookup(module: Any) -> None:
-    wrap(module, "get_active_spark_context", _started)
-
-
-def change_estimators(module: Any) -> None:
-    wrap(module.JavaWrapper, "_new_java_obj", _started)
-
-
-def change_functions(module: Any) -> None:
-    wrap(module, "_invoke_function", _started)
-    wrap(module, "expr", _expression)
-
-
-def change_session(module: Any) -> None:
-    session = module.SparkSession
-    wrap(session, "__init__", _new_session)
-    wrap(session, "getActiveSession", _active_session)
-    wrap(session, "active", _started)
-    wrap(session, "sql", _sql)
-    wrap(session, "table", partial(_on_table, _READ))
-
-
-def change_catalog(module: Any) -> None:
-    for method, statement in _CATALOG_METHODS.items():
-        wrap(module.Catalog, method, partial(_on_table, statement))
-    wrap(module.Catalog, "setCurrentCatalog", _set_catalog)
-
-
-def change_readers_and_writers(module: Any) -> None:
-    # These come first, so that the check sees local names and runs while the table is locked.
-    check_options(module.DataFrameReader, module.DataFrameWriter, module.DataFrameWriterV2)
-    for method in ("table", "changes"):
-        wrap(module.DataFrameReader, method, partial(_on_table, _READ))
-    for method in ("load", *_FORMATS):
-        wrap(module.DataFrameReader, method, _read_path)
-    for method in ("saveAsTable", "insertInto"):
-        wrap(module.DataFrameWriter, method, partial(_on_table, _WRITE))
-    for method in ("save", *_FORMATS):
-        wrap(module.DataFrameWriter, method, _write_path)
-    wrap(module.DataFrameWriterV2, "__init__", _new_table_writer)
-    for method in ("create", "replace", "createOrReplace", "append", "overwrite"):
-        wrap(module.DataFrameWriterV2, method, _write_with_table_writer)
-    wrap(module.DataFrameWriterV2, "overwritePartitions", _write_with_table_writer)
-
-
-def change_stream_readers_and_writers(module: Any) -> None:
-    check_options(module.DataStreamReader, module.DataStreamWriter)
-    wrap(module.DataStreamReader, "table", partial(_on_table, _READ))
-    wrap(module.DataStreamReader, "load", _read_path)
-    wrap(module.DataStreamWriter, "toTable", partial(_on_table, _WRITE))
-    wrap(module.DataStreamWriter, "start", _read_path)
-    wrap(module.DataStreamWriter, "_sq", _new_stream)
-
-
-def change_stream_queries(module: Any) -> None:
-    for method in ("awaitTermination", "processAllAvailable", "exception"):
-        wrap(module.StreamingQuery, method, _watch_stream)
-
-
-def change_data_frame(module: Any) -> None:
-    module.DataFrame.display = _display
-    wrap(module.DataFrame, "mergeInto", partial(_on_table, _READ))
-    for method in ("filter", "selectExpr"):
-        wrap(module.DataFrame, method, _expression)
-
-
-def change_rdd(module: Any) -> None:
-    wrap(module.RDD, "saveAsTextFile", _write_path)
-
-
-def change_model_writers(module: Any) -> None:
-    for writer in (module.MLWriter, module.JavaMLWriter):
-        wrap(writer, "save", _write_path)
-
-
-def change_delta_tables(module: Any) -> None:
-    wrap(module.DeltaTable, "forName", _delta_table)
+def delta_patch() -> Patch:
+    return Patch("delta.tables:DeltaTable", ["forName"], _delta_table)
 
 
 def _new_context(original: Any, *arguments: Any, **options: Any) -> None:
@@ -277,6 +271,4 @@ def _watch_stream(original: Callable[..., Any], query: Any, *arguments: Any, **o
 
 
 def _display(frame: Any, *arguments: Any, **options: Any) -> None:
-    from notebook_platform.runtime.dbutils.display import display
-
     display(frame)

@@ -3,10 +3,9 @@
 import inspect
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from notebook_platform.runtime.integrations.patches import first_argument, wrap
+from notebook_platform.runtime.integrations.patches import first_argument
 from notebook_platform.runtime.integrations.spark.delta_options import (
     OVERWRITE_MODE,
     PLAIN_FORMATS,
@@ -22,21 +21,12 @@ from notebook_platform.runtime.integrations.spark.statements import terms_of
 _SETTERS = {"format": "format", "using": "format", "mode": "mode"}
 _REPLACE_METHODS = ("replace", "createOrReplace")
 _CREATE_METHODS = ("saveAsTable", "toTable", "create", *_REPLACE_METHODS)
-_TABLE_METHODS = ("table", "insertInto", "append", "overwrite", "overwritePartitions")
 _FORMAT_METHODS = ("csv", "jdbc", "json", "orc", "parquet", "text", "xml")
 _PATH_METHODS = ("load", "save", "start", *_FORMAT_METHODS)
 
 
-def check_options(*classes: Any) -> None:
-    """Makes these readers and writers refuse Delta's options on a target that is not Delta."""
-    for owner in classes:
-        for method in vars(owner).keys() & {"option", "options", *_SETTERS}:
-            wrap(owner, method, _record)
-        for method in vars(owner).keys() & {*_CREATE_METHODS, *_TABLE_METHODS, *_PATH_METHODS}:
-            wrap(owner, method, partial(_check, "Reader" in owner.__name__))
-
-
-def _record(original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def record_options(original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Wraps a setter, and keeps its value on the reader or the writer."""
     # The JVM's objects keep their options private.
     result = original(owner, *arguments, **keywords)
     first = first_argument(original, arguments, keywords)
@@ -56,7 +46,10 @@ def _merged(owner: Any, later: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in earlier.items() if name not in later} | later
 
 
-def _check(reads: bool, original: Any, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def check_options(
+    reads: bool, original: Any, owner: Any, /, *arguments: Any, **keywords: Any
+) -> Any:
+    """Wraps a read or a write, and refuses Delta's options on a target that is not Delta."""
     method, options = original.__name__, _merged(owner, keywords)
     if delta_options(options, reads=reads) or method == "saveAsTable":
         call = inspect.signature(original).bind(owner, *arguments, **keywords).arguments

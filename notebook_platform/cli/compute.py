@@ -1,4 +1,4 @@
-"""`nbp compute` shows quotas, and what each task asks of them."""
+"""Defines `nbp compute`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`nbp import`."""
+"""Defines `nbp import`."""
 
 import sys
 from pathlib import Path

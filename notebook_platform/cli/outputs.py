@@ -1,4 +1,4 @@
-"""`nbp outputs` and `nbp clean`."""
+"""Defines `nbp outputs` and `nbp clean`."""
 
 from collections import defaultdict
 from typing import Any

@@ -1,4 +1,4 @@
-"""`nbp init`, `dev` and `alert`."""
+"""Defines `nbp init`, `dev` and `alert`."""
 
 import shlex
 from pathlib import Path

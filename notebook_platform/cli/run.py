@@ -1,4 +1,4 @@
-"""`nbp run`, `repair` and `backfill`."""
+"""Defines `nbp run`, `repair` and `backfill`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -65,7 +65,7 @@ def _finish(run: Run, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("workflow")
+@click.argument("name", metavar="WORKFLOW")
 @click.option("--from", "first", required=True, metavar="DATE", help="The first date or hour.")
 @click.option("--to", "last", required=True, metavar="DATE", help="The last one, included.")
 @parameters_option

@@ -1,4 +1,4 @@
-"""`nbp runs`, `logs`, `cancel` and `report`."""
+"""Defines `nbp runs`, `logs`, `cancel` and `report`."""
 
 import shutil
 import sys

@@ -1,4 +1,4 @@
-"""`nbp schedule`."""
+"""Defines `nbp schedule`."""
 
 from collections.abc import Sequence
 from datetime import datetime

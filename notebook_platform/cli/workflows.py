@@ -1,4 +1,4 @@
-"""`nbp list`, `show`, `validate`, `explain`, `publish`, `functions` and `schema`."""
+"""Defines `nbp list`, `show`, `validate`, `explain`, `publish`, `functions` and `schema`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`%load_ext notebook_platform`: the notebook API in a Jupyter that a person has open."""
+"""`%load_ext notebook_platform` gives the notebook API to a notebook open in Jupyter."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ _INTERACTIVE = "interactive"
 
 
 def start(shell: Any) -> None:
-    """Does nothing in a task, whose environment may hold none of the platform's libraries."""
+    """Opens an interactive session in the shell. Inside a task it does nothing."""
+    # A task's environment may hold none of the platform's libraries, so the import waits.
     if session.is_active() and _INTERACTIVE not in session.current().kept:
         return
     from notebook_platform.interactive.development import open_session

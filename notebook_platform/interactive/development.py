@@ -1,4 +1,4 @@
-"""A session for a notebook that someone has open, which plays the part of the step itself."""
+"""Opens the session of an interactive notebook, and answers its calls as a task's step would."""
 
 import os
 import sys
@@ -73,7 +73,8 @@ def open_session(shell: Any) -> Session:
 
 
 def _notebook_path(shell: Any) -> Path:
-    """VS Code and Jupyter Server each tell the kernel. With neither, only the folder is known."""
+    """Returns the open notebook's path, or Untitled.ipynb here if the kernel was not told."""
+    # VS Code and Jupyter Server each tell the kernel in their own way.
     told = shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME", "")
     # Older servers give the path from their own root, and start the kernel in the file's folder.
     candidates = (Path(told), Path(Path(told).name))
@@ -81,7 +82,7 @@ def _notebook_path(shell: Any) -> Path:
 
 
 def _task_of(project: Project, path: Path) -> tuple[Workflow | None, Task | None]:
-    """The first task that runs this notebook."""
+    """Returns the first task that runs this notebook, with its workflow."""
     for workflow in workflows_mentioning(project, path.stem):
         for task in workflow.tasks:
             if local_notebook(project, task) == path:

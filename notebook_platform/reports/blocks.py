@@ -18,7 +18,7 @@ from notebook_platform.notebooks.formats.cells import cell_number, nested
 from notebook_platform.reports.markup import clean_html, render_markdown
 
 MAX_TEXT = 40_000
-"""Characters of one text. A longer one keeps its start and its end."""
+"""A text of more characters than this keeps only its start and its end."""
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -32,7 +32,7 @@ _FRAMES = re.compile(
 class Block:
     kind: Literal["code", "prose", "html", "image", "text", "stderr", "error", "note"]
     content: str
-    """`Markup` where it has been made safe; the page escapes all else."""
+    """The page escapes the content unless it is `Markup`, which has been made safe."""
     cell: int | None = None
 
 
@@ -70,7 +70,7 @@ def log_blocks(file: Path, *, hide_code: bool) -> list[Block]:
 
 
 def plain_text(text: str) -> str:
-    """As a terminal would leave it, where a progress bar draws each step over the last."""
+    """Returns text as a terminal would leave it, with only a progress bar's last step."""
     lines = _TERMINAL_CODES.sub("", text).split("\n")
     text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines).strip("\n")
     if (excess := len(text) - MAX_TEXT) <= 0:
@@ -113,12 +113,13 @@ def _data_blocks(data: Mapping[str, Any]) -> Iterator[Block]:
 
 
 def _image(data: Mapping[str, Any]) -> str | None:
-    """A data address. Shown as an image, an SVG file runs no script and loads nothing."""
+    """Returns an output's image as a data URL, or `None` if it has none."""
     kind = next((kind for kind in _IMAGES if kind in data), None)
     if kind is None:
         return None
     content = _joined(data[kind])
     if kind == "image/svg+xml":
+        # Shown as an image, an SVG file runs no script and loads nothing.
         if "xmlns=" not in content:
             content = content.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1)
         content = base64.b64encode(content.encode()).decode()

@@ -11,7 +11,7 @@ BOX_WIDTH, BOX_HEIGHT = 168, 46
 _COLUMN_GAP, _ROW_GAP, _LINE_HEIGHT, _MARGIN = 40, 14, 2, 4
 
 _Slot = tuple[str, int]
-"""A task and a column: its box or, further right, the lane in which its edges pass other boxes."""
+"""A slot is a task's place in a column: its box or, further right, a lane for its edges."""
 _Point = tuple[float, float]
 
 
@@ -20,9 +20,9 @@ class Graph:
     width: float
     height: float
     boxes: dict[str, _Point]
-    """Each task's upper left corner."""
+    """Maps each task to the upper left corner of its box."""
     edges: dict[tuple[str, str], list[_Point]]
-    """The points that each edge runs through, by upstream and task."""
+    """Maps each upstream and task to the points that their edge runs through."""
 
 
 def lay_out(upstreams: Mapping[str, Sequence[str]]) -> Graph:
@@ -63,7 +63,8 @@ def lay_out(upstreams: Mapping[str, Sequence[str]]) -> Graph:
 
 
 def _stack(feeds: Mapping[_Slot, set[_Slot]], heights: Mapping[_Slot, int]) -> dict[_Slot, float]:
-    """Puts each slot as near as it fits to the level of those that feed it, so few edges cross."""
+    """Returns the vertical middle of each slot."""
+    # Few edges cross if each slot is as near as it fits to the level of those that feed it.
     columns: dict[int, list[_Slot]] = defaultdict(list)
     for slot in feeds:
         columns[slot[1]].append(slot)
@@ -78,7 +79,7 @@ def _stack(feeds: Mapping[_Slot, set[_Slot]], heights: Mapping[_Slot, int]) -> d
 
 
 def curve(points: Sequence[_Point]) -> str:
-    """An SVG path that leaves and enters each point level."""
+    """Returns an SVG path that leaves and enters each point horizontally."""
     steps = [f"M{points[0][0]:g},{points[0][1]:g}"]
     for (x1, y1), (x2, y2) in pairwise(points):
         steps.append(f"C{(x1 + x2) / 2:g},{y1:g} {(x1 + x2) / 2:g},{y2:g} {x2:g},{y2:g}")

@@ -40,7 +40,7 @@ def clean_html(html: str) -> Markup:
 
 
 def render_markdown(text: str, attachments: Mapping[str, str] | None = None) -> Markup:
-    """`attachments` gives the data address of each image that is pasted into the cell."""
+    """Returns Markdown as safe HTML. `attachments` maps each pasted image to its data URL."""
     for name, address in (attachments or {}).items():
         text = text.replace(f"(attachment:{name})", f"({address})")
     return clean_html(_markdown().render(text))
@@ -52,7 +52,8 @@ def _markdown() -> MarkdownIt:
 
 
 def _with_inline_styles(html: str) -> str:
-    """pandas' Styler colours its cells through a style sheet, which the cleaner drops."""
+    """Returns the HTML with its style sheets' rules copied onto the table cells."""
+    # pandas' Styler colours its cells through a style sheet, which the cleaner drops.
     styles: dict[str, str] = {}
     for rule in "".join(_STYLE_BLOCK.findall(html)).split("}"):
         selectors, _, declarations = rule.partition("{")

@@ -1,4 +1,4 @@
-"""Puts the page together."""
+"""Builds a run's report page from its result, its workflows and its executed notebooks."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ class Section:
     task: Task | None
     result: TaskResult
     is_kept: bool
-    """A repair took its result from an earlier run."""
+    """This is true if a repair took the task's result from an earlier run."""
     blocks: list[Block]
     iterations: list[Iteration]
     iterations_left_out: int
@@ -57,9 +57,9 @@ class Report:
     project: Project
     run: RunResult
     workflows: Mapping[str, Workflow]
-    """As the run had them, by name, as far as they are still on record."""
+    """These are the workflows as the run had them, as far as they are still on record."""
     facts: Mapping[str, str]
-    """Further lines for the page's head, such as the commit."""
+    """The page's head also shows these lines, such as the commit."""
     hide_code: bool = False
 
     def html(self) -> str:
@@ -128,7 +128,7 @@ class Report:
 
 
 def timeline(run: RunResult, now: datetime) -> dict[str, tuple[float, float]]:
-    """Each bar's start and length, in per cent of the run, in the order that the tasks began."""
+    """Returns each task's start and length in per cent of the run, earliest task first."""
     spans = {
         name: (task.started, task.ended or run.ended or now)
         for name, task in run.tasks.items()

@@ -54,7 +54,7 @@ class DevServer:
         self._started: dict[str, float] = {}
 
     def serve(self, log_level: str) -> None:
-        """Blocks until a signal comes."""
+        """Starts the three processes, and keeps them running until a signal comes."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
@@ -135,7 +135,7 @@ class DevServer:
         self._guards[name] = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
 
     def _wait_until(self, condition: Callable[[], bool], *, restarts: bool = False) -> bool:
-        """False if told to stop first."""
+        """Waits until the condition holds. Returns `False` if the server is stopped first."""
         while not self._stop.wait(0.2):
             for name, process in list(self._processes.items()):
                 if process.poll() is None:

@@ -1,4 +1,4 @@
-"""The base classes of the services and of the models that they return."""
+"""Defines the base classes of the services and of the models that they return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,6 +22,12 @@ EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True, defer_build=True)
+
+
+class Named(Model):
+    """A model that lists this as its last base has `name` as the first key of its dump."""
+
+    name: str
 
 
 @dataclass(frozen=True)

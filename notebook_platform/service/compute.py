@@ -12,7 +12,6 @@ from notebook_platform.compute.quota import excess
 from notebook_platform.compute.resolver import specify
 from notebook_platform.compute.specification import Specification
 from notebook_platform.compute.specification import amount as amount
-from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.service.base import EMPTY, Model, Service, as_texts
@@ -49,7 +48,7 @@ class TaskSizes(Model):
     sizes: str
     over_quota: str | None
     properties: dict[str, Any]
-    """The sizes as a RuntimePropertyList."""
+    """This gives the sizes as a RuntimePropertyList."""
 
 
 class Compute(Service):
@@ -71,6 +70,8 @@ class Compute(Service):
         self, workflow: str, task: str | None = None, *, compute: Mapping[str, Any] = EMPTY
     ) -> dict[str, TaskSizes | None]:
         """Returns each task's sizes with a launch's changes, or `None` if it reserves nothing."""
+        from notebook_platform.registry.loader import load_workflow
+
         project = self._project
         loaded = load_workflow(project, workflow)
         if task is not None and task not in loaded.task_by_name:

@@ -18,7 +18,7 @@ from notebook_platform.outputs.reader import Tables, table_of
 from notebook_platform.registry.loader import load_registry
 from notebook_platform.registry.models.outputs import Retention
 from notebook_platform.registry.values import Argument
-from notebook_platform.service.base import EMPTY, Model, Service, Undumped, as_texts
+from notebook_platform.service.base import EMPTY, Model, Named, Service, Undumped, as_texts
 from notebook_platform.sql.parameters import bind
 
 
@@ -51,11 +51,7 @@ class UnpublishedOutput(_Listed):
     environment: str
 
 
-class _Named(Model):
-    name: str
-
-
-class _Placed(_Named):
+class _Placed(Named):
     environment: str
 
 
@@ -66,11 +62,11 @@ class OutputDetails(OutputVersion, _Placed):
     address: Undumped[str]
 
 
-class Rollback(OutputVersion, _Named):
+class Rollback(OutputVersion, Named):
     restored: Undumped[int]
 
 
-class OutputPath(_Named):
+class OutputPath(Named):
     version: int
     path: Path
 
@@ -80,7 +76,7 @@ class Rows(Model):
     row_count: int
     rows: list[dict[str, Any]]
     values: Undumped[list[list[Any]]]
-    """The rows as lists, which keep columns of the same name apart."""
+    """These are the rows as lists, which keep columns of the same name apart."""
 
 
 class Deletion(Model):

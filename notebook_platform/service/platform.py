@@ -7,13 +7,13 @@ from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.registry.models.alerts import is_email_address
 from notebook_platform.registry.project import Project, find_project
 from notebook_platform.service.base import Model
-from notebook_platform.service.compute import Compute
-from notebook_platform.service.runs import Runs
-from notebook_platform.service.workflows import Workflows
 
 if TYPE_CHECKING:
+    from notebook_platform.service.compute import Compute
     from notebook_platform.service.outputs import Outputs
+    from notebook_platform.service.runs import Runs
     from notebook_platform.service.schedules import Schedules
+    from notebook_platform.service.workflows import Workflows
 
 _TEMPLATE = Path(__file__).parent.parent / "templates" / "project"
 # An existing repository or Dagster project keeps its own.
@@ -39,11 +39,20 @@ class Platform:
     def __init__(self, project: str | Path | None = None, working_folder: Path | None = None):
         self.root = find_project(Path(project) if project else None).root
         self.working_folder = working_folder or self.root
-        self.workflows = Workflows(self.root, self.working_folder)
-        self.runs = Runs(self.root, self.working_folder)
-        self.compute = Compute(self.root, self.working_folder)
 
-    # These two are slow to import, and most commands need neither.
+    # Each service is imported on first use, which keeps every command quick to start.
+    @property
+    def workflows(self) -> "Workflows":
+        from notebook_platform.service.workflows import Workflows
+
+        return Workflows(self.root, self.working_folder)
+
+    @property
+    def runs(self) -> "Runs":
+        from notebook_platform.service.runs import Runs
+
+        return Runs(self.root, self.working_folder)
+
     @property
     def schedules(self) -> "Schedules":
         from notebook_platform.service.schedules import Schedules
@@ -55,6 +64,12 @@ class Platform:
         from notebook_platform.service.outputs import Outputs
 
         return Outputs(self.root, self.working_folder)
+
+    @property
+    def compute(self) -> "Compute":
+        from notebook_platform.service.compute import Compute
+
+        return Compute(self.root, self.working_folder)
 
     @staticmethod
     def init(folder: str | Path) -> NewProject:

@@ -1,4 +1,4 @@
-"""The names that a display of a run's progress needs. Importing this imports Dagster."""
+"""Exports what a display of a run's progress needs. It imports Dagster."""
 
 from notebook_platform.orchestration.context.progress import (
     Progress,

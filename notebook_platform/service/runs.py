@@ -3,9 +3,9 @@
 import re
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ParamSpec
 
 from pydantic import ConfigDict, PlainSerializer, computed_field
 
@@ -19,9 +19,9 @@ from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import RunState
 from notebook_platform.registry.windows import window_key, windows_from_to
 from notebook_platform.service.base import EMPTY, Model, Service, T, Undumped, as_texts
-from notebook_platform.service.compute import compute_config
 
 SHORT_ID = 8
+P = ParamSpec("P")
 
 
 class RunTask(TaskResult):
@@ -41,7 +41,7 @@ class RunSummary(Run):
 class BackfillResult(Model):
     workflow: str
     state: RunState | None
-    """It is `None` for a dry run."""
+    """A dry run has no state."""
     windows: list[str]
     runs: list[Run]
     errors: Undumped[dict[str, str]]
@@ -78,6 +78,26 @@ class Foreground:
         """Receives a backfill's run that had a process of its own, or the reason for none."""
 
 
+_NEW_PROCESS = Foreground()
+
+
+def _in_worker(method: Callable[P, T]) -> Callable[P, T]:
+    """Runs a method with warm kernels: here if it is given `foreground`, else in a new process."""
+
+    @wraps(method)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        if options.get("foreground") is None:
+            options["foreground"] = Foreground()
+            return WorkerProcess[T](partial(call, *arguments, **options)).result()
+        if threading.current_thread() is not threading.main_thread():
+            raise NbpError("A foreground run needs the main thread. Leave out `foreground`.")
+        # The kernels' template warms up while the method imports Dagster.
+        with warm_kernels():
+            return method(*arguments, **options)
+
+    return call
+
+
 class Runs(Service):
     """A run is named by its id, or by a unique prefix of it.
 
@@ -85,6 +105,7 @@ class Runs(Service):
     work in a new process, so any thread may call them; an exception in the caller cancels the run.
     """
 
+    @_in_worker
     def start(
         self,
         target: str,
@@ -94,25 +115,58 @@ class Runs(Service):
         date: str | None = None,
         environment: str | None = None,
         compute: Mapping[str, Any] = EMPTY,
-        foreground: Foreground | None = None,
+        foreground: Foreground = _NEW_PROCESS,
     ) -> Run:
         """Runs a workflow, or the notebook or script at a path."""
-        given = as_texts(parameters), tuple(tasks), date, environment, dict(compute)
-        return _in_worker(partial(self._start, target, *given), foreground)
+        from notebook_platform.service.compute import compute_config
+        from notebook_platform.service.targets import open_target
 
+        parameters = as_texts(parameters)
+        with open_target(self._project, self.working_folder, target, parameters, tasks) as chosen:
+            project, workflow = chosen.project, chosen.workflow
+            window = window_key(workflow, date) if date else None
+            if compute:
+                compute = compute_config(project, workflow, compute, self.working_folder)
+            from notebook_platform.orchestration.runs.start import start_run
+            from notebook_platform.orchestration.state import tags
+
+            run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook}
+            with self._instance() as instance:
+                start = partial(
+                    start_run,
+                    *(project, instance, workflow),
+                    parameters=parameters,
+                    environment=environment,
+                    compute=compute,
+                    tags={key: value for key, value in run_tags.items() if value},
+                    tasks=tasks,
+                )
+                return Run.model_validate(foreground.execute(start))
+
+    @_in_worker
     def repair(
         self,
         run: str,
         parameters: Mapping[str, Any] = EMPTY,
         *,
-        foreground: Foreground | None = None,
+        foreground: Foreground = _NEW_PROCESS,
     ) -> Run:
         """Reruns what failed or never ran, and decides all downstream of it afresh."""
-        return _in_worker(partial(self._repair, run, as_texts(parameters)), foreground)
+        from notebook_platform.orchestration.runs.lookup import find_run
+        from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
+        from notebook_platform.service.targets import check_parameters
 
+        project, parameters = self._project, as_texts(parameters)
+        with self._instance() as instance:
+            run_id = find_run(project, instance, run)
+            check_parameters(*repaired_workflow(project, instance, run_id), parameters)
+            start = partial(start_repair, project, instance, run_id, parameters=parameters)
+            return Run.model_validate(foreground.execute(start))
+
+    @_in_worker
     def backfill(
         self,
-        workflow: str,
+        name: str,
         first: str,
         last: str,
         parameters: Mapping[str, Any] = EMPTY,
@@ -120,11 +174,41 @@ class Runs(Service):
         environment: str | None = None,
         missing: bool = False,
         dry_run: bool = False,
-        foreground: Foreground | None = None,
+        foreground: Foreground = _NEW_PROCESS,
     ) -> BackfillResult:
         """Runs a workflow for each window in a range. `missing` skips those that succeeded."""
-        given = first, last, as_texts(parameters), environment, missing, dry_run
-        return _in_worker(partial(self._backfill, workflow, *given), foreground)
+        from notebook_platform.outputs.environments import find_environment
+        from notebook_platform.service.targets import check_parameters
+
+        project, parameters = self._project, as_texts(parameters)
+        workflow = load_workflow(project, name)
+        keys = [span.key for span in windows_from_to(workflow, first, last)]
+        active = find_environment(project, environment)
+        check_parameters(project, workflow, parameters)
+        from notebook_platform.orchestration.runs.backfills import Backfill
+
+        results: dict[str, RunResult] = {}
+        errors = {}
+        with self._instance() as instance:
+            backfill = Backfill(instance, active, workflow, parameters)
+            keys = [key for key in keys if not (missing and backfill.has_succeeded(key))]
+            if not dry_run and min(workflow.max_concurrent_runs, len(keys)) > 1:
+                start = partial(self.start, workflow.name, parameters, environment=active.name)
+                start = partial(start, foreground=Foreground())
+                for key, outcome in backfill.run_side_by_side(keys, start):
+                    foreground.window_ended(key, outcome)
+                    if isinstance(outcome, str):
+                        errors[key] = outcome
+                    else:
+                        results[key] = outcome
+            elif not dry_run:
+                results.update(backfill.run_in_turn(keys, foreground.execute))
+        runs = [results[key] for key in keys if key in results]
+        is_done = sum(run.state is RunState.SUCCESS for run in runs) == len(keys)
+        state = None if dry_run else RunState.SUCCESS if is_done else RunState.FAILED
+        return BackfillResult(
+            workflow=workflow.name, state=state, windows=keys, runs=runs, errors=errors
+        )
 
     def list(self, workflow: str | None = None, *, limit: int = 20) -> Sequence[RunSummary]:
         """Returns the latest runs, newest first."""
@@ -187,105 +271,6 @@ class Runs(Service):
             cause = f"Cannot write {page}: {error.strerror}."
             raise NbpError(f"{cause} Name another with -o.") from None
         return ReportFile(run_id=result.run_id, file=page)
-
-    def _start(
-        self,
-        target: str,
-        parameters: dict[str, str],
-        tasks: tuple[str, ...],
-        date: str | None,
-        environment: str | None,
-        compute: dict[str, Any],
-        foreground: Foreground,
-    ) -> Run:
-        from notebook_platform.service.targets import open_target
-
-        with open_target(self._project, self.working_folder, target, parameters, tasks) as chosen:
-            project, workflow = chosen.project, chosen.workflow
-            window = window_key(workflow, date) if date else None
-            if compute:
-                compute = compute_config(project, workflow, compute, self.working_folder)
-            from notebook_platform.orchestration.runs.start import start_run
-            from notebook_platform.orchestration.state import tags
-
-            run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook}
-            with self._instance() as instance:
-                start = partial(
-                    start_run,
-                    *(project, instance, workflow),
-                    parameters=parameters,
-                    environment=environment,
-                    compute=compute,
-                    tags={key: value for key, value in run_tags.items() if value},
-                    tasks=tasks,
-                )
-                return Run.model_validate(foreground.execute(start))
-
-    def _repair(self, run: str, parameters: dict[str, str], foreground: Foreground) -> Run:
-        from notebook_platform.orchestration.runs.lookup import find_run
-        from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
-        from notebook_platform.service.targets import check_parameters
-
-        project = self._project
-        with self._instance() as instance:
-            run_id = find_run(project, instance, run)
-            check_parameters(*repaired_workflow(project, instance, run_id), parameters)
-            start = partial(start_repair, project, instance, run_id, parameters=parameters)
-            return Run.model_validate(foreground.execute(start))
-
-    def _backfill(
-        self,
-        name: str,
-        first: str,
-        last: str,
-        parameters: dict[str, str],
-        environment: str | None,
-        missing: bool,
-        dry_run: bool,
-        foreground: Foreground,
-    ) -> BackfillResult:
-        from notebook_platform.outputs.environments import find_environment
-        from notebook_platform.service.targets import check_parameters
-
-        project = self._project
-        workflow = load_workflow(project, name)
-        keys = [span.key for span in windows_from_to(workflow, first, last)]
-        active = find_environment(project, environment)
-        check_parameters(project, workflow, parameters)
-        from notebook_platform.orchestration.runs.backfills import Backfill
-
-        results: dict[str, RunResult] = {}
-        errors = {}
-        with self._instance() as instance:
-            backfill = Backfill(instance, active, workflow, parameters)
-            keys = [key for key in keys if not (missing and backfill.has_succeeded(key))]
-            if not dry_run and min(workflow.max_concurrent_runs, len(keys)) > 1:
-                start = partial(self.start, workflow.name, parameters, environment=active.name)
-                start = partial(start, foreground=Foreground())
-                for key, outcome in backfill.run_side_by_side(keys, start):
-                    foreground.window_ended(key, outcome)
-                    if isinstance(outcome, str):
-                        errors[key] = outcome
-                    else:
-                        results[key] = outcome
-            elif not dry_run:
-                results.update(backfill.run_in_turn(keys, foreground.execute))
-        runs = [results[key] for key in keys if key in results]
-        is_done = sum(run.state is RunState.SUCCESS for run in runs) == len(keys)
-        state = None if dry_run else RunState.SUCCESS if is_done else RunState.FAILED
-        return BackfillResult(
-            workflow=workflow.name, state=state, windows=keys, runs=runs, errors=errors
-        )
-
-
-def _in_worker(work: Callable[[Foreground], T], foreground: Foreground | None) -> T:
-    if foreground is None:
-        return WorkerProcess[T](partial(_in_worker, work, Foreground())).result()
-    if threading.current_thread() is not threading.main_thread():
-        raise NbpError("A foreground run needs the main thread. Leave out `foreground`.")
-    # The kernels' template warms up while the work imports Dagster.
-    with warm_kernels():
-        return work(foreground)
 
 
 def _in_number_order(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""What the instance knows of schedules and triggers: their switches and their past."""
+"""Reads and sets the switches of schedules and triggers, and reads their history."""
 
 from datetime import datetime
 
@@ -33,7 +33,7 @@ class Status:
         )
 
     def begin(self, workflow: str, schedule: Schedule, now: datetime) -> None:
-        """Counts a schedule from now, so that a time that the daemon is down for is made up."""
+        """Records that a schedule counts from now, so the daemon makes up the times it misses."""
         name = dagster_name(workflow, schedule.name)
         if self.is_on(workflow, schedule):
             self._stored.note_schedule(name, crons_of(schedule), since=now, changed=now)
@@ -42,7 +42,7 @@ class Status:
         self._stored.forget(dagster_name(workflow, name))
 
     def runs(self, workflow: str, automation: Schedule | Trigger, limit: int) -> list[Occurrence]:
-        """Latest first."""
+        """Returns the runs that a schedule or a trigger started, latest first."""
         kind = "schedule" if isinstance(automation, Schedule) else "sensor"
         started_by = {f"dagster/{kind}_name": dagster_name(workflow, automation.name)}
         found = []
@@ -55,13 +55,13 @@ class Status:
             )
             found.append(
                 Occurrence(
-                    datetime.fromisoformat(due) if due else result.created,
-                    result.state,
-                    run.run_id,
-                    run.tags.get(tags.PARTITION),
-                    result.started,
-                    result.ended,
-                    result.message or next(failures, None),
+                    due=datetime.fromisoformat(due) if due else result.created,
+                    state=result.state,
+                    run_id=run.run_id,
+                    window=result.window,
+                    started=result.started,
+                    ended=result.ended,
+                    message=result.message or next(failures, None),
                 )
             )
         return found
@@ -69,15 +69,15 @@ class Status:
     def history(
         self, workflow: str, automation: Schedule | Trigger, limit: int
     ) -> list[Occurrence]:
-        """Its runs, and the times when it started none and why."""
+        """Returns its runs, and the times when it started none, each with the reason."""
         name = dagster_name(workflow, automation.name)
-        # A sensor repeats its error at every look, which would crowd out the runs.
+        # A sensor repeats its error at every evaluation, which would crowd out the runs.
         errors = {why: at for at, why in reversed(self._stored.failures(name, limit))}
         return [
             *self.runs(workflow, automation, limit),
-            *(Occurrence(at, "ERROR", message=why) for why, at in errors.items()),
+            *(Occurrence(due=at, state="ERROR", message=why) for why, at in errors.items()),
             *(
-                Occurrence(at, "EXCLUDED", message=why)
+                Occurrence(due=at, state="EXCLUDED", message=why)
                 for at, why in exclusions_of(self._instance, name)
             ),
         ]

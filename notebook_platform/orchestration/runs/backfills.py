@@ -29,7 +29,7 @@ Result = TypeVar("Result", bound=RunResult)
 
 @dataclass(frozen=True)
 class Backfill:
-    """Canceling one of its runs ends it: no further window starts."""
+    """A backfill runs one workflow for many windows. A canceled run stops further windows."""
 
     instance: dg.DagsterInstance
     environment: ActiveEnvironment
@@ -37,7 +37,7 @@ class Backfill:
     parameters: Mapping[str, str]
 
     def has_succeeded(self, key: str) -> bool:
-        """Whether the window's last run of all tasks, in this environment, did."""
+        """Returns whether the window's last run of all tasks in this environment succeeded."""
         name, default = self.workflow.name, default_environment(self.environment.project.platform)
         wanted = dg.RunsFilter(tags={tags.WORKFLOW: name, tags.PARTITION: key})
         for run in self.instance.get_runs(wanted):
@@ -51,7 +51,8 @@ class Backfill:
     def run_in_turn(
         self, keys: Sequence[str], follow: Callable[[Callable[[], RunResult]], RunResult]
     ) -> Iterator[tuple[str, RunResult]]:
-        """In this process, so that only the first run pays for imports."""
+        """Runs the windows one by one in this process, and yields each with its result."""
+        # Only the first run pays for imports.
         start = partial(
             start_run,
             self.environment.project,

@@ -1,7 +1,7 @@
-"""The process that is the run worker of a child workflow.
+"""This program is the worker of a child workflow's run.
 
-It reads a `Request` from standard input, and cancels its run when that closes. The caller's step
-holds the other end, so the run also ends when the caller is killed.
+It reads a `Request` from standard input, and cancels its run when that closes. The parent's step
+holds the other end, so the run also ends when the parent is killed.
 """
 
 import select
@@ -18,7 +18,7 @@ from notebook_platform.execution.processes.warm_kernels import warm_kernels
 class Request(BaseModel):
     root: Path
     instance: str
-    """The caller's own Dagster instance, serialized."""
+    """This is the parent run's Dagster instance, serialized."""
     workflow: str
     run_id: str
     repairs: str | None

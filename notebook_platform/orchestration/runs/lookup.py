@@ -16,7 +16,7 @@ _Status = dg.DagsterRunStatus
 
 
 def find_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> str:
-    """The id of the one run whose id starts so."""
+    """Returns the id of the one run whose id starts with the prefix."""
     close_abandoned_runs(project, instance)
     if instance.has_run(prefix):
         return prefix

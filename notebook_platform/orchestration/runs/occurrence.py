@@ -1,11 +1,11 @@
 """An occurrence is one time at which a schedule or a trigger was due."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import BaseModel
 
-@dataclass(frozen=True)
-class Occurrence:
+
+class Occurrence(BaseModel, frozen=True, defer_build=True):
     due: datetime
     state: str
     """This is the run's state, or `EXCLUDED` or `ERROR` where no run was started."""

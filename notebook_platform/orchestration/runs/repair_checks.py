@@ -31,7 +31,8 @@ def check_kept(history: History, workflow: Workflow, record: WorkflowRecord) -> 
 
 
 def last_accepted(history: History | None, workflow: str) -> WorkflowRecord | None:
-    """Of a run or of those that it repairs. One that was refused has no environment on record."""
+    """Returns the latest record of a run that was not refused: this run or one that it repairs."""
+    # A run that was refused has no environment on record.
     while history:
         if (record := history.workflows.get(workflow)) and record.environment:
             return record

@@ -66,7 +66,7 @@ def start_run(
 def repaired_workflow(
     project: Project, instance: dg.DagsterInstance, run_id: str
 ) -> tuple[Project, Workflow]:
-    """The workflow that a repair of this run would run, and the project to read it from."""
+    """Returns the project and the workflow that a repair of this run would use."""
     run = instance.get_run_by_id(run_id)
     name = run.tags.get(run_tags.WORKFLOW) if run else None
     if run is None or name is None:
@@ -132,7 +132,8 @@ def start_repair(
 
 
 def latest_repair(instance: dg.DagsterInstance, run_id: str) -> dg.DagsterRun:
-    """Repairing a run again goes on from its last repair, rather than redo what that one did."""
+    """Returns the last run in a run's chain of repairs, or the run itself if it has none."""
+    # Repairing a run again goes on from there, rather than redo what that repair did.
     while later := instance.get_runs(
         dg.RunsFilter(tags={"dagster/parent_run_id": run_id}), limit=1
     ):

@@ -19,9 +19,10 @@ class WorkerProcess(Generic[T]):
     """The call and its outcome travel as pickles, in a folder that only this user can open."""
 
     def __init__(self, call: Callable[[], T]) -> None:
+        request = pickle.dumps(call)
         self._scratch = TemporaryDirectory(prefix="nbp-")
         self._folder = Path(self._scratch.name)
-        (self._folder / "call").write_bytes(pickle.dumps(call))
+        (self._folder / "call").write_bytes(request)
         with (self._folder / "log").open("wb") as log:
             # In a session of its own, Ctrl-C reaches it once, through `cancel`.
             self._process = subprocess.Popen(
@@ -63,6 +64,8 @@ def _work(folder: Path) -> None:
         outcome = pickle.loads((folder / "call").read_bytes())()
     except NbpError as error:
         outcome = error
+    except KeyboardInterrupt:
+        outcome = NbpError("Aborted!")
     write_file(folder / "outcome", pickle.dumps(outcome))
 
 

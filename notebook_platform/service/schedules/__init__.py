@@ -3,8 +3,7 @@
 import heapq
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime, time
 from itertools import groupby, islice, repeat
 from operator import itemgetter
@@ -19,7 +18,7 @@ from notebook_platform.registry.editor import registry_lock
 from notebook_platform.registry.loader import load_file, load_registry, name_of, workflow_file
 from notebook_platform.registry.models.schedules import Schedule, read_moment
 from notebook_platform.registry.scalars import json_data
-from notebook_platform.service.base import Model, Service, Undumped
+from notebook_platform.service.base import Model, Named, Service, Undumped
 from notebook_platform.service.schedules import files, selection
 from notebook_platform.service.schedules.changes import KINDS, require_future, set_keys, unset_key
 from notebook_platform.service.schedules.changes import ScheduleChanges as ScheduleChanges
@@ -74,15 +73,8 @@ class FireTimes(Model):
         return [due for due, _ in self.times]
 
 
-class HistoryEntry(Model):
-    name: str
-    due: datetime
-    state: str
-    run_id: str | None
-    window: str | None
-    started: datetime | None
-    ended: datetime | None
-    message: str | None
+class HistoryEntry(Occurrence, Named):
+    """An entry is an occurrence with the name of its schedule or trigger."""
 
 
 class Schedules(Service):
@@ -94,7 +86,7 @@ class Schedules(Service):
             entries = selection.named(self._project, self.working_folder, workflow)
         else:
             entries = selection.all_entries(self._project)
-        with self._status() if self._has_history() else nullcontext() as status:
+        with self._status_if_any() as status:
             return [_details(status, entry) for entry in entries]
 
     def add(
@@ -179,8 +171,8 @@ class Schedules(Service):
             renamed = files.rename_outputs(editor, original, registry)
             path = files.free_file(file.file.parent, name)
             warnings = files.save_checked(project, path, editor.text, file, lenient=True)
-        if self._has_history():
-            with self._status() as status:
+        with self._status_if_any() as status:
+            if status:
                 for entry in entries:
                     status.forget(name, entry.automation.name)
         return Clone(workflow=name, file=path, paused=True, outputs=renamed, warnings=warnings)
@@ -200,7 +192,7 @@ class Schedules(Service):
         return self._turn(workflow, name, on=False)
 
     def resume(self, workflow: str, name: str | None = None) -> Sequence[ScheduleDetails]:
-        """Turns them on. What fell due during the pause is not made up."""
+        """Turns schedules and triggers on. What fell due during the pause is not made up."""
         return self._turn(workflow, name, on=True)
 
     def next(
@@ -222,7 +214,7 @@ class Schedules(Service):
             entry.file.require()
         moment = _moment(after)
         if len(entries) > 1 or check_paused:
-            with self._status() if self._has_history() else nullcontext() as status:
+            with self._status_if_any() as status:
                 running = [entry for entry in entries if _is_on(status, entry)]
         each = (
             zip(one.automation.times_after(moment), repeat(one.automation))
@@ -241,11 +233,11 @@ class Schedules(Service):
     ) -> Sequence[HistoryEntry]:
         """Returns the runs that were started, and why a trigger started none, latest first."""
         entries, found = self._entries(workflow, name), []
-        if self._has_history():
-            with self._status() as status:
+        with self._status_if_any() as status:
+            if status:
                 for entry in entries:
                     for past in status.history(entry.workflow.name, entry.automation, limit):
-                        facts = asdict(past) | {"due": past.due.astimezone(entry.automation.zone)}
+                        facts = dict(past) | {"due": past.due.astimezone(entry.automation.zone)}
                         found.append(HistoryEntry(name=entry.automation.name, **facts))
         return sorted(found, key=lambda one: one.due.timestamp(), reverse=True)[:limit]
 
@@ -271,9 +263,10 @@ class Schedules(Service):
                 status.turn(entry.workflow.name, entry.automation, on=on)
             return [_details(status, entry) for entry in entries]
 
-    def _has_history(self) -> bool:
+    def _status_if_any(self) -> AbstractContextManager["Status | None"]:
         # A project that has never run anything is spared importing Dagster.
-        return bool(os.environ.get("DAGSTER_HOME")) or (self._project.state / "dagster").exists()
+        has_history = os.environ.get("DAGSTER_HOME") or (self._project.state / "dagster").exists()
+        return self._status() if has_history else nullcontext()
 
     @contextmanager
     def _status(self) -> Iterator["Status"]:

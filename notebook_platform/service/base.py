@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import to_text
 
@@ -51,3 +52,9 @@ class Service:
 def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     """Returns each value as it would be typed on the command line."""
     return {name: to_text(value) for name, value in values.items()}
+
+
+def require_positive(**numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and number < 1:
+            raise NbpError(f"{name} is {number}. Give a number of at least 1.")

@@ -18,7 +18,15 @@ from notebook_platform.outputs.reader import Tables, table_of
 from notebook_platform.registry.loader import load_registry
 from notebook_platform.registry.models.outputs import Retention
 from notebook_platform.registry.values import Argument
-from notebook_platform.service.base import EMPTY, Model, Named, Service, Undumped, as_texts
+from notebook_platform.service.base import (
+    EMPTY,
+    Model,
+    Named,
+    Service,
+    Undumped,
+    as_texts,
+    require_positive,
+)
 from notebook_platform.sql.parameters import bind
 
 
@@ -165,6 +173,7 @@ class Outputs(Service):
         """Runs SQL on the outputs, as a SQL task would, and returns its last statement's rows."""
         from notebook_platform.sql.session import SqlSession
 
+        require_positive(limit=limit)
         active = find_environment(self._project, environment)
         texts = active.variables | as_texts(parameters)
         values = {name: Argument(text, text) for name, text in texts.items()}
@@ -226,8 +235,7 @@ def _no_reference(reference: str) -> Argument:
 
 
 def _retention(settings: Retention, keep: int | None, older_than: str | None) -> Retention:
-    if keep is not None and keep < 1:
-        raise NbpError(f"Cannot keep {keep} versions. Keep at least 1.")
+    require_positive(keep=keep)
     changes: dict[str, Any] = dict.fromkeys(("versions", "runs") if keep else (), keep)
     if older_than is not None:
         # Elsewhere a bare number is seconds, but whoever types 30 here means days.

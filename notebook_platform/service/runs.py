@@ -18,7 +18,15 @@ from notebook_platform.registry.loader import load_workflow, workflow_file
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import RunState
 from notebook_platform.registry.windows import window_key, windows_from_to
-from notebook_platform.service.base import EMPTY, Model, Service, T, Undumped, as_texts
+from notebook_platform.service.base import (
+    EMPTY,
+    Model,
+    Service,
+    T,
+    Undumped,
+    as_texts,
+    require_positive,
+)
 
 SHORT_ID = 8
 P = ParamSpec("P")
@@ -214,6 +222,7 @@ class Runs(Service):
         """Returns the latest runs, newest first."""
         from notebook_platform.orchestration.runs.lookup import recent_runs
 
+        require_positive(limit=limit)
         with self._instance() as instance:
             results = recent_runs(self._project, instance, workflow, limit)
         if workflow and not results:

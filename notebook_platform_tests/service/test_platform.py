@@ -112,6 +112,13 @@ def test_a_refused_schedule_changes_nothing(platform, sales):
     assert sales.read_text() == before
 
 
+def test_a_count_below_one_is_refused(platform):
+    with pytest.raises(NbpError, match="count is -1"):
+        platform.schedules.next("sales", count=-1)
+    with pytest.raises(NbpError, match="keep is 0"):
+        platform.outputs.clean(keep=0)
+
+
 @pytest.mark.parametrize("command", ["--help", "validate", "list", "outputs", "compute"])
 def test_quick_commands_import_no_dagster(sandbox, command):
     done = sandbox.call(sys.executable, "-X", "importtime", "-m", "notebook_platform", command)

@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,6 +98,21 @@ def test_an_exception_from_the_callers_signal_handler_cancels_the_run(
         platform.runs.start("slow")
     assert not is_alive(kernel_pid())
     assert [run.state for run in platform.runs.list()] == ["CANCELED"]
+
+
+def test_the_command_warms_kernels_before_it_imports_dagster(sandbox):
+    sandbox.workflow("days", DAYS)
+    watch = (
+        "import sys\n"
+        "from notebook_platform.cli.main import main\n"
+        "def hook(event, details):\n"
+        "    if event == 'subprocess.Popen' and 'fork_server' in str(details[1]):\n"
+        "        print('Dagster is imported:', 'dagster' in sys.modules, flush=True)\n"
+        "sys.addaudithook(hook)\n"
+        "main(['run', 'days'])"
+    )
+    printed = sandbox.call("python", "-c", watch).stdout
+    assert re.findall(r"Dagster is imported: (\w+)", printed) == ["False"]
 
 
 def test_a_foreground_run_is_refused_outside_the_main_thread(platform, sandbox):

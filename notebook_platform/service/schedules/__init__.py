@@ -18,7 +18,7 @@ from notebook_platform.registry.editor import registry_lock
 from notebook_platform.registry.loader import load_file, load_registry, name_of, workflow_file
 from notebook_platform.registry.models.schedules import Schedule, read_moment
 from notebook_platform.registry.scalars import json_data
-from notebook_platform.service.base import Model, Named, Service, Undumped
+from notebook_platform.service.base import Model, Named, Service, Undumped, require_positive
 from notebook_platform.service.schedules import files, selection
 from notebook_platform.service.schedules.changes import KINDS, require_future, set_keys, unset_key
 from notebook_platform.service.schedules.changes import ScheduleChanges as ScheduleChanges
@@ -208,6 +208,7 @@ class Schedules(Service):
 
         Without `check_paused`, a lone schedule counts as on, which spares importing Dagster.
         """
+        require_positive(count=count)
         named = selection.named(self._project, self.working_folder, workflow, name)
         entries = running = [one for one in named if one.kind == "schedule"]
         for entry in entries:
@@ -232,6 +233,7 @@ class Schedules(Service):
         self, workflow: str, name: str | None = None, *, limit: int = 20
     ) -> Sequence[HistoryEntry]:
         """Returns the runs that were started, and why a trigger started none, latest first."""
+        require_positive(limit=limit)
         entries, found = self._entries(workflow, name), []
         with self._status_if_any() as status:
             if status:

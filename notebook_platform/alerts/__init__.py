@@ -1,1 +1,1 @@
-"""Words alerts and delivers them."""
+"""Composes alerts and delivers them."""

@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from filelock import FileLock
-
 from notebook_platform.alerts.outbox import Outbox, PendingAlert
 from notebook_platform.alerts.transport import send
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.locks import locked
 
 QUICK_DELAYS = (1, 2, 4)
 """Seconds between the first tries, for which the end of `nbp run` waits."""
@@ -19,8 +18,8 @@ LIFETIME = timedelta(hours=24)
 
 
 def deliver(outbox: Outbox, report: Callable[[str], None]) -> None:
-    """Returns when every alert is delivered, given up, or left for a later try."""
-    with FileLock(outbox.lock_file):
+    """Sends an outbox's alerts until each is delivered, given up, or left for a later try."""
+    with locked(outbox.lock_file):
         while alerts := outbox.pending():
             wait = (min(alert.next_try for alert in alerts) - datetime.now(UTC)).total_seconds()
             if wait > max(QUICK_DELAYS):
@@ -28,7 +27,7 @@ def deliver(outbox: Outbox, report: Callable[[str], None]) -> None:
             time.sleep(max(wait, 0))
             for alert in alerts:
                 if alert.next_try <= datetime.now(UTC):
-                    _try(outbox, alert, report)
+                    _send_once(outbox, alert, report)
 
 
 def retry_delay(alert: PendingAlert, now: datetime) -> timedelta:
@@ -38,7 +37,7 @@ def retry_delay(alert: PendingAlert, now: datetime) -> timedelta:
     return min(max(failing_for, SLOW_DELAYS[0]), SLOW_DELAYS[1])
 
 
-def _try(outbox: Outbox, alert: PendingAlert, report: Callable[[str], None]) -> None:
+def _send_once(outbox: Outbox, alert: PendingAlert, report: Callable[[str], None]) -> None:
     label = f'The alert "{alert.message.title}" to {alert.recipient}'
     now = datetime.now(UTC)
     if now - alert.raised > LIFETIME:
@@ -54,7 +53,7 @@ def _try(outbox: Outbox, alert: PendingAlert, report: Callable[[str], None]) -> 
         now = datetime.now(UTC)
         delay = retry_delay(alert, now)
         alert.error, alert.next_try = str(error), now + delay
-        outbox.keep(alert)
+        outbox.save(alert)
         if delay >= SLOW_DELAYS[0]:
             report(
                 f"{label} could not be delivered in {alert.tries} tries. {alert.error} "

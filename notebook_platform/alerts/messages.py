@@ -1,4 +1,4 @@
-"""The text of an alert. It is plain, and Apprise escapes it for each kind of destination."""
+"""Composes an alert's plain text, which Apprise escapes for each kind of destination."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -40,7 +40,8 @@ class Failure:
 def compose(
     title: str, tone: Tone, link: str, facts: Iterable[Fact], failures: Sequence[Failure] = ()
 ) -> Message:
-    """The link comes first, since chat services cut a long message short."""
+    """Returns an alert's title and body."""
+    # The link comes first, since chat services cut a long message short.
     paragraphs = [f"{_line(title, MAX_FACT)}\n{link}"]
     paragraphs += [_paragraph(failure.facts()) for failure in failures[:MAX_FAILURES]]
     if (more := len(failures) - MAX_FAILURES) > 0:
@@ -54,6 +55,6 @@ def _paragraph(facts: Iterable[Fact]) -> str:
 
 
 def _line(text: str, limit: int) -> str:
-    """One line, so that users' text can start neither a header nor a fact of its own."""
+    """Returns text as one line, so that it can start neither a header nor a fact of its own."""
     line = " ".join(_NOT_TEXT.sub("", text).split())
     return line if len(line) <= limit else f"{line[: limit - 3]}..."

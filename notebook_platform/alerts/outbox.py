@@ -1,4 +1,4 @@
-"""Alerts on disk, from when they are raised until they are delivered.
+"""Keeps alerts on disk from when they are raised until they are delivered.
 
 Any process may raise any alert any number of times. An alert's name comes from its event, and a
 receipt under that name keeps it from being sent again.
@@ -25,7 +25,7 @@ def _now() -> datetime:
 
 
 class PendingAlert(BaseModel):
-    """It names its recipient, and never holds a destination's URL."""
+    """An alert that awaits delivery. It names its recipient, never a destination's URL."""
 
     format: int = FORMAT
     event: str
@@ -36,14 +36,14 @@ class PendingAlert(BaseModel):
     first_try: datetime | None = None
     tries: int = 0
     reached: list[str] = []
-    """The addresses that have it, of a destination with several."""
+    """The addresses that have received it, where the destination has several."""
     error: str | None = None
     """Why the last try failed."""
 
 
 @dataclass(frozen=True)
 class Outbox:
-    """One run's alerts to one recipient. They leave in order, and wait for no other recipient."""
+    """One run's alerts to one recipient. They are sent in order, apart from other recipients'."""
 
     project: Project
     run_id: str
@@ -55,18 +55,18 @@ class Outbox:
 
     @property
     def lock_file(self) -> Path:
-        """Held by whoever delivers."""
+        """The file that a sender locks while it delivers this outbox."""
         return self._receipts / f"{self.name}.lock"
 
     def post(self, alert: PendingAlert) -> bool:
-        """Whether the alert is new."""
+        """Adds an alert unless it is waiting or was sent, and returns whether it was added."""
         if self._receipt(alert).exists() or self._file(alert).exists():
             return False
-        _write(self._file(alert), alert)
+        self.save(alert)
         return True
 
     def pending(self) -> list[PendingAlert]:
-        """Those still to be delivered, oldest first."""
+        """Returns the alerts that are still to be delivered, oldest first."""
         found = []
         for file in _waiting(self.project).glob(f"{self.run_id}.{self.name}.*.json"):
             with suppress(FileNotFoundError):
@@ -80,11 +80,12 @@ class Outbox:
     def has_due_alerts(self) -> bool:
         return any(alert.next_try <= _now() for alert in self.pending())
 
-    def keep(self, alert: PendingAlert) -> None:
-        _write(self._file(alert), alert)
+    def save(self, alert: PendingAlert) -> None:
+        write_file(self._file(alert), alert.model_dump_json())
 
     def close(self, alert: PendingAlert) -> None:
-        _write(self._receipt(alert), alert)
+        """Replaces an alert that was delivered or given up by its receipt."""
+        write_file(self._receipt(alert), alert.model_dump_json())
         self._file(alert).unlink(missing_ok=True)
 
     @property
@@ -109,7 +110,3 @@ def _waiting(project: Project) -> Path:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _write(file: Path, alert: PendingAlert) -> None:
-    write_file(file, alert.model_dump_json())

@@ -10,7 +10,7 @@ from notebook_platform.registry.models.alerts import Alert
 
 @dataclass
 class Timeline:
-    """How far a run or a task has come."""
+    """When a run or a task was due, was queued and started."""
 
     due: datetime
     """When the run was due, in the zone of its schedule."""
@@ -21,13 +21,13 @@ class Timeline:
 @dataclass(frozen=True)
 class Breach:
     event: str
-    """Tells this threshold from all others, so that it is reported once."""
+    """A key that tells this threshold from all others, so that it is reported once."""
     words: str
-    """Follows the name of the workflow or the task."""
+    """The alert's title, after the name of the workflow or the task."""
 
 
 def breaches(alert: Alert, timeline: Timeline, now: datetime) -> Iterator[Breach]:
-    """The thresholds that work which has not ended before `now` has passed."""
+    """Yields each threshold that a run or a task has passed if it is still going at `now`."""
     limit = alert.queued_longer_than
     if limit and timeline.queued and _seconds(timeline.queued, timeline.started or now) > limit:
         yield Breach(f"queued {limit}", f"has been queued for more than {duration_in_words(limit)}")

@@ -18,12 +18,13 @@ READ_TIMEOUT = 10.0
 
 
 def readable_platform(project: Project) -> Platform:
-    """A mistake elsewhere in platform.yaml fails every run, and someone must hear of that."""
+    """Returns as much of platform.yaml as can be read."""
+    # A mistake elsewhere in it fails every run, and someone must hear of that.
     return project.platform_file.partial or Platform()
 
 
 def send(project: Project, alert: PendingAlert) -> None:
-    """Raises `NbpError` with the cause. Adds to `alert.reached` as far as it came."""
+    """Sends an alert, or raises `NbpError`. Adds each address that got it to `alert.reached`."""
     from apprise.plugins.email import NotifyEmail
 
     destinations = readable_platform(project).destinations

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from notebook_platform.base.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute import diagnosis
 from notebook_platform.compute.cluster import Cluster, ClusterError
 from notebook_platform.compute.diagnosis import Object, PodProblem
@@ -52,6 +52,10 @@ class PodWatch:
         if self._is_gone and self.problem is None:
             self.problem = diagnosis.deleted(self._job)
         return self._is_gone
+
+    def failure(self) -> TaskError:
+        assert self.problem
+        return TaskError(self.problem.code, str(self.problem))
 
     def stop(self) -> None:
         self._is_stopping = True

@@ -51,7 +51,7 @@ def deliver_later(sandbox):
     reports = []
     for outbox in waiting_outboxes(sandbox.project):
         for one in outbox.pending():
-            outbox.keep(one.model_copy(update={"next_try": datetime.now(UTC)}))
+            outbox.save(one.model_copy(update={"next_try": datetime.now(UTC)}))
         deliver(outbox, reports.append)
     return reports
 

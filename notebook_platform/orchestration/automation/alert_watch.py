@@ -1,4 +1,4 @@
-"""The scheduler's part in alerts: the runs that have no worker to raise them."""
+"""Raises, from the scheduler, the alerts of runs that have no worker to raise them."""
 
 import json
 import logging
@@ -31,7 +31,7 @@ _OVERLAP = timedelta(minutes=1)
 
 
 def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
-    """Call it every so often. What a run's own worker has raised is not raised again."""
+    """Raises the alerts of queued and lately failed runs, once each, and retries unsent alerts."""
     now = datetime.now(UTC)
     cursor = project.state / "alert-watch.json"
     since = now - _OVERLAP
@@ -45,9 +45,9 @@ def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
     read = cache(_readable_workflow)
     for run in [*instance.get_runs(waiting), *instance.get_runs(recent)]:
         try:
-            _look_at(project, instance, run, read)
+            _raise_alerts(project, instance, run, read)
         except Exception:
-            # One run's trouble must not silence the alerts of all the others.
+            # An error in one run must not silence the alerts of all the others.
             logging.getLogger(__name__).exception(f"Cannot raise the alerts of {run.run_id}.")
     alert_sender.collect_finished()
     for outbox in waiting_outboxes(project):
@@ -58,7 +58,7 @@ def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
     write_file(cursor, dump_record({"looked": now.isoformat()}))
 
 
-def _look_at(
+def _raise_alerts(
     project: Project,
     instance: dg.DagsterInstance,
     run: dg.DagsterRun,
@@ -79,7 +79,8 @@ def _look_at(
 
 
 def _readable_workflow(project: Project, name: str) -> Workflow | None:
-    """A mistake elsewhere in the file, which may be why the run failed, silences no alert."""
+    """Returns a workflow's last valid form, or as much of it as can be read."""
+    # A mistake elsewhere in the file, which may be why the run failed, must silence no alert.
     with suppress(NbpError):
         file = workflow_file(project, name)
         return (recall(project, file) if file.errors else None) or file.partial

@@ -12,7 +12,7 @@ Stamps = dict[str, tuple[float, float, int]]
 
 
 def stamps_of(project: Project) -> Stamps:
-    """Each registry file's modification time, change time and size."""
+    """Returns each registry file's modification time, change time and size."""
     platform = (project.root / "platform.yaml", project.root / "platform.yml")
     found = {}
     for file in (*workflow_files(project), *platform):
@@ -28,7 +28,7 @@ def last_change(project: Project) -> datetime:
 
 
 def served_since(project: Project) -> datetime:
-    """From when a schedule or a trigger that is seen for the first time counts as on.
+    """Returns the time from which a new schedule or trigger counts as on.
 
     That is when it was saved, or when the service that runs this code server started if that is
     later. What happens while the code server loads is then not lost.

@@ -1,4 +1,4 @@
-"""What a schedule or a trigger asks Dagster to run."""
+"""Builds the run requests that schedules and triggers give to Dagster."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -17,15 +17,14 @@ from notebook_platform.registry.project import Project
 
 
 def dagster_name(workflow_name: str, name: str) -> str:
-    """A schedule's or a sensor's name, which Dagster needs to be unique in the whole project."""
+    """Returns a schedule's or a sensor's name in Dagster, which is unique in the project."""
     return f"{safe_name(workflow_name)}__{safe_name(name)}"
 
 
 def latest_or_loaded(project: Project, loaded: Workflow) -> Workflow:
-    """The workflow as its file is now.
+    """Returns the workflow as its file is now or, if that has a mistake, as it was loaded.
 
-    If the file has a mistake, the run is still made. It then fails and alerts, where a night
-    without a run would go unnoticed.
+    The run is then still made, and fails and alerts. A night without a run would go unnoticed.
     """
     try:
         return load_workflow(Project(project.root), loaded.name)
@@ -36,9 +35,8 @@ def latest_or_loaded(project: Project, loaded: Workflow) -> Workflow:
 def run_request(
     workflow: Workflow,
     automation: Automation,
-    *,
-    key: str,
     kind: str,
+    key: str,
     due: datetime,
     window: str | None,
     details: Mapping[str, Any] | None = None,

@@ -1,30 +1,29 @@
-"""`after:` applies a run condition to the results of other workflows."""
+"""Evaluates `after:` triggers, by applying a run condition to other workflows' results."""
 
 from datetime import UTC, datetime
-from functools import cache
 from typing import Final
 
 import dagster as dg
 
-from notebook_platform.base.errors import ErrorCode, NbpError
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.orchestration.automation.evaluation import (
     MAX_EVENTS,
     SensorEvaluation,
     TriggerEvent,
+    period_of,
+    window_group,
 )
 from notebook_platform.orchestration.context.run_config import settings_of
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History
 from notebook_platform.orchestration.state.ownership import is_own
-from notebook_platform.outputs.environments import default_environment, find_environment
-from notebook_platform.registry.loader import workflow_file
-from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.outputs.environments import default_environment
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import TaskState
 from notebook_platform.registry.trigger_rounds import Round, UpstreamResult
 from notebook_platform.registry.upstreams import find_upstream, readings
 
-_ENDINGS: Final = (
+_RUN_ENDS: Final = (
     dg.DagsterEventType.RUN_SUCCESS,
     dg.DagsterEventType.RUN_FAILURE,
     dg.DagsterEventType.RUN_CANCELED,
@@ -36,15 +35,6 @@ _MAX_RECENT = 20
 def watch_runs(evaluation: SensorEvaluation) -> None:
     trigger, cursor = evaluation.trigger, evaluation.cursor
     jobs = {safe_name(name) for written in trigger.after for name, _ in readings(written)}
-
-    @cache
-    def workflow_named(name: str) -> Workflow | None:
-        try:
-            return workflow_file(evaluation.project, name).partial
-        except NbpError:
-            return None
-
-    periods = None
     for record in _ended_runs(evaluation):
         if len(evaluation.events) + len(evaluation.exclusions) >= MAX_EVENTS:
             break
@@ -56,57 +46,43 @@ def watch_runs(evaluation: SensorEvaluation) -> None:
         if run is None or run.run_id in cursor.recent or not (states := _states(evaluation, run)):
             continue
         cursor.recent = [*cursor.recent, run.run_id][-_MAX_RECENT:]
-        if periods is None:
-            upstreams = {name: find_upstream(name, workflow_named) for name in trigger.after}
-            periods = {
-                name: _period(one.workflow) if one else None for name, one in upstreams.items()
-            }
-        _decide(evaluation, run, states, periods, datetime.fromtimestamp(record.timestamp, UTC))
-    evaluation.status = (
-        f"Waiting for {', '.join(cursor.rounds.missing(trigger.run_if, trigger.after))}."
-    )
-
-
-def _period(workflow: Workflow) -> str | None:
-    return workflow.window.every if workflow.window else None
+        _decide(evaluation, run, states, datetime.fromtimestamp(record.timestamp, UTC))
+    missing = cursor.rounds.missing(trigger.run_if, trigger.after)
+    evaluation.status = f"Waiting for {', '.join(missing)}."
 
 
 def _decide(
-    evaluation: SensorEvaluation,
-    run: dg.DagsterRun,
-    states: dict[str, TaskState],
-    periods: dict[str, str | None],
-    ended: datetime,
+    evaluation: SensorEvaluation, run: dg.DagsterRun, states: dict[str, TaskState], ended: datetime
 ) -> None:
+    """Adds a run's results to the trigger's round, and records the event or the exclusion."""
     trigger, window = evaluation.trigger, run.tags.get(tags.PARTITION)
+    upstreams = {name: find_upstream(name, evaluation.workflow_named) for name in trigger.after}
+    periods = {name: period_of(one.workflow) if one else None for name, one in upstreams.items()}
     results: Round = {
         name: UpstreamResult(
             state=state,
             source=run.root_run_id or run.run_id,
-            window=window if periods[name] == _period(evaluation.workflow) else None,
+            window=window if periods[name] == period_of(evaluation.workflow) else None,
         )
         for name, state in states.items()
     }
-    # Upstreams with like windows are paired by window, so that backfills may run in any order.
-    is_alike = len(set(periods.values())) == 1 and all(periods.values())
-    lane = window if window and is_alike else ""
-    decision, used = evaluation.cursor.rounds.add(trigger.run_if, trigger.after, lane, results)
+    group = window_group(window, periods.values())
+    decision, used = evaluation.cursor.rounds.add(trigger.run_if, trigger.after, group, results)
     if decision.state is TaskState.RUNNING:
-        windows = (result.window for result in (*results.values(), *used.values()))
         details = {"after": {"run_id": run.run_id, "reason": decision.reason}}
-        evaluation.events.append(
-            TriggerEvent(run.run_id, ended, details, next(filter(None, windows), None))
-        )
+        windows = (result.window for result in (*results.values(), *used.values()))
+        window = next(filter(None, windows), None)
+        evaluation.events.append(TriggerEvent(run.run_id, ended, details, window))
     elif decision.state is not TaskState.PENDING:
         reason = f"{decision.error_code}: {decision.reason} (run {run.run_id[:8]})."
         evaluation.exclusions[run.run_id] = (ended, reason)
 
 
 def _ended_runs(evaluation: SensorEvaluation) -> list[dg.EventLogRecord]:
-    """The unread ends of runs, oldest first."""
+    """Returns the unread events that ended runs, oldest first."""
     found: list[dg.EventLogRecord] = []
     horizon = float("inf")
-    for kind in _ENDINGS:
+    for kind in _RUN_ENDS:
         position = evaluation.cursor.positions.get(kind.value)
         unread = dg.RunStatusChangeRecordsFilter(
             kind,
@@ -117,13 +93,12 @@ def _ended_runs(evaluation: SensorEvaluation) -> list[dg.EventLogRecord]:
         found.extend(page.records)
         if page.has_more:
             horizon = min(horizon, page.records[-1].storage_id)
-    return sorted(
-        (one for one in found if one.storage_id <= horizon), key=lambda one: one.storage_id
-    )
+    found.sort(key=lambda one: one.storage_id)
+    return [one for one in found if one.storage_id <= horizon]
 
 
 def _states(evaluation: SensorEvaluation, run: dg.DagsterRun) -> dict[str, TaskState]:
-    """What a run says of each upstream that it concerns."""
+    """Returns the state that a run gives each of the trigger's upstreams that it ran."""
     if tags.ALONE in run.tags or not is_own(evaluation.project, run):
         return {}
     history = History(evaluation.instance, run)
@@ -166,7 +141,7 @@ def _state(history: History, workflow: str, task: str | None) -> TaskState | Non
 
 
 def _is_same_environment(evaluation: SensorEvaluation, run: dg.DagsterRun, workflow: str) -> bool:
-    """A development run must never start a production one."""
+    """Returns whether a run is in the trigger's environment: dev must never start prod."""
     theirs = settings_of(run, workflow).get("environment")
-    ours = find_environment(evaluation.project, evaluation.trigger.environment).name
-    return (theirs or default_environment(evaluation.project.platform)) == ours
+    default = default_environment(evaluation.project.platform)
+    return (theirs or default) == evaluation.environment.name

@@ -1,4 +1,4 @@
-"""Dagster schedules that follow the registry's calendars."""
+"""Builds a Dagster schedule for each schedule in the registry."""
 
 from collections import deque
 from datetime import UTC, datetime, timedelta
@@ -63,14 +63,7 @@ def _evaluate(
     if first < tick and (started := _last_started(instance, stored_name)):
         first = min(max(first, started + timedelta(seconds=1)), tick)
     requests = [
-        run_request(
-            workflow,
-            schedule,
-            key=window or due.isoformat(),
-            kind="periodic",
-            due=due,
-            window=window,
-        )
+        run_request(workflow, schedule, "periodic", window or due.isoformat(), due, window)
         for window, due in _due_runs(workflow, schedule, first, tick).items()
     ]
     if requests:
@@ -87,7 +80,8 @@ def _first_open_tick(
     progress: ScheduleProgress | None,
     tick: datetime,
 ) -> datetime:
-    """From when on nothing has been run. After an outage Dagster evaluates only its last tick."""
+    """Returns the earliest time that may still need a run."""
+    # After an outage, Dagster evaluates only the last tick that it missed.
     # The web UI's preview may ask about any tick, and about a schedule that never ran.
     if progress is None or progress.turned_on.timestamp() == 0 or progress.last_tick >= tick:
         return tick
@@ -100,7 +94,8 @@ def _first_open_tick(
 
 
 def _last_started(instance: dg.DagsterInstance, name: str) -> datetime | None:
-    """When the schedule's latest run was due. A tick can be cut off after it has started runs."""
+    """Returns when the schedule's latest run was due."""
+    # A tick can be cut off after it has started runs.
     submitted = [one for one in dg.DagsterRunStatus if one is not dg.DagsterRunStatus.NOT_STARTED]
     own = dg.RunsFilter(tags={"dagster/schedule_name": name}, statuses=submitted)
     for record in instance.get_run_records(own, limit=1):
@@ -114,7 +109,7 @@ def _last_started(instance: dg.DagsterInstance, name: str) -> datetime | None:
 def _due_runs(
     workflow: Workflow, schedule: Schedule, first: datetime, last: datetime
 ) -> dict[str | None, datetime]:
-    """When each run was due, by window: one for each window, or without windows only the latest."""
+    """Returns each window's due time. A workflow without windows gets only the latest time."""
     ticks = ticks_between(schedule, first, last)
     if workflow.window is None:
         latest = deque(ticks, maxlen=1)

@@ -1,4 +1,4 @@
-"""Dagster sensors for the registry's triggers."""
+"""Builds a Dagster sensor for each trigger in the registry."""
 
 from datetime import UTC, datetime
 from math import ceil
@@ -33,11 +33,9 @@ def _define(project: Project, workflow: Workflow, trigger: Trigger) -> dg.Sensor
     name = dagster_name(workflow.name, trigger.name)
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor = _cursor(project, trigger, context)
-        now = datetime.now(UTC)
-        return _evaluate(
-            SensorEvaluation(project, context.instance, workflow, trigger, name, cursor, now)
-        )
+        cursor, now = _cursor(project, trigger, context), datetime.now(UTC)
+        instance = context.instance
+        return _evaluate(SensorEvaluation(project, instance, workflow, trigger, name, cursor, now))
 
     status = dg.DefaultSensorStatus
     return dg.sensor(
@@ -53,10 +51,9 @@ def _cursor(project: Project, trigger: Trigger, context: dg.SensorEvaluationCont
     arrival, turned_on = trigger.file_arrival, context.last_sensor_start_time
     watched = (arrival.path, arrival.ignore_overwrites) if arrival else bool(trigger.after)
     subject = f"{watched} {trigger.environment}"
-    record = context.cursor and load_record(
-        context.cursor, f"The cursor of {trigger.name}", NbpError
-    )
-    stored = Cursor.model_validate(record) if record else None
+    stored = None
+    if text := context.cursor:
+        stored = Cursor.model_validate(load_record(text, f"The cursor of {trigger.name}", NbpError))
     if stored and stored.subject == subject and stored.turned_on == turned_on:
         return stored
     since = served_since(project)
@@ -75,11 +72,8 @@ def _evaluate(evaluation: SensorEvaluation) -> dg.SensorResult:
         workflow = latest_or_loaded(evaluation.project, evaluation.workflow)
         if hold := _reason_to_hold(evaluation, workflow):
             return dg.SensorResult(skip_reason=hold, cursor=before)
-        requests = [
-            request
-            for one in evaluation.events
-            if (request := _request(evaluation, workflow, one, kind))
-        ]
+        asked = (_request(evaluation, workflow, event, kind) for event in evaluation.events)
+        requests = [request for request in asked if request is not None]
     if evaluation.exclusions:
         evaluation.record_exclusions()
     reasons = " ".join(f"Excluded. {reason}" for _, reason in evaluation.exclusions.values())
@@ -88,7 +82,8 @@ def _evaluate(evaluation: SensorEvaluation) -> dg.SensorResult:
 
 
 def _watch(evaluation: SensorEvaluation) -> str:
-    """Gives the trigger's type. Only a project that uses a watcher loads its libraries."""
+    """Runs the trigger's watcher, and returns the trigger's type."""
+    # Only a project that uses a watcher loads its libraries.
     if evaluation.trigger.file_arrival:
         from notebook_platform.orchestration.automation.file_watcher import watch_files
 
@@ -106,7 +101,7 @@ def _watch(evaluation: SensorEvaluation) -> str:
 
 
 def _reason_to_hold(evaluation: SensorEvaluation, latest: Workflow) -> str | None:
-    """Why the events must stay unread for now."""
+    """Returns why the events must stay unread for now, if they must."""
     was_broken = any(task.is_unreadable for task in evaluation.workflow.tasks)
     if was_broken and latest is not evaluation.workflow:
         # The mistake spans files, as a cycle of triggers does, so the run itself would not see it.
@@ -124,15 +119,8 @@ def _request(
     except NbpError as error:
         evaluation.exclusions[event.key] = (event.time, str(error))
         return None
-    return run_request(
-        workflow,
-        evaluation.trigger,
-        key=event.key,
-        kind=kind,
-        due=event.time,
-        window=window,
-        details=event.details,
-    )
+    trigger = evaluation.trigger
+    return run_request(workflow, trigger, kind, event.key, event.time, window, event.details)
 
 
 def _window(workflow: Workflow, event: TriggerEvent) -> str | None:

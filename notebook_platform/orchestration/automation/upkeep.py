@@ -19,7 +19,7 @@ NAME = "nbp_upkeep"
 
 
 def project_sensors(project: Project) -> list[dg.SensorDefinition]:
-    """Call it before reading the registry, so that an edit during the reading counts as one."""
+    """Returns the upkeep sensor. Call it before reading the registry, so that no edit is missed."""
     upkeep = _Upkeep(project)
 
     @dg.sensor(
@@ -63,11 +63,11 @@ class _Upkeep:
         reload = reloader(context)
         if reload and not (self._reloading and self._reloading.is_alive()):
             # Loading a large project takes longer than a sensor's tick may.
-            self._reloading = threading.Thread(target=_logged, args=(reload,), daemon=True)
+            self._reloading = threading.Thread(target=_reload_or_log, args=(reload,), daemon=True)
             self._reloading.start()
 
 
-def _logged(reload: Callable[[], object]) -> None:
+def _reload_or_log(reload: Callable[[], object]) -> None:
     try:
         reload()
     except dg.DagsterError as error:
@@ -79,16 +79,13 @@ def _note_definitions(project: Project, context: dg.SensorEvaluationContext) -> 
     stored = Instigators.of_sensor(context, LOCATION_NAME)
     since, changed = served_since(project), last_change(project)
     for schedule in context.repository_def.schedule_defs:
-        if schedule.default_status is dg.DefaultScheduleStatus.RUNNING or stored.switch(
-            schedule.name
-        ):
+        is_on_by_default = schedule.default_status is dg.DefaultScheduleStatus.RUNNING
+        if is_on_by_default or stored.switch(schedule.name):
             crons = schedule.cron_schedule
             crons = crons if isinstance(crons, str) else list(crons)
             stored.note_schedule(schedule.name, crons, since=since, changed=changed)
     for sensor in context.repository_def.sensor_defs:
         # Its cursor would otherwise replay all that happened while the file had it paused.
-        if (
-            sensor.default_status is dg.DefaultSensorStatus.STOPPED
-            and stored.switch(sensor.name) is None
-        ):
+        is_off_by_default = sensor.default_status is dg.DefaultSensorStatus.STOPPED
+        if is_off_by_default and stored.switch(sensor.name) is None:
             stored.forget(sensor.name)

@@ -36,7 +36,6 @@ from notebook_platform.orchestration.runs import dead_workers
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History
 from notebook_platform.orchestration.tasks import op
-from notebook_platform.orchestration.tasks.outcomes import outcome_of
 from notebook_platform.registry.models.platform import Limits
 from notebook_platform.registry.names import step_key
 
@@ -66,9 +65,8 @@ class NotebookExecutor(dg.Executor):
         instance, run = plan_context.instance, plan_context.dagster_run
         if workflows and tags.WORKFLOW not in run.tags:
             facts = {tags.WORKFLOW: workflows[0].workflow.name} if len(workflows) == 1 else {}
-            instance.add_run_tags(
-                run.run_id, facts | {tags.PROJECT: str(workflows[0].project.root)}
-            )
+            facts[tags.PROJECT] = str(workflows[0].project.root)
+            instance.add_run_tags(run.run_id, facts)
         with ExitStack() as stack:
             for loaded in workflows:
                 pinned_workflow.pin(loaded, run.run_id)
@@ -77,7 +75,7 @@ class NotebookExecutor(dg.Executor):
             for project in {loaded.project for loaded in workflows}:
                 stack.enter_context(dead_workers.watched(project, instance, run.run_id))
             plan = stack.enter_context(gate(plan_context, execution_plan, gated))
-            yield from _Loop(plan, workflows, planned).run()
+            yield from _RunLoop(plan, workflows, planned).run()
 
 
 @dg.executor(name="notebook_platform", requirements=dg.multiple_process_executor_requirements())
@@ -87,7 +85,7 @@ def notebook_executor(context: dg.InitExecutorContext) -> dg.Executor:
 
 
 def beside(other: dg.ExecutorDefinition) -> dg.ExecutorDefinition:
-    """A default executor that leaves every run without a task to another, config and all."""
+    """Returns an executor that hands each run without a task, and its config, to `other`."""
 
     def choose(context: dg.InitExecutorContext) -> dg.Executor:
         ops = context.job.get_definition().graph.iterate_op_defs()
@@ -104,7 +102,7 @@ def _step_keys(loaded: LoadedWorkflow) -> set[str]:
     return {step_key(loaded.workflow.name, task.name) for task in loaded.workflow.tasks}
 
 
-class _Loop:
+class _RunLoop:
     def __init__(self, plan: GatedPlan, workflows: list[LoadedWorkflow], planned: set[str]) -> None:
         self._plan, self._context = plan, plan.context
         self._history = History(self._context.instance, self._context.dagster_run)
@@ -118,34 +116,28 @@ class _Loop:
             TaskScheduler(loaded, planned, plan, self._history, self._read_events)
             for loaded in workflows
         ]
-        self._scheduler_of = {
-            key: scheduler for scheduler in self._schedulers for key in scheduler.tasks
-        }
+        self._scheduler_of = {key: one for one in self._schedulers for key in one.tasks}
         self._is_mixed = len(self._schedulers) != 1 or len(self._scheduler_of) < len(planned)
 
     def run(self) -> Iterator[dg.DagsterEvent]:
         status = _Status.FAILURE
         inherited = {
-            (self._context.run_id, scheduler.workflow.name): (scheduler.run_context, self._history)
-            for scheduler in self._schedulers
+            (self._context.run_id, one.workflow.name): (one.run_context, self._history)
+            for one in self._schedulers
         }
         op.inherited.update(inherited)
         try:
-            while self._turn():
+            while self._advance():
                 yield from self._take_unsent()
                 self._wait()
             self._read_events()
             yield from self._take_unsent()
             if self._is_canceled:
-                run = self._context.instance.get_run_by_id(self._context.run_id)
+                run = self._stored_run()
                 if run and run.status in (_Status.CANCELING, _Status.CANCELED):
                     status = _Status.CANCELED
                 raise dg.DagsterExecutionInterruptedError("The run was stopped.")
-            causes = [
-                scheduler.stopped_by.message
-                for scheduler in self._schedulers
-                if scheduler.stopped_by
-            ]
+            causes = [one.stopped_by.message for one in self._schedulers if one.stopped_by]
             if causes and not self._has_failure:
                 raise dg.Failure(causes[0])
             status = _Status.FAILURE if self._has_failure else _Status.SUCCESS
@@ -158,8 +150,8 @@ class _Loop:
             for scheduler in self._schedulers:
                 scheduler.observers.tell(lambda observer: observer.run_ended(result))
 
-    def _turn(self) -> bool:
-        """Does all that can be done now, and tells whether more is to come."""
+    def _advance(self) -> bool:
+        """Ends and starts every step that it can, and returns whether the run goes on."""
         # Events are read after the workers are seen gone, so that none of theirs is missed.
         if gone := [key for key, worker in self._workers.items() if worker.is_gone()]:
             self._read_events()
@@ -181,7 +173,7 @@ class _Loop:
     def _wait(self) -> None:
         if progress := current_progress.get():
             progress.refresh()
-        if not any(scheduler.has_news for scheduler in self._schedulers):
+        if not any(scheduler.can_decide for scheduler in self._schedulers):
             local = (worker for worker in self._workers.values() if isinstance(worker, LocalWorker))
             ended = wait([one.sentinel for one in local if one.sentinel], _POLL_SECONDS)
             # A process closes its files a moment before its exit can be seen.
@@ -189,28 +181,26 @@ class _Loop:
 
     def _tick(self) -> None:
         self._next_tick = time.monotonic() + _TICK_SECONDS
-        run = self._context.instance.get_run_by_id(self._context.run_id)
+        run = self._stored_run()
         if run is None or run.is_finished or run.status is _Status.CANCELING:
-            self._cancel("the run was canceled")
+            self._cancel()
         for scheduler in self._schedulers:
             scheduler.observers.tell(lambda observer: observer.tick())
             scheduler.reconsider()
 
     def _interrupt(self) -> None:
-        instance = self._context.instance
-        run = instance.get_run_by_id(self._context.run_id)
+        run = self._stored_run()
         # A launched run that nobody canceled was evicted or shut down, which is a failure.
-        is_by_hand = run and (
-            run.tags.get(tags.FROM_CLI) == run.run_id or not run.remote_job_origin
-        )
-        if run and run.status is _Status.STARTED and is_by_hand:
-            instance.report_run_canceling(run)
-        self._cancel("the run was canceled")
+        if run and run.status is _Status.STARTED:
+            is_by_hand = run.tags.get(tags.FROM_CLI) == run.run_id or not run.remote_job_origin
+            if is_by_hand:
+                self._context.instance.report_run_canceling(run)
+        self._cancel()
 
-    def _cancel(self, message: str) -> None:
+    def _cancel(self) -> None:
         self._is_canceled = True
         for scheduler in self._schedulers:
-            scheduler.stop(Outcome(ErrorCode.CANCELED, message))
+            scheduler.stop(Outcome(ErrorCode.CANCELED, "the run was canceled"))
 
     def _stop_workers(self) -> None:
         for key, worker in self._workers.items():
@@ -224,17 +214,14 @@ class _Loop:
                 worker.stop()
 
     def _start_task(self, scheduler: TaskScheduler, key: str) -> None:
-        run_context, env = (
-            scheduler.run_context,
-            pinned_workflow.worker_environment(scheduler.run_context),
-        )
+        run_context = scheduler.run_context
+        env = pinned_workflow.worker_environment(run_context)
         try:
             context = self._plan.handler_context(key)
             pod = pod_worker.start_pod(run_context, scheduler.tasks[key], context, env)
             self._workers[key] = pod or self._fork(key, scheduler.folder(key), env)
         except Exception as error:
-            outcome = outcome_of(error)
-            scheduler.attempt_ended(key, None, lambda: outcome)
+            scheduler.attempt_ended(key, error)
         else:
             scheduler.attempt_launched(key)
 
@@ -261,9 +248,9 @@ class _Loop:
         worker, event = self._workers.pop(key), self._last_events.pop(key, None)
         self._kill_at.pop(key, None)
         if scheduler := self._scheduler_of.get(key):
-            scheduler.attempt_ended(key, event, worker.death)
+            scheduler.attempt_ended(key, event or worker.failure())
         else:
-            self._plan.end(event or self._plan.report_death(key, str(worker.death().message)))
+            self._plan.end(event or self._plan.report_death(key, worker.failure().message))
 
     def _read_events(self) -> None:
         for event in self._history.refresh():
@@ -275,6 +262,9 @@ class _Loop:
                 event.is_step_success or event.is_step_failure or event.is_step_up_for_retry
             ):
                 self._last_events[str(event.step_key)] = event
+
+    def _stored_run(self) -> dg.DagsterRun | None:
+        return self._context.instance.get_run_by_id(self._context.run_id)
 
     def _take_unsent(self) -> list[dg.DagsterEvent]:
         events, self._unsent = self._unsent, []

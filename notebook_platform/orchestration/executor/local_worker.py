@@ -10,10 +10,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from notebook_platform.base.errors import ErrorCode
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.dagster_compat import compute_logs
 from notebook_platform.dagster_compat.plan import GatedPlan, execute_step_command
-from notebook_platform.execution.attempt import NOTEBOOK_FILE, Outcome
 from notebook_platform.execution.processes.supervised import attempt_is_over
 
 STOP_SECONDS = 8
@@ -26,7 +25,7 @@ def can_fork() -> bool:
 
 
 class LocalWorker:
-    """A fork of the run worker, which has the job in memory; else a fresh Python that loads it."""
+    """A step's process: a fork of the run worker, or else a new Python that loads the job."""
 
     def __init__(
         self, plan: GatedPlan, key: str, folder: Path | None, env: Mapping[str, str]
@@ -50,15 +49,10 @@ class LocalWorker:
         self.sentinel = None
         return self._folder is None or attempt_is_over(self._folder)
 
-    def death(self) -> Outcome:
+    def failure(self) -> TaskError:
         code = self._process.exitcode
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        notebook = self._folder and self._folder / NOTEBOOK_FILE
-        return Outcome(
-            ErrorCode.WORKER_DIED,
-            f"its worker process {how}",
-            notebook=notebook if notebook and notebook.exists() else None,
-        )
+        return TaskError(ErrorCode.WORKER_DIED, f"its worker process {how}")
 
     def stop(self) -> None:
         self._process.terminate()

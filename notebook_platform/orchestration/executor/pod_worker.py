@@ -1,54 +1,31 @@
 """Runs tasks as pods, where the instance launches its runs on Kubernetes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from notebook_platform.base.errors import TaskError
 from notebook_platform.compute import pods
 from notebook_platform.compute.grants import load_grant
 from notebook_platform.compute.specification import UNLIMITED
 from notebook_platform.dagster_compat import kubernetes_steps
-from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.run_as import account_of
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.executor.worker import Worker
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import step_key
 
-if TYPE_CHECKING:
-    from notebook_platform.compute.pod_watch import PodWatch
-
-
-@dataclass
-class _Pod:
-    watch: "PodWatch"
-
-    def is_gone(self) -> bool:
-        return self.watch.is_gone()
-
-    def death(self) -> Outcome:
-        assert self.watch.problem
-        return Outcome(self.watch.problem.code, str(self.watch.problem))
-
-    def stop(self) -> None:
-        self.watch.stop()
-
-    def kill(self) -> None:
-        self.watch.kill()
-
 
 def start_pod(
     run_context: RunContext, task: Task, context: Any, env: Mapping[str, str]
 ) -> Worker | None:
-    """`None` for a task that runs beside the run worker. Raises `TaskError`.
+    """Starts a task's pod, or returns `None` for a task that runs locally. Raises `TaskError`.
 
     `context` is Dagster's `StepHandlerContext`. A task with no compute gets a pod of the run
     launcher's size.
     """
-    if "compute" not in task.spec.accepts or not kubernetes_steps.launches_on_kubernetes(
-        run_context.instance
-    ):
+    instance, run = run_context.instance, context.dagster_run
+    if "compute" not in task.spec.accepts or not kubernetes_steps.launches_on_kubernetes(instance):
         return None
     grant = load_grant(run_context.folder, step_key(run_context.workflow.name, task.name))
     spec = grant.spec if grant else None
@@ -63,9 +40,7 @@ def start_pod(
     run_as = account_of(run_context)
     account = run_as.account.service_account if run_as else None
     try:
-        namespace = resource.namespace or kubernetes_steps.default_namespace(
-            run_context.instance, context.dagster_run
-        )
+        namespace = resource.namespace or kubernetes_steps.default_namespace(instance, run)
         settings = pods.task_pod(name, task.name, spec, env, account)
         kubernetes_steps.launch_step(context, name, namespace, settings)
     except Exception as error:
@@ -73,9 +48,6 @@ def start_pod(
         cause = error.__cause__ or error
         problem = refusal(str(ClusterError(cause) if isinstance(cause, API_ERRORS) else error))
         raise TaskError(problem.code, str(problem)) from error
-    cluster = Cluster(kubernetes_steps.api_client(run_context.instance), namespace)
-
-    def report(message: str) -> None:
-        kubernetes_steps.report(context, message)
-
-    return _Pod(PodWatch(cluster, name, resource.start_timeout, report))
+    cluster = Cluster(kubernetes_steps.api_client(instance), namespace)
+    report = partial(kubernetes_steps.report, context)
+    return PodWatch(cluster, name, resource.start_timeout, report)

@@ -1,4 +1,4 @@
-"""One workflow's part in a run: which of its tasks start, wait, retry or never run."""
+"""Decides which of a workflow's tasks in a run start, wait, retry or never run."""
 
 import time
 from collections import defaultdict
@@ -68,7 +68,7 @@ class TaskScheduler:
             not_planned=[task.name for key, task in keyed.items() if key not in planned],
         )
         self.run_context = run_context_of(history.instance, history.run, loaded.project, workflow)
-        self._refusal: Exception | None = None
+        self._start_error: Exception | None = None
         try:
             if loaded.error:
                 raise TaskError(ErrorCode.INVALID_WORKFLOW, loaded.error)
@@ -82,25 +82,24 @@ class TaskScheduler:
             check_kept(history, workflow, record)
             self._record = record
         except Exception as error:
-            self._refusal = error
-        self._record.parameters = {
-            name: it.text for name, it in self.run_context.parameters.items()
-        }
+            self._start_error = error
+        parameters = self.run_context.parameters
+        self._record.parameters = {name: one.text for name, one in parameters.items()}
         self.observers = Observers(self.run_context, plan.context.log)
         self._progress.run_created(self.run_context)
 
     def folder(self, key: str) -> Path:
-        run_context, task = self.run_context, self.tasks[key]
-        names = (run_context.run_id, self.workflow.name, task.name)
-        return run_context.project.attempt_folder(*names, self._attempts[key])
+        """Returns the folder of a task's latest attempt."""
+        names = (self.run_context.run_id, self.workflow.name, self.tasks[key].name)
+        return self.run_context.project.attempt_folder(*names, self._attempts[key])
 
     def reconsider(self) -> None:
-        """Looks again at tasks that wait for steps outside the workflow, which end unannounced."""
+        """Rechecks the tasks that wait for steps outside the workflow, which end unannounced."""
         for upstream in self._dependants.keys() - self.tasks.keys():
             self._to_decide.update(dict.fromkeys(self._dependants[upstream]))
 
     def startable(self) -> Iterator[str]:
-        """Decides what can be decided, and gives each task whose attempt must start now."""
+        """Applies the run conditions, and yields each task whose attempt must start now."""
         if self.stopped_by or not (self._record.started or self._leave_queue()):
             return
         if self._deadline and time.monotonic() > self._deadline and not self.is_over:
@@ -108,13 +107,11 @@ class TaskScheduler:
             self.stop(Outcome(ErrorCode.TIMEOUT, message))
             return
         self._decide()
-        limit = self.workflow.max_concurrent_tasks
+        limit, project = self.workflow.max_concurrent_tasks, self.run_context.project
         for key, not_before in list(self._ready.items()):
-            if len(self._running) >= (
-                limit or self.run_context.project.platform.limits.max_concurrent_tasks
-            ):
+            if len(self._running) >= (limit or project.platform.limits.max_concurrent_tasks):
                 break
-            if not_before <= time.monotonic() and self._admit(key):
+            if not_before <= time.monotonic() and self._try_begin(key):
                 yield key
         self._decide()
 
@@ -123,8 +120,8 @@ class TaskScheduler:
         return not (self._undecided or self._ready or self._running)
 
     @property
-    def has_news(self) -> bool:
-        """Whether `startable` has something to look at right away."""
+    def can_decide(self) -> bool:
+        """Whether `startable` has a run condition to apply right away."""
         return bool(self._to_decide and self._record.started and not self.stopped_by)
 
     def attempt_launched(self, key: str) -> None:
@@ -132,38 +129,37 @@ class TaskScheduler:
         self._progress.attempt_started(task.name, number, self.folder(key))
         self.observers.tell(lambda observer: observer.attempt_started(task, number))
 
-    def attempt_ended(
-        self, key: str, event: dg.DagsterEvent | None, death: Callable[[], Outcome]
-    ) -> None:
-        """Takes the step's last event or, where it left none, asks why its worker is gone."""
-        task = self.tasks[key]
+    def attempt_ended(self, key: str, event: dg.DagsterEvent | Exception) -> None:
+        """Ends or retries a task, given its step's last event or else its worker's error."""
+        task, cause = self.tasks[key], self.stopped_by
         self._running.remove(key)
         self.observers.tell(lambda observer: observer.attempt_ended(task))
-        if event is None:
-            outcome = death()
-            if self.stopped_by:
-                outcome.error_code, outcome.message = (
-                    self.stopped_by.error_code,
-                    self.stopped_by.message,
-                )
+        if isinstance(event, Exception):
+            outcome = outcome_of(event)
+            outcome.notebook = self._notebook(key)
+            if cause:
+                outcome.error_code, outcome.message = cause.error_code, cause.message
             retries = should_retry(task, outcome.error_code, self._attempts[key])
-            event = self._fail(key, outcome, retries=retries and not self.stopped_by)
-        elif self.stopped_by and self._result(key).error_code is ErrorCode.CANCELED:
-            self._restate(key, self.stopped_by)
-        elif event.is_step_failure and not self._result(key).notebook:
-            self._find_notebook(key)
+            event = self._fail(key, outcome, retries=retries and not cause)
+        elif cause and self._result(key).error_code is ErrorCode.CANCELED:
+            # The step knew only that it was told to stop, not why.
+            if (code := cause.error_code) is not ErrorCode.CANCELED:
+                self._amend(key, state=TaskState.FAILED, error_code=code, message=cause.message)
+        elif event.is_step_failure and not self._result(key).notebook and self._notebook(key):
+            # A step whose IO manager failed had no chance to report its notebook.
+            self._amend(key, notebook=str(self._notebook(key)))
         self._plan.end(event)
         if not event.is_step_up_for_retry:
             self._task_ended(key)
-        elif self.stopped_by:
-            self._abort(key, self.stopped_by)
+        elif cause:
+            self._abort(key, cause)
         else:
             delay = event.step_retry_data.seconds_to_wait or task.retry_delay
             self._ready[key] = time.monotonic() + delay
             self._progress.attempt_failed(task.name, self._result(key))
 
     def stop(self, cause: Outcome) -> None:
-        """Ends all that has not started. The executor stops the workers of the rest."""
+        """Ends the tasks that are not running. The executor stops the workers of the rest."""
         if self.stopped_by or self.is_over:
             return
         self.stopped_by = cause
@@ -174,8 +170,8 @@ class TaskScheduler:
 
     def _leave_queue(self) -> bool:
         try:
-            if self._refusal or self.observers.error:
-                raise self._refusal or self.observers.error  # type: ignore[misc]
+            if start_error := self._start_error or self.observers.error:
+                raise start_error
             if reason := self.observers.hold(lambda observer: observer.hold_run()):
                 if self._note_wait(None, reason):
                     self._report_record(f"Queued: {reason}")
@@ -190,7 +186,7 @@ class TaskScheduler:
         except Exception as error:
             self._start()
             for key in list(self._undecided):
-                self._refuse(key, outcome_of(error))
+                self._fail_idle(key, outcome_of(error))
         return True
 
     def _start(self) -> None:
@@ -213,7 +209,7 @@ class TaskScheduler:
             if decision.state is TaskState.RUNNING:
                 self._ready[key] = 0
                 continue
-            self._settle(key, decision.state, decision.error_code, decision.reason)
+            self._report_not_run(key, decision.state, decision.error_code, decision.reason)
             # Dagster's re-execution keeps a skipped step, and a repair could change this decision.
             if key in self._after_failure or decision.state is TaskState.UPSTREAM_FAILED:
                 self._plan.leave(key)
@@ -243,12 +239,12 @@ class TaskScheduler:
                 standings[name] = Standing(result.state, result.error_code, outcome)
         return decide_task(self.workflow, task, standings)
 
-    def _admit(self, key: str) -> bool:
+    def _try_begin(self, key: str) -> bool:
         task = self.tasks[key]
         try:
             reason = self.observers.hold(lambda observer: observer.hold_task(task))
         except Exception as error:
-            self._refuse(key, outcome_of(error))
+            self._fail_idle(key, outcome_of(error))
             return False
         if reason:
             if self._note_wait(key, reason):
@@ -267,7 +263,7 @@ class TaskScheduler:
             self._progress.waiting(self.tasks[key].name if key else None, reason)
         return is_new
 
-    def _refuse(self, key: str, outcome: Outcome) -> None:
+    def _fail_idle(self, key: str, outcome: Outcome) -> None:
         """Fails a task that is not running."""
         self._ready.pop(key, None)
         self._undecided.pop(key, None)
@@ -277,11 +273,11 @@ class TaskScheduler:
 
     def _abort(self, key: str, cause: Outcome) -> None:
         if self._attempts[key]:
-            self._refuse(key, cause)
+            self._fail_idle(key, cause)
             return
         self._ready.pop(key, None)
         self._undecided.pop(key, None)
-        self._settle(key, TaskState.CANCELED, cause.error_code, str(cause.message))
+        self._report_not_run(key, TaskState.CANCELED, cause.error_code, str(cause.message))
         self._plan.leave(key)
         self._task_ended(key)
 
@@ -296,24 +292,19 @@ class TaskScheduler:
         self._read_events()
         return event
 
-    def _restate(self, key: str, cause: Outcome) -> None:
-        """The step knew only that it was told to stop, not why."""
-        if cause.error_code is not ErrorCode.CANCELED:
-            update = {"error_code": cause.error_code, "message": cause.message}
-            result = self._result(key).model_copy(update={**update, "state": TaskState.FAILED})
-            self._report(key, result, is_final=True)
+    def _amend(self, key: str, **changes: object) -> None:
+        """Corrects the result that a step reported."""
+        self._report(key, self._result(key).model_copy(update=changes), is_final=True)
 
-    def _find_notebook(self, key: str) -> None:
-        """A step whose IO manager failed had no chance to report its notebook."""
-        if (notebook := self.folder(key) / NOTEBOOK_FILE).exists():
-            result = self._result(key).model_copy(update={"notebook": str(notebook)})
-            self._report(key, result, is_final=True)
+    def _notebook(self, key: str) -> Path | None:
+        notebook = self.folder(key) / NOTEBOOK_FILE
+        return notebook if notebook.exists() else None
 
-    def _settle(self, key: str, state: TaskState, code: ErrorCode | None, reason: str) -> None:
-        result = TaskResult(
-            state=state, error_code=code, message=reason, run_id=self.run_context.run_id
-        )
-        result.executions = self._executions(key)
+    def _report_not_run(
+        self, key: str, state: TaskState, code: ErrorCode | None, reason: str
+    ) -> None:
+        result = TaskResult(state=state, error_code=code, message=reason)
+        result.run_id, result.executions = self.run_context.run_id, self._executions(key)
         self._report(key, result, is_final=True)
 
     def _executions(self, key: str) -> int:

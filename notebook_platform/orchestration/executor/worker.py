@@ -2,15 +2,15 @@
 
 from typing import Protocol
 
-from notebook_platform.execution.attempt import Outcome
+from notebook_platform.base.errors import TaskError
 
 
 class Worker(Protocol):
     def is_gone(self) -> bool:
-        """Whether it has ended with all its processes, or can never start. Asked very often."""
+        """Returns whether all its processes have ended, or can never start. It must be quick."""
 
-    def death(self) -> Outcome:
-        """Why it is gone, for a step that did not report its own end."""
+    def failure(self) -> TaskError:
+        """Returns why the worker is gone, for a step that did not report its own end."""
 
     def stop(self) -> None:
         """Asks it to end its task, keep the notebook and exit."""

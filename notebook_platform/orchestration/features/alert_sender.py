@@ -1,6 +1,6 @@
-"""Processes that deliver alerts, so that no destination can hold up or harm a run.
+"""Delivers alerts from separate processes, so that no destination can hold up or harm a run.
 
-A sender outlives a run worker that is killed. It imports Dagster only when it has trouble to log.
+A sender outlives a run worker that is killed. It imports Dagster only when it has a failure to log.
 """
 
 import atexit
@@ -15,7 +15,7 @@ from pathlib import Path
 from notebook_platform.alerts.outbox import Outbox
 from notebook_platform.registry.project import Project
 
-PATIENCE = 90
+EXIT_WAIT_SECONDS = 90
 """Seconds that a process waits for its senders when it exits."""
 _PAUSE_AFTER_CRASH = 60
 
@@ -24,15 +24,15 @@ _paused_until: dict[Outbox, float] = {}
 _lock = threading.Lock()
 
 
-def dispatch(outbox: Outbox, *, last_call: bool = False) -> None:
-    """Starts a sender if an alert is due and none is at work on it.
+def dispatch(outbox: Outbox, *, is_last: bool = False) -> None:
+    """Starts a sender if an alert is due and the outbox has none running.
 
-    One that is at work may be just about to leave, so the last call does not rely on it.
+    A running sender may be about to exit, so a run's last dispatch starts one in any case.
     """
     collect_finished()
     with _lock:
         is_busy = outbox in _senders.values() or _paused_until.get(outbox, 0) > time.monotonic()
-        if (is_busy and not last_call) or not outbox.has_due_alerts():
+        if (is_busy and not is_last) or not outbox.has_due_alerts():
             return
         arguments = [str(outbox.project.root), outbox.run_id, outbox.name]
         sender = subprocess.Popen(
@@ -55,7 +55,7 @@ def collect_finished() -> None:
 
 def finish_deliveries() -> None:
     """Waits for this process's senders. Alerts that they leave stay for the scheduler."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + EXIT_WAIT_SECONDS
     try:
         for sender in list(_senders):
             with suppress(subprocess.TimeoutExpired):
@@ -69,7 +69,7 @@ def finish_deliveries() -> None:
                 print("An alert is still undelivered. The scheduler will send it.", file=sys.stderr)
 
 
-def _work(outbox: Outbox) -> None:
+def _deliver_and_log(outbox: Outbox) -> None:
     from notebook_platform.alerts.delivery import deliver
 
     reports: list[str] = []
@@ -90,4 +90,4 @@ atexit.register(finish_deliveries)
 os.register_at_fork(after_in_child=_senders.clear)
 
 if __name__ == "__main__":
-    _work(Outbox(Project(Path(sys.argv[1])), *sys.argv[2:]))
+    _deliver_and_log(Outbox(Project(Path(sys.argv[1])), *sys.argv[2:]))

@@ -1,7 +1,7 @@
 """Reads what became of a run from Dagster's event log, which is the only record of it.
 
 Beside Dagster's own step events, the log holds two kinds of engine event with a JSON record: one
-about a workflow's part in the run, and one for each attempt or decision of a task.
+about each workflow in the run, and one for each attempt or decision of a task.
 """
 
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from notebook_platform.registry.states import RunState, TaskState
 _WORKFLOW_RECORD = "nbp workflow"
 _TASK_RECORD = "nbp result"
 _Kind = dg.DagsterEventType
-_READ = {
+_READ_KINDS = {
     _Kind.ENGINE_EVENT,
     _Kind.STEP_START,
     _Kind.STEP_RESTARTED,
@@ -45,7 +45,7 @@ _NOT_SELECTED = TaskResult(
 
 
 class WorkflowRecord(BaseModel):
-    """A later record for the same workflow replaces the earlier one."""
+    """One workflow's facts in a run. A later record for it replaces the earlier one."""
 
     workflow: str
     tasks: list[str]
@@ -53,9 +53,9 @@ class WorkflowRecord(BaseModel):
     parameters: dict[str, str] = {}
     environment: str | None = None
     window: str | None = None
-    """Its bounds, in words."""
+    """The window's bounds, in words."""
     started: datetime | None = None
-    """`None` while the run waits in the queue."""
+    """When the workflow started, or `None` while the run waits in the queue."""
     message: str | None = None
 
     def metadata(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class WorkflowRecord(BaseModel):
 
 
 def task_metadata(result: TaskResult, run: dg.DagsterRun, *, is_final: bool) -> dict[str, Any]:
-    """An event's metadata for a task. A step's own word is not final until Dagster's follows."""
+    """Returns a task's result as event metadata. A step's own is final once Dagster agrees."""
     record = {"final": is_final, **result.model_dump(mode="json", exclude_defaults=True)}
     return {**link_metadata(result, run), _TASK_RECORD: as_record(record)}
 
@@ -92,7 +92,9 @@ class History:
         self.refresh()
 
     def refresh(self) -> list[dg.DagsterEvent]:
-        found = self.instance.get_records_for_run(self.run.run_id, self._cursor, of_type=_READ)
+        found = self.instance.get_records_for_run(
+            self.run.run_id, self._cursor, of_type=_READ_KINDS
+        )
         self._cursor = found.cursor
         events = []
         for record in found.records:
@@ -107,21 +109,21 @@ class History:
         return History(self.instance, parent) if parent else None
 
     def task(self, workflow: str, task: str) -> TaskResult:
-        """A task's result in this run or, where a repair kept it, in an earlier one."""
+        """Returns a task's result in this run or, where a repair kept it, in an earlier one."""
         key = step_key(workflow, task)
         if key in self._unplanned:
             return self.before(workflow, task) or _NOT_SELECTED
         return self._by_step.get(key) or TaskResult()
 
     def _repaired(self, workflow: str) -> "History | None":
-        """The latest earlier run in which the workflow has a record."""
+        """Returns the history of the latest earlier run that included the workflow."""
         earlier = self.earlier
         while earlier and workflow not in earlier.workflows:
             earlier = earlier.earlier
         return earlier
 
     def unfinished_output(self, workflow: str, task: str) -> dict[str, Any]:
-        """What the task last said of its work, in the repaired runs since its last success."""
+        """Returns the task's latest `output` in the repaired runs since its last success."""
         history: History | None = self
         while history and (before := history.before(workflow, task)):
             if before.state is TaskState.SUCCESS:
@@ -132,30 +134,27 @@ class History:
         return {}
 
     def before(self, workflow: str, task: str) -> TaskResult | None:
-        """A task's result as the repaired run left it."""
+        """Returns a task's result as the repaired run left it."""
         earlier = self._repaired(workflow)
         if earlier is None or task not in earlier.workflows[workflow].tasks:
             return None
         return _closed(earlier.task(workflow, task), earlier.run.status)
 
     def result(self, status: dg.DagsterRunStatus) -> RunResult:
-        """The whole result, given the status that Dagster has recorded or is about to."""
+        """Returns the run's result, given the status that Dagster has recorded or is about to."""
         record = self.instance.get_run_record_by_id(self.run.run_id)
         if record is None:
             raise NbpError(f"The run {self.run.run_id} has been deleted.")
-        ended = (
-            datetime.fromtimestamp(record.end_time, UTC) if record.end_time else datetime.now(UTC)
-        )
-        parts = list(self.workflows.values())
-        tasks = {
-            name if len(parts) == 1 else f"{part.workflow}.{name}": _closed(
-                self.task(part.workflow, name), status
-            )
-            for part in parts
-            for name in part.tasks
-        }
-        started = min((part.started for part in parts if part.started), default=None)
-        message = next((part.message for part in parts if part.message), None)
+        end = record.end_time
+        ended = datetime.fromtimestamp(end, UTC) if end else datetime.now(UTC)
+        workflows = list(self.workflows.values())
+        tasks = {}
+        for one in workflows:
+            prefix = f"{one.workflow}." if len(workflows) > 1 else ""
+            for name in one.tasks:
+                tasks[prefix + name] = _closed(self.task(one.workflow, name), status)
+        started = min((one.started for one in workflows if one.started), default=None)
+        message = next((one.message for one in workflows if one.message), None)
         is_unexplained = status is dg.DagsterRunStatus.FAILURE and not any(
             result.state is TaskState.FAILED for result in tasks.values()
         )
@@ -170,7 +169,7 @@ class History:
             ended=ended if status in _FINAL_STATES else None,
             repairs=self.run.parent_run_id,
             window=self.run.tags.get(tags.PARTITION),
-            parameters={name: text for part in parts for name, text in part.parameters.items()},
+            parameters={name: text for one in workflows for name, text in one.parameters.items()},
             commits=tags.recorded_commits(record.dagster_run.tags),
             tasks=tasks,
             workflows=list(self.workflows),
@@ -185,14 +184,13 @@ class History:
             self._failure = _why_not_started(event)
         metadata = event.engine_event_data.metadata if event.is_engine_event else {}
         if _WORKFLOW_RECORD in metadata:
-            record = WorkflowRecord.model_validate(
-                from_record(metadata[_WORKFLOW_RECORD], self.run.run_id)
-            )
+            stored = from_record(metadata[_WORKFLOW_RECORD], self.run.run_id)
+            record = WorkflowRecord.model_validate(stored)
             self.workflows[record.workflow] = record
             self._unplanned.update(step_key(record.workflow, name) for name in record.not_planned)
         elif event.step_key:
             before = self._by_step.get(event.step_key) or TaskResult(run_id=self.run.run_id)
-            self._by_step[event.step_key] = _after(before, event, metadata, time)
+            self._by_step[event.step_key] = _with_event(before, event, metadata, time)
 
 
 def _why_not_started(event: dg.DagsterEvent) -> str:
@@ -206,7 +204,7 @@ def _why_not_started(event: dg.DagsterEvent) -> str:
     return f"{event.message} {cause}"
 
 
-def _after(
+def _with_event(
     result: TaskResult, event: dg.DagsterEvent, metadata: Mapping[str, Any], time: datetime
 ) -> TaskResult:
     if _TASK_RECORD in metadata:
@@ -232,10 +230,8 @@ def _after(
             code = _DAGSTER_ERRORS.get(error.cls_name if error else None, ErrorCode.INTERNAL_ERROR)
             while error and error.cause:
                 error = error.cause
-            update = {
-                "error_code": code,
-                "message": error.message.strip() if error else event.message,
-            }
+            message = error.message.strip() if error else event.message
+            update = {"error_code": code, "message": message}
         update["state"] = TaskState.CANCELED if code is ErrorCode.CANCELED else TaskState.FAILED
         return result.model_copy(update={**update, "ended": result.ended or time})
     return result
@@ -249,7 +245,7 @@ _FINAL_STATES = {
 
 
 def _closed(result: TaskResult, status: dg.DagsterRunStatus) -> TaskResult:
-    """A task of a finished run is finished too, even if its worker never said so."""
+    """Returns a result that is final if the run has ended, even if its worker never said so."""
     if result.state.is_final or status not in _FINAL_STATES:
         return result
     update: dict[str, Any] = {

@@ -9,6 +9,6 @@ from notebook_platform.registry.project import Project
 
 
 def is_own(project: Project, run: dg.DagsterRun) -> bool:
-    """A project that was moved or copied keeps its runs."""
+    """Returns whether a run is the project's. A project that was moved or copied keeps its runs."""
     root = Path(run.tags.get(tags.PROJECT) or project.root)
     return root == project.root or project.run_folder(run.run_id).exists() or not root.exists()

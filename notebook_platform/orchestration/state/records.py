@@ -1,4 +1,4 @@
-"""Users' data in Dagster's events and run config, where it is kept as JSON text.
+"""Stores users' data in Dagster's events and run config, as JSON text.
 
 Dagster would sort the keys of a mapping, and take one such as `__class__` for its own.
 """
@@ -36,7 +36,7 @@ def for_display(data: Any) -> dg.MarkdownMetadataValue:
 
 
 def as_config(value: Any) -> Any:
-    """The value itself where Dagster keeps it so, since people read and edit run config."""
+    """Returns a value for run config: as it is, or as JSON text if Dagster would change it."""
     if not isinstance(value, dict | list):
         return value
     text = json.dumps(value)
@@ -50,7 +50,7 @@ def from_config(value: Any) -> Any:
 
 
 def survives_launchpad(value: Any) -> bool:
-    """Whether a default comes back as it was, through JavaScript and two versions of YAML."""
+    """Returns whether a default survives the launchpad's JavaScript and two versions of YAML."""
     match value:
         case dict():
             parts = (*value.keys(), *value.values())

@@ -1,4 +1,4 @@
-"""What became of tasks and runs."""
+"""The results of tasks and runs."""
 
 from datetime import datetime
 from typing import Any
@@ -14,12 +14,12 @@ class TaskResult(BaseModel):
     error_code: ErrorCode | None = None
     message: str | None = None
     attempts: int = 0
-    """In the run that decided this task."""
+    """The number of attempts in the run that decided this task."""
     started: datetime | None = None
     ended: datetime | None = None
     values: dict[str, Any] = {}
     redacted_values: list[str] = []
-    """The keys of those that held a secret."""
+    """The keys of the task values that held a secret."""
     exit_value: str | None = None
     notebook: str | None = None
     outputs: dict[str, str] = {}
@@ -30,7 +30,7 @@ class TaskResult(BaseModel):
     run_id: str | None = None
     """The run that decided this task: an earlier one, for a task that a repair kept."""
     executions: int = 0
-    """Attempts in this run and in those that it repairs."""
+    """The number of attempts in this run and in those that it repairs."""
 
 
 class RunResult(BaseModel):
@@ -49,11 +49,11 @@ class RunResult(BaseModel):
     commits: dict[str, str] = {}
     """The Git commits that the run used, by connection and ref."""
     tasks: dict[str, TaskResult] = {}
-    """By name; in a run of several workflows' assets, by `workflow.task`."""
+    """Each task's result, by its name or, in a run of several workflows, by `workflow.task`."""
     workflows: list[str] = Field(default=[], exclude=True)
 
     def split(self, name: str) -> tuple[str, str]:
-        """The workflow and the task that a key of `tasks` stands for."""
+        """Returns the workflow and the task that a key of `tasks` stands for."""
         if len(self.workflows) <= 1:
             return self.workflow, name
         workflow = max((one for one in self.workflows if name.startswith(f"{one}.")), key=len)

@@ -7,7 +7,7 @@ import pytest
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.instance import open_instance
-from notebook_platform_tests.projects import states, wait_for
+from notebook_platform_tests.projects import is_alive, states, wait_for
 
 SLEEPER = """
 import os, pathlib, time
@@ -159,7 +159,16 @@ def test_a_child_ends_with_its_caller(sandbox, number):
 def test_the_tasks_timeout_stops_the_child(sandbox):
     sandbox.write("sleep.py", SLEEPER)
     sandbox.workflow("child", "tasks: [{name: sleep, script: sleep.py}]")
-    sandbox.workflow("parent", "tasks: [{name: call, workflow: child, timeout: 5s, retries: 2}]")
-    call = sandbox.json("run", "parent", code=1)["tasks"]["call"]
-    assert (call["state"], call["error_code"], call["attempts"]) == ("FAILED", "Timeout", 1)
-    assert all(result.state.is_final for _, result in child_runs(sandbox))
+    pid = sandbox.root / "pid"
+    # On a busy machine, a short timeout passes before the child has anything to stop.
+    for seconds in (10, 40, 160):
+        task = f"{{name: call, workflow: child, timeout: {seconds}s, retries: 2}}"
+        sandbox.workflow("parent", f"tasks: [{task}]")
+        call = sandbox.json("run", "parent", code=1)["tasks"]["call"]
+        assert (call["state"], call["error_code"], call["attempts"]) == ("FAILED", "Timeout", 1)
+        if pid.exists():
+            break
+    assert not is_alive(int(pid.read_text()))
+    results = [result for _, result in child_runs(sandbox)]
+    assert results[-1].state == "CANCELED"
+    assert all(result.state.is_final for result in results)

@@ -13,6 +13,7 @@ from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.outputs.publishers import catalog_of, draft, finish
+from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.servers.s3_server import BUCKET, KEY, SECRET, client, s3_server
 
 NOTHING = "tasks: [{name: t, condition: {left: 1, op: '==', right: 1}}]\n"
@@ -82,6 +83,16 @@ def details(request):
 
 def keys(requests):
     return [request.run_key for request in requests]
+
+
+def wait_for_file_clock(sandbox, moment):
+    """A trigger counts from its file's time, which comes from a clock that lags and steps."""
+
+    def has_passed():
+        # A trigger's start is rounded to a microsecond.
+        return sandbox.write("clock", "").stat().st_mtime > moment + 1e-6
+
+    wait_for(has_passed, "the file system's clock")
 
 
 @pytest.fixture
@@ -160,8 +171,8 @@ def test_a_cycle_of_triggers_starts_nothing_and_keeps_its_event(sensors):
 
 def test_files_start_one_run_once_nothing_has_changed_for_the_settle_time(sensors):
     write = sensors.sandbox.write
-    write("in/old.csv", "there before the trigger")
-    time.sleep(0.05)
+    old = write("in/old.csv", "there before the trigger")
+    wait_for_file_clock(sensors.sandbox, old.stat().st_ctime)
     sensors.load(w="triggers: {file_arrival: {path: in, settle: 30s}}")
     # A copy can keep an old modification time.
     os.utime(write("in/a.csv", "1"), (0, 0))
@@ -250,10 +261,10 @@ def test_each_new_version_of_an_output_starts_a_run_for_its_window(sensors):
     catalog = catalog_of(sensors.sandbox)
 
     def publish(name, day):
-        finish(draft(catalog, {"a.parquet": {"n": [1]}}, "replace_range", name, day))
+        return finish(draft(catalog, {"a.parquet": {"n": [1]}}, "replace_range", name, day))
 
-    publish("Orders", "2026-01-01")
-    time.sleep(0.05)
+    old = publish("Orders", "2026-01-01")
+    wait_for_file_clock(sensors.sandbox, old.published.timestamp())
     sensors.load(
         sales=WINDOW + "tasks: [{name: extract, notebook: n.ipynb, outputs: [Orders, Users]}]",
         any=WINDOW + "triggers: {output_update: [orders, Users]}",

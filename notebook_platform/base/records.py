@@ -17,7 +17,10 @@ def dump_record(data: Mapping[str, Any], indent: int | None = None) -> str:
 
 
 def load_record(
-    stored: str | bytes | Mapping[str, Any], name: object, error: Callable[[str], Exception]
+    stored: str | bytes | Mapping[str, Any],
+    name: object,
+    error: Callable[[str], Exception],
+    newer_error: Callable[[str], Exception] | None = None,
 ) -> dict[str, Any]:
     """Returns a record's data. A damaged or a newer record is refused, by its name."""
     try:
@@ -26,7 +29,7 @@ def load_record(
     except (ValueError, KeyError, TypeError):
         raise error(f"{name} is damaged. Restore it from a backup.") from None
     if not is_known:
-        raise error(
+        raise (newer_error or error)(
             f"{name} is in format {data['format']}, from a newer Notebook Platform. This one reads "
             f"format {FORMAT}. Upgrade it, and run the same release everywhere."
         )

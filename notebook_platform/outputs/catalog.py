@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from notebook_platform.base.errors import NbpError, TaskError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.base.records import load_record
 from notebook_platform.outputs.buckets import BucketStorage
 from notebook_platform.outputs.commit_rules import (
@@ -30,7 +30,7 @@ from notebook_platform.outputs.commit_rules import (
     next_version,
 )
 from notebook_platform.outputs.environments import ActiveEnvironment
-from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.errors import NewerFormat, output_error
 from notebook_platform.outputs.manifest import (
     Batch,
     Submission,
@@ -185,9 +185,12 @@ class Catalog:
             self.storage.blank(_entry(name, listed))
 
     def _catch_up(self, name: str | None = None) -> None:
-        # A reader that may not write still gets a whole version: the one before.
-        with suppress(TaskError):
+        try:
             self.finish_batches(name)
+        except TaskError as error:
+            # A reader that may not write still gets a whole version: the one before.
+            if isinstance(error, NewerFormat):
+                raise
 
     def _submit(self, batch: Batch, submission: Submission) -> Version:
         """Publishes a write once, however many processes try."""
@@ -249,7 +252,8 @@ def _entry(name: str, number: int) -> str:
 
 
 def _parse(kind: type[_Stored], content: bytes, address: str) -> _Stored:
+    newer_error = partial(NewerFormat, ErrorCode.OUTPUT_ERROR)
     try:
-        return kind.model_validate(load_record(content, address, output_error))
+        return kind.model_validate(load_record(content, address, output_error, newer_error))
     except ValueError:
         raise output_error(f"{address} is damaged. Restore it from a backup.") from None

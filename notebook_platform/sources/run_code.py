@@ -42,7 +42,10 @@ class RunCode:
 
     @cached_property
     def snapshot(self) -> Snapshot | None:
-        return find_snapshot(self.project, self.workflow.name, self.version or "")
+        if found := find_snapshot(self.project, self.workflow.name, self.version or ""):
+            # This refuses a snapshot of a newer format, whose files may be laid out differently.
+            found.manifest()
+        return found
 
     @cached_property
     def origins(self) -> dict[str, Origin]:

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import dagster as dg
 from dagster._core.errors import DagsterUserCodeUnreachableError
-from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 from dagster._core.remote_representation.external_data import RepositoryErrorSnap, RepositorySnap
 from dagster._daemon.controller import get_daemon_statuses
 from dagster._grpc.client import DagsterGrpcClient
 from dagster_shared.error import SerializableErrorInfo
 
-from notebook_platform.dagster_compat.runs import REPOSITORY_NAME
+from notebook_platform.dagster_compat.runs import repository_origin, root_cause
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,7 @@ class LocationProbe:
 
     def __init__(self, socket: str, location: str, mark: str) -> None:
         self._client, self._mark = DagsterGrpcClient(socket=socket), mark
-        origin = RegisteredCodeLocationOrigin(location)
-        self._origin = RemoteRepositoryOrigin(origin, REPOSITORY_NAME)
+        self._origin = repository_origin(location)
         self._latest: tuple[str, Load] | None = None
 
     def load(self) -> Load | None:
@@ -36,7 +34,7 @@ class LocationProbe:
         try:
             listed = dg.deserialize_value(self._client.list_repositories())
             if isinstance(listed, SerializableErrorInfo):
-                return _failure(listed)
+                return Load(root_cause(listed))
             # A large project's snapshot takes seconds, and changes only with the server's id.
             server = self._client.get_server_id()
             if self._latest is None or self._latest[0] != server:
@@ -61,15 +59,9 @@ class LocationProbe:
         text = self._client.external_repository(self._origin, defer_snapshots=True)
         snapshot = dg.deserialize_value(text, (RepositorySnap, RepositoryErrorSnap))
         if isinstance(snapshot, RepositoryErrorSnap):
-            return _failure(snapshot.error)
+            return Load(root_cause(snapshot.error))
         marks = (node.metadata.get(self._mark) for node in snapshot.asset_nodes)
         return Load(marks=tuple(sorted(str(mark.value) for mark in marks if mark)))
-
-
-def _failure(error: SerializableErrorInfo | None) -> Load:
-    while error and error.cause:
-        error = error.cause
-    return Load(error.message.strip() if error else "Dagster gave no reason.")
 
 
 def silent_daemons(instance: dg.DagsterInstance, since: float) -> list[str]:

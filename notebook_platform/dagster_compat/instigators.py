@@ -1,26 +1,22 @@
 """Dagster's records of schedules and sensors, for a process that has no workspace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import dagster as dg
 from dagster._core.definitions.run_request import InstigatorType
-from dagster._core.remote_origin import (
-    GrpcServerCodeLocationOrigin,
-    RegisteredCodeLocationOrigin,
-    RemoteInstigatorOrigin,
-    RemoteRepositoryOrigin,
-)
+from dagster._core.remote_origin import GrpcServerCodeLocationOrigin, RemoteInstigatorOrigin
 from dagster._core.scheduler.instigation import (
     InstigatorState,
     InstigatorStatus,
+    InstigatorTick,
     ScheduleInstigatorData,
     SensorInstigatorData,
     TickStatus,
 )
 
-from notebook_platform.dagster_compat.runs import REPOSITORY_NAME
+from notebook_platform.dagster_compat.runs import repository_origin, root_cause
 
 Crons = str | list[str]
 
@@ -119,10 +115,7 @@ class Instigators:
         state = self._states.get(name)
         if state is None or not isinstance(data := state.instigator_data, ScheduleInstigatorData):
             return None
-        done = [TickStatus.SUCCESS, TickStatus.SKIPPED]
-        ticks = self._instance.get_ticks(
-            state.instigator_origin_id, state.selector_id, limit=1, statuses=done
-        )
+        ticks = self._ticks(name, 1, TickStatus.SUCCESS, TickStatus.SKIPPED)
         crons = data.cron_schedule
         return ScheduleProgress(
             _time(data.start_timestamp),
@@ -132,26 +125,17 @@ class Instigators:
         )
 
     def failures(self, name: str, limit: int) -> list[tuple[datetime, str]]:
-        """The latest ticks that failed, each with its first cause."""
-        state = self._states.get(name)
-        if state is None:
-            return []
-        found = []
-        for tick in self._instance.get_ticks(
-            state.instigator_origin_id,
-            state.selector_id,
-            limit=limit,
-            statuses=[TickStatus.FAILURE],
-        ):
-            error = tick.error
-            while error and error.cause:
-                error = error.cause
-            found.append((_time(tick.timestamp), error.message.strip() if error else ""))
-        return found
+        """Returns the time and the root cause of each of the latest ticks that failed."""
+        ticks = self._ticks(name, limit, TickStatus.FAILURE) if name in self._states else []
+        return [(_time(tick.timestamp), root_cause(tick.error)) for tick in ticks]
+
+    def _ticks(self, name: str, limit: int, *statuses: TickStatus) -> Sequence[InstigatorTick]:
+        state = self._states[name]
+        ids = state.instigator_origin_id, state.selector_id
+        return self._instance.get_ticks(*ids, limit=limit, statuses=list(statuses))
 
     def _origin(self, name: str) -> RemoteInstigatorOrigin:
-        location = RegisteredCodeLocationOrigin(self._location)
-        return RemoteInstigatorOrigin(RemoteRepositoryOrigin(location, REPOSITORY_NAME), name)
+        return RemoteInstigatorOrigin(repository_origin(self._location), name)
 
     def _store(self, state: InstigatorState) -> None:
         if state.instigator_name in self._states:

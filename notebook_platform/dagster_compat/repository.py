@@ -1,6 +1,7 @@
 """A repository that builds one job without building the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -9,16 +10,11 @@ import dagster as dg
 from notebook_platform.dagster_compat.runs import REPOSITORY_NAME
 
 
+@dataclass(eq=False)
 class _LazyData(dg.RepositoryData):
-    def __init__(
-        self,
-        build_all: Callable[[], dg.Definitions],
-        build_job: Callable[[str], dg.JobDefinition | None],
-        job_names: Callable[[], Sequence[str]],
-    ) -> None:
-        self._job_names = job_names
-        self._build_all = build_all
-        self._build_job = cache(build_job)
+    _build_all: Callable[[], dg.Definitions]
+    _build_job: Callable[[str], dg.JobDefinition | None]
+    _job_names: Callable[[], Sequence[str]]
 
     @cached_property
     def _all(self) -> dg.RepositoryData:
@@ -72,5 +68,5 @@ def lazy_repository(
     build_job: Callable[[str], dg.JobDefinition | None],
     job_names: Callable[[], Sequence[str]],
 ) -> dg.RepositoryDefinition:
-    data = _LazyData(build_all, build_job, job_names)
+    data = _LazyData(build_all, cache(build_job), job_names)
     return dg.RepositoryDefinition(REPOSITORY_NAME, repository_data=data)

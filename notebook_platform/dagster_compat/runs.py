@@ -13,12 +13,23 @@ from dagster._core.remote_origin import (
     RemoteJobOrigin,
     RemoteRepositoryOrigin,
 )
+from dagster_shared.error import SerializableErrorInfo
 
 from notebook_platform.runtime.integrations.patches import Patch, apply
 
 __all__ = ["ReconstructableJob"]
 
 REPOSITORY_NAME = "__repository__"
+
+
+def repository_origin(location: str) -> RemoteRepositoryOrigin:
+    return RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), REPOSITORY_NAME)
+
+
+def root_cause(error: SerializableErrorInfo | None) -> str:
+    while error and error.cause:
+        error = error.cause
+    return error.message.strip() if error else "Dagster gave no reason."
 
 
 def create_run(
@@ -34,19 +45,17 @@ def create_run(
 ) -> dg.DagsterRun:
     definition = job.get_definition()
     root_id = (parent.root_run_id or parent.run_id) if parent else None
-    family = (
-        {"dagster/parent_run_id": parent.run_id, "dagster/root_run_id": root_id} if parent else {}
-    )
-    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), REPOSITORY_NAME)
+    if parent:
+        tags = {**tags, "dagster/parent_run_id": parent.run_id, "dagster/root_run_id": str(root_id)}
     return instance.create_run_for_job(
         definition,
         api.create_execution_plan(job, run_config, steps),
         run_id=run_id,
         run_config=run_config,
-        tags={**definition.run_tags, **tags, **{key: str(value) for key, value in family.items()}},
+        tags={**definition.run_tags, **tags},
         root_run_id=root_id,
         parent_run_id=parent.run_id if parent else None,
-        remote_job_origin=RemoteJobOrigin(repository, definition.name),
+        remote_job_origin=RemoteJobOrigin(repository_origin(location), definition.name),
         job_code_origin=job.get_python_origin(),
     )
 

@@ -79,21 +79,6 @@ class Session:
             )
         self.call("set_value", key, json.loads(text))
 
-    def values_of(self, task: str, key: str) -> dict[str, Any]:
-        """The task values of an ancestor. Raises `ValueError` if `key` cannot be read there."""
-        try:
-            return dict(self.call("values_of", task, key))
-        except HostError as error:
-            raise ValueError(str(error)) from None
-
-    def secret(self, scope: str, key: str) -> str:
-        """A secret of platform.yaml. From now on it is redacted from all that the task shows."""
-        return str(self.call("secret", scope, key))
-
-    def secret_names(self) -> dict[str, list[str]]:
-        """The keys that the task may read, by scope."""
-        return dict(self.call("secret_names"))
-
     def run_notebook(
         self, target: str, caller: Path, timeout: float, arguments: dict[str, str]
     ) -> str | None:

@@ -75,10 +75,11 @@ def open_instance(project: Project) -> dg.DagsterInstance:
         # Two processes that create SQLite's tables at once trip over each other.
         with FileLock(folder / ".nbp.lock"):
             if not os.environ.get("DAGSTER_HOME"):
-                _write_once(project.state / ".gitignore", "*\n")
+                if not (project.state / ".gitignore").exists():
+                    write_file(project.state / ".gitignore", "*\n")
                 if not (folder / "dagster.yaml").exists():
                     settings = yaml.safe_dump(default_settings(), sort_keys=False)
-                    _write_once(folder / "dagster.yaml", _HEADER + settings)
+                    write_file(folder / "dagster.yaml", _HEADER + settings)
             return instance_from_folder(folder, _settings(folder))
     except OSError as error:
         raise NbpError(
@@ -95,8 +96,3 @@ def _settings(folder: Path) -> dict[str, Any]:
     if given & _QUEUE_KEYS:
         given |= _QUEUE_KEYS
     return {key: value for key, value in default_settings().items() if key not in given} | own
-
-
-def _write_once(file: Path, text: str) -> None:
-    if not file.exists():
-        write_file(file, text)

@@ -9,14 +9,16 @@ from notebook_platform.runtime.dbutils.notebook_context import Context, EntryPoi
 from notebook_platform.runtime.dbutils.storage import Storage, task_folders
 from notebook_platform.runtime.dbutils.unsupported import Utility
 from notebook_platform.runtime.dbutils.widgets import DlcWidgets, Widgets, WidgetValues
-from notebook_platform.runtime.session import Session
+from notebook_platform.runtime.session import HostError, Session
 
 
-class TaskValues(Utility):
-    _name = "dbutils.jobs.taskValues"
-
+class _SessionUtility(Utility):
     def __init__(self, session: Session) -> None:
         self._session = session
+
+
+class TaskValues(_SessionUtility):
+    _name = "dbutils.jobs.taskValues"
 
     def set(self, key: str, value: Any) -> None:
         """Gives downstream tasks a JSON value of up to 100 KiB."""
@@ -31,7 +33,10 @@ class TaskValues(Utility):
                     f'notebook runs alone, so no task "{taskKey}" has set "{key}".'
                 )
             return debugValue
-        values = self._session.values_of(taskKey, key)
+        try:
+            values = self._session.call("values_of", taskKey, key)
+        except HostError as error:
+            raise ValueError(str(error)) from None
         if key in values:
             return values[key]
         if default is not None:
@@ -111,15 +116,12 @@ class SecretScope(NamedTuple):
         return self.name
 
 
-class Secrets(Utility):
+class Secrets(_SessionUtility):
     _name = "dbutils.secrets"
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     def get(self, scope: str, key: str) -> str:
         """A secret from platform.yaml, which shows as [REDACTED] in all output."""
-        return self._session.secret(scope, key)
+        return str(self._session.call("secret", scope, key))
 
     def getBytes(self, scope: str, key: str) -> bytes:
         """As `get`, in UTF-8."""
@@ -127,22 +129,19 @@ class Secrets(Utility):
 
     def listScopes(self) -> list[SecretScope]:
         """The scopes that the task may read."""
-        return [SecretScope(name) for name in self._session.secret_names()]
+        return [SecretScope(name) for name in self._session.call("secret_names")]
 
     def list(self, scope: str) -> list[SecretMetadata]:
         """The keys of a scope."""
-        names = self._session.secret_names()
+        names = self._session.call("secret_names")
         if scope not in names:
             known = ", ".join(names) or "none"
             raise ValueError(f'This task has no secret scope "{scope}". Its scopes: {known}.')
         return [SecretMetadata(key) for key in names[scope]]
 
 
-class DlcSecrets(Utility):
+class DlcSecrets(_SessionUtility):
     _name = "dlcutils.secrets"
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     def get(self, secretName: str, secretVersion: str | None = None, region: Any = None) -> str:
         """The name is a scope in platform.yaml and the version a key. The region is not used."""
@@ -151,17 +150,14 @@ class DlcSecrets(Utility):
             if len(versions) != 1:
                 raise ValueError(f'Name a version of the secret "{secretName}": {versions}.')
             secretVersion = versions[0]
-        return self._session.secret(secretName, secretVersion)
+        return Secrets(self._session).get(secretName, secretVersion)
 
 
-class Library(Utility):
+class Library(_SessionUtility):
     _name = "dbutils.library"
     _remedies = dict.fromkeys(
         ("install", "installPyPI", "updateCondaEnv"), "Use %pip install, or requirements:."
     )
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     def restartPython(self) -> None:
         """The cells after this one run in a new Python. Widgets and parameters stay."""

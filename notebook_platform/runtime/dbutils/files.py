@@ -125,10 +125,7 @@ class Files(Utility):
 class DlcFiles(Files):
     _name = "dlcutils.fs"
     _head_bytes = 1024
-
-    def mkdir(self, dir: str) -> bool:
-        """Makes a folder and its parents."""
-        return self.mkdirs(dir)
+    mkdir = Files.mkdirs
 
     def rsync(self, from_: str, to: str) -> bool:
         """Copies the files that are new or changed. It removes nothing."""

@@ -22,12 +22,11 @@ def install(session: Session, settings: dict[str, Any]) -> Callable[[bool], None
 def mlflow_patches(session: Session, settings: dict[str, Any]) -> list[Patch]:
     open_store = partial(_open_store, Path(settings["folder"]))
     create_run = partial(_create_run, session, settings["tags"])
+    store = "mlflow.store.{}.sqlalchemy_store:SqlAlchemyStore"
     client = "mlflow.tracking._tracking_service.client:TrackingServiceClient"
     return [
-        Patch("mlflow.store.tracking.sqlalchemy_store:SqlAlchemyStore", ["__init__"], open_store),
-        Patch(
-            "mlflow.store.model_registry.sqlalchemy_store:SqlAlchemyStore", ["__init__"], open_store
-        ),
+        Patch(store.format("tracking"), ["__init__"], open_store),
+        Patch(store.format("model_registry"), ["__init__"], open_store),
         Patch(client, ["create_run"], create_run),
         Patch("mlflow.tracking.fluent:ActiveRun", ["__exit__"], _exit),
     ]

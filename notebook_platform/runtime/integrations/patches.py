@@ -51,18 +51,15 @@ def apply(*patches: Patch) -> None:
 
 def require(owner: Any, *names: str, since: str = "") -> list[str]:
     """Returns the names that a class or a module has. Only before `since` may it lack any."""
+    member = functools.partial(inspect.getattr_static, default=None)
     # Every class inherits some methods from `object`, such as `__init__`.
-    found = [name for name in names if _member(owner, name) is not _member(object, name)]
+    found = [name for name in names if member(owner, name) is not member(object, name)]
     is_class = isinstance(owner, type)
     path = f"{owner.__module__}.{owner.__name__}" if is_class else owner.__name__
     for name in names:
         if name not in found and not () < _numbers(_version(path)) < _numbers(since):
             raise _missing(f"{path}.{name}")
     return found
-
-
-def _member(owner: Any, name: str) -> Any:
-    return inspect.getattr_static(owner, name, None)
 
 
 def _patch_module(patches: Sequence[Patch], module: ModuleType) -> None:
@@ -74,7 +71,7 @@ def _patch_module(patches: Sequence[Patch], module: ModuleType) -> None:
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
-    found = _member(owner, name)
+    found = inspect.getattr_static(owner, name)
     is_bound = isinstance(found, classmethod | staticmethod)
     original = found.__func__ if is_bound else found
 

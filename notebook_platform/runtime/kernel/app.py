@@ -1,8 +1,5 @@
 """The Jupyter kernel that runs a Python notebook."""
 
-# Most methods that these classes inherit have no annotations.
-# mypy: allow-untyped-calls
-
 import asyncio
 import atexit
 import faulthandler

@@ -1,8 +1,5 @@
 """IPython's shell, changed wherever it would let a failure pass."""
 
-# Most methods that these classes inherit have no annotations.
-# mypy: allow-untyped-calls
-
 import os
 import re
 import shutil

@@ -1,8 +1,5 @@
 """`sys.stdout` and `sys.stderr` of a kernel: prompt, bounded in memory, and losing nothing."""
 
-# Most methods that these classes inherit have no annotations.
-# mypy: allow-untyped-calls
-
 import os
 import threading
 import time

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +62,11 @@ class SessionCatalog:
         finally:
             self._thread.is_inside = False
 
-    @contextmanager
-    def connecting(self) -> Iterator[None]:
-        """Sessions that first meet a metastore at the same time race to make its databases."""
-        with self._store.locked({Key("database", "default"): True}):
-            yield
+    def connection_lock(self) -> AbstractContextManager[None]:
+        """Returns the lock that keeps new sessions from racing to make a metastore's databases."""
+        return self._store.locked({Key("database", "default"): True})
 
-    def publish_the_rest(self) -> None:
+    def store_untracked(self) -> None:
         """Stores what was made without going through PySpark, as Delta's own builders do."""
         if not self.is_built_in:
             return

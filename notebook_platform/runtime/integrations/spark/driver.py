@@ -100,7 +100,7 @@ class Driver:
                 database,
                 is_built_in=is_built_in,
             )
-            with catalog.connecting():
+            with catalog.connection_lock():
                 spark._jsparkSession.sql(f"CREATE DATABASE IF NOT EXISTS {quote_name(database)}")
             spark._jsparkSession.catalog().setCurrentDatabase(quote_name(database))
             self.catalog = catalog
@@ -129,7 +129,7 @@ class Driver:
                 for query in (*self.unwatched_streams, *spark.streams.active):
                     query.awaitTermination()
                 if self.catalog:
-                    self.catalog.publish_the_rest()
+                    self.catalog.store_untracked()
         finally:
             # A cluster gets its executors back at once. The JVM may be what failed the task.
             with suppress(Exception):

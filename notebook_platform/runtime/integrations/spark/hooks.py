@@ -22,14 +22,7 @@ from notebook_platform.runtime.integrations.spark.statements import (
 from notebook_platform.runtime.integrations.spark.unity_names import NOTHING
 
 _FORMATS = ("csv", "json", "orc", "parquet", "text", "xml")
-_TABLE_WRITES = (
-    "create",
-    "replace",
-    "createOrReplace",
-    "append",
-    "overwrite",
-    "overwritePartitions",
-)
+_V2_WRITES = ("create", "replace", "createOrReplace", "append", "overwrite", "overwritePartitions")
 _READ, _WRITE = "TABLE {}", "INSERT INTO {}"
 _SUBQUERY = re.compile(r"\b(from|table)\b", re.IGNORECASE)
 
@@ -39,10 +32,8 @@ def pyspark_patches() -> list[Patch]:
     session, catalog = "pyspark.sql.session:SparkSession", "pyspark.sql.catalog:Catalog"
     functions, frame = "pyspark.sql.functions.builtin", "pyspark.sql.classic.dataframe:DataFrame"
     query = "pyspark.sql.streaming.query:StreamingQuery"
-    reader, writer = (
-        "pyspark.sql.readwriter:DataFrameReader",
-        "pyspark.sql.readwriter:DataFrameWriter",
-    )
+    reader = "pyspark.sql.readwriter:DataFrameReader"
+    writer = "pyspark.sql.readwriter:DataFrameWriter"
     table_writer = "pyspark.sql.readwriter:DataFrameWriterV2"
     stream_reader = "pyspark.sql.streaming.readwriter:DataStreamReader"
     stream_writer = "pyspark.sql.streaming.readwriter:DataStreamWriter"
@@ -95,8 +86,8 @@ def pyspark_patches() -> list[Patch]:
         Patch(writer, ["saveAsTable", "insertInto"], write),
         Patch(writer, ["save", *_FORMATS], _write_path),
         Patch(table_writer, ["option", "options", "using"], record_options),
-        Patch(table_writer, _TABLE_WRITES, check_write),
-        Patch(table_writer, _TABLE_WRITES, _write_with_table_writer),
+        Patch(table_writer, _V2_WRITES, check_write),
+        Patch(table_writer, _V2_WRITES, _write_with_table_writer),
         Patch(table_writer, ["__init__"], _new_table_writer),
         Patch(stream_reader, ["option", "options", "format"], record_options),
         Patch(stream_reader, ["table", "load", *_FORMATS], check_read),

@@ -1,4 +1,4 @@
-"""The front door for Dagster: `dagster dev -m notebook_platform.definitions`."""
+"""This is the project's code location: `dagster dev -m notebook_platform.definitions`."""
 
 import gc
 import os

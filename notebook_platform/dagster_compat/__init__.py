@@ -1,1 +1,1 @@
-"""Every use of Dagster's private API, so that an upgrade fails in one known place."""
+"""Holds every use of Dagster's private API, so that an upgrade fails in one known place."""

@@ -14,11 +14,11 @@ from notebook_platform.dagster_compat.runs import repository_origin, root_cause
 
 @dataclass(frozen=True)
 class Load:
-    """The result of one load of a code location."""
+    """This is the result of one load of a code location."""
 
     error: str | None = None
     marks: tuple[str, ...] = ()
-    """The values that its assets have under the probe's metadata key."""
+    """These are the values that its assets have under the probe's metadata key."""
 
 
 class LocationProbe:

@@ -24,5 +24,6 @@ def own_settings(folder: Path) -> dict[str, Any]:
 
 
 def instance_from_folder(folder: Path, settings: Mapping[str, Any]) -> dg.DagsterInstance:
-    """`settings` must hold the file's too: Dagster reads its path as a pattern, and may miss it."""
+    """Opens the instance with these settings, which must include those of its file."""
+    # Dagster reads the file's path as a pattern, and so may miss the file.
     return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(folder), overrides=dict(settings)))

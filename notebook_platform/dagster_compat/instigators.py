@@ -1,4 +1,4 @@
-"""Dagster's records of schedules and sensors, for a process that has no workspace."""
+"""Reads and writes Dagster's records of schedules and sensors, with no need of a workspace."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ Crons = str | list[str]
 
 @dataclass(frozen=True)
 class ScheduleProgress:
-    """How far the scheduler has come with one schedule. An unknown time is the epoch."""
+    """Tells how far the scheduler has come with one schedule. An unknown time is the epoch."""
 
     turned_on: datetime
     last_checked: datetime
     last_tick: datetime
-    """The latest that did not fail."""
+    """This is the time of the latest tick that did not fail."""
     crons: Crons
-    """As they were when it was last noted."""
+    """These are the cron expressions that were last stored for the schedule."""
 
 
 def _time(timestamp: float | None) -> datetime:
@@ -38,12 +38,12 @@ def _time(timestamp: float | None) -> datetime:
 
 
 class Instigators:
-    """The stored states, by the name of the schedule or sensor."""
+    """Holds the stored state of each schedule and sensor, by its name."""
 
     def __init__(
         self, instance: dg.DagsterInstance, location: str, only: str | None = None
     ) -> None:
-        """`only` names the one that is needed, which spares reading the rest."""
+        """Reads every state, or just the one that `only` names if that is stored."""
         self._instance, self._location = instance, location
         origin = self._origin(only or "any")
         known = only and instance.get_instigator_state(
@@ -62,13 +62,13 @@ class Instigators:
         return state.selector.location_name == self._location
 
     def switch(self, name: str) -> bool | None:
-        """On or off as someone set it; `None` while it follows its definition."""
+        """Returns whether someone turned it on or off, or `None` if it follows its definition."""
         state = self._states.get(name)
         positions = {InstigatorStatus.RUNNING: True, InstigatorStatus.STOPPED: False}
         return positions.get(state.status) if state else None
 
     def set_switch(self, name: str, crons: Crons | None, *, on: bool, was_on: bool) -> None:
-        """Does what the web UI's switch does. A sensor has no `crons`."""
+        """Turns a schedule or a sensor on or off, as the web UI does. A sensor has no `crons`."""
         now = datetime.now(UTC).timestamp()
         state = self._states.get(name)
         kind = InstigatorType.SENSOR if crons is None else InstigatorType.SCHEDULE
@@ -146,7 +146,7 @@ class Instigators:
 
 
 def reloader(context: dg.SensorEvaluationContext) -> Callable[[], object] | None:
-    """A call that restarts a sensor's code server; `None` where the daemon does that itself."""
+    """Returns a call that restarts a sensor's code server, or `None` if the daemon does that."""
     origin = context.code_location_origin
     if not isinstance(origin, GrpcServerCodeLocationOrigin):
         return None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def launches_on_kubernetes(instance: dg.DagsterInstance) -> bool:
-    """Imports no Kubernetes client."""
+    """Returns whether the instance launches runs on Kubernetes, without importing its client."""
     launcher = instance.get_ref().run_launcher_data if instance.is_persistent else None
     return launcher is not None and launcher.class_name.endswith("K8sRunLauncher")
 
@@ -33,7 +33,7 @@ def default_namespace(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
 def launch_step(
     context: "StepHandlerContext", name: str, namespace: str, settings: Mapping[str, Any]
 ) -> None:
-    """`settings` has the shape of a `dagster-k8s/config` tag, and outranks the run launcher's."""
+    """Starts the Job. `settings`, shaped as a `dagster-k8s/config` tag, outrank the launcher's."""
     from dagster_k8s.container_context import K8sContainerContext
     from dagster_k8s.executor import K8sStepHandler
     from dagster_k8s.job import UserDefinedDagsterK8sConfig

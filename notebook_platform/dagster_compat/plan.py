@@ -1,4 +1,4 @@
-"""Dagster's step bookkeeping, with the choice of when a gated step runs left to the caller."""
+"""Extends Dagster's step bookkeeping, so that the caller chooses when a gated step runs."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -112,7 +112,7 @@ class GatedPlan(ActiveExecution):
             pass
 
     def handler_context(self, key: str) -> StepHandlerContext:
-        """What another process or a pod needs in order to run one step."""
+        """Returns what another process or a pod needs in order to run one step."""
         context = self.context
         arguments = ExecuteStepArgs(
             job_origin=context.reconstructable_job.get_python_origin(),
@@ -142,7 +142,7 @@ def gate(
 
 
 def execute_step_command(arguments: list[str]) -> None:
-    """Runs what `ExecuteStepArgs.get_command_args` gives, in this process."""
+    """Runs the command line from `ExecuteStepArgs.get_command_args` in this process."""
     from dagster._cli.api import execute_step_command as command
 
     command(arguments[arguments.index("execute_step") + 1 :], standalone_mode=False)

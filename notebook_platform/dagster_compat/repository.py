@@ -1,4 +1,4 @@
-"""A repository that builds one job without building the rest."""
+"""Provides a repository that builds one job without building the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -66,7 +66,7 @@ def execute_run(instance: dg.DagsterInstance, job: ReconstructableJob, run: dg.D
 
 
 def run_config_of(context: dg.InputContext) -> Mapping[str, Any]:
-    """Empty outside a run, as for `load_asset_value`."""
+    """Returns the run's config, which is empty outside a run, as in `load_asset_value`."""
     step = context._step_context
     return step.dagster_run.run_config if step else {}
 

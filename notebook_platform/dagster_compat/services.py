@@ -1,4 +1,4 @@
-"""The command lines of Dagster's three long-running processes."""
+"""Builds the command lines of Dagster's three long-running processes."""
 
 import json
 import sys
@@ -13,14 +13,14 @@ _PYTHON = (sys.executable, "-P", "-m")
 
 
 class Services:
-    """A code server that can reload, and the web server and daemon that share it."""
+    """Gives the commands of a code server that can reload, and of its web server and daemon."""
 
     def __init__(
         self, instance: dg.DagsterInstance, scratch: Path, module: str, log_level: str
     ) -> None:
         self._instance, self._module = instance, module
         self.socket = str(scratch / "code")
-        """The path on which the code server listens."""
+        """The code server listens on this path."""
         self._workspace = scratch / "workspace.yaml"
         self._common = ["--instance-ref", dg.serialize_value(instance.get_ref())]
         self._log_level = log_level

@@ -43,5 +43,5 @@ def _engine(create: Any, url: str, poolclass: Any, connect_args: tuple[Any, ...]
 
 
 def warm_up(instance: dg.DagsterInstance) -> None:
-    """Does in the run worker what each of its forks would otherwise do for the first time."""
+    """Makes a first query in the run worker, so that none of its forks pays for that."""
     instance.get_asset_records([dg.AssetKey("any")])

@@ -1,1 +1,1 @@
-"""What runs inside a kernel. Standard library and IPython only, so any environment will do."""
+"""Runs inside a task's process. It needs only the standard library and IPython."""

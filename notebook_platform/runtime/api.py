@@ -14,7 +14,7 @@ _installed: DbUtils | None = None
 
 
 def install(session: Session, settings: dict[str, Any] | None) -> None:
-    """`settings` come from `notebooks.api_settings`."""
+    """Adds the API to the task's global names. `notebooks.api_settings` makes `settings`."""
     global _installed
     widgets = WidgetValues(session, **settings or {})
     _installed = dbutils = DbUtils(session, widgets)
@@ -38,7 +38,7 @@ def install(session: Session, settings: dict[str, Any] | None) -> None:
 
 
 def utilities() -> DbUtils:
-    """The task's `dbutils`, whatever the notebook has done with that name."""
+    """Returns the task's `dbutils`, whatever the notebook has done with that name."""
     if _installed is None:
         install(current(), None)
         return utilities()

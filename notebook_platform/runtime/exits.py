@@ -1,4 +1,4 @@
-"""How an exception or an exit ends a notebook."""
+"""Decides how an exception or an exit ends a notebook."""
 
 import ast
 import os
@@ -17,7 +17,7 @@ def is_success(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """What the step needs to explain a failure."""
+    """Returns the facts about an error from which the step explains the failure."""
     try:
         text = str(error)
     except Exception:
@@ -34,7 +34,8 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 def exit_notebook(kernel_pid: int, code: object = None, keep_kernel: bool = False) -> NoReturn:
-    """`exit` and `quit`. IPython's own only ask the front end to close, and the cells run on."""
+    """Ends the notebook when it calls `exit` or `quit`."""
+    # IPython's own only ask the front end to close, and the cells run on.
     # In a thread or a forked worker it ends only that, as in a script.
     if os.getpid() != kernel_pid or threading.current_thread() is not threading.main_thread():
         raise SystemExit(code)
@@ -43,7 +44,7 @@ def exit_notebook(kernel_pid: int, code: object = None, keep_kernel: bool = Fals
     session.current().fail(f"The notebook called exit({code!r}).")
 
 
-class LetExitsPass(ast.NodeTransformer):
+class ExitTransformer(ast.NodeTransformer):
     """Keeps a catch-all handler from swallowing the end of the notebook and carrying on."""
 
     def visit_Try(self, node: ast.Try) -> ast.Try:
@@ -53,12 +54,12 @@ class LetExitsPass(ast.NodeTransformer):
             if "SystemExit" in caught:
                 break
             if "BaseException" in caught and not _always_raises(handler):
-                node.handlers.insert(position, ast.copy_location(_passing(node), handler))
+                node.handlers.insert(position, ast.copy_location(_reraise_handler(node), handler))
                 break
         return node
 
     def visit_With(self, node: ast.With) -> ast.AST:
-        """Writes `suppress(BaseException)` as the `try` that it stands for."""
+        """Rewrites `suppress(BaseException)` as the `try` statement that it stands for."""
         if not any(map(_suppresses_all, node.items)):
             return self.generic_visit(node)
         body = node.body
@@ -91,7 +92,7 @@ def _always_raises(handler: ast.ExceptHandler) -> bool:
     return isinstance(last, ast.Raise) and last.exc is None
 
 
-def _passing(node: ast.Try) -> ast.ExceptHandler:
+def _reraise_handler(node: ast.Try) -> ast.ExceptHandler:
     # A library's SystemExit, such as argparse's, is what a bare `except` is often there to catch.
     exits_itself = any(
         isinstance(call, ast.Call) and ast.unparse(call.func) in _EXITS

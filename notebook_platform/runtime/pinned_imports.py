@@ -38,8 +38,9 @@ class _PinnedLoader(machinery.SourceFileLoader):
         return code
 
 
+# As a FileFinder, it can be listed by pkgutil.
 class _PinnedFinder(machinery.FileFinder):
-    """A `FileFinder`, so that `pkgutil` can list it. What has no copy is for `usual` to find."""
+    """Finds a folder's pinned modules, and leaves those with no copy to the `usual` finder."""
 
     def __init__(
         self, live: Path, copies: Path, usual: PathEntryFinder | None, notes_edits: bool
@@ -70,7 +71,7 @@ class _PinnedFinder(machinery.FileFinder):
 
 
 def activate(root: str, mirror: str, *, notes_edits: bool = True) -> None:
-    """From now on, a module under `root` is read from `mirror` if that has a copy."""
+    """Makes each later import of a module under `root` read its copy in `mirror`, if any."""
     other_hooks = list(sys.path_hooks)
 
     def usual_finder(entry: str) -> PathEntryFinder | None:

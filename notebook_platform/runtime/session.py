@@ -1,4 +1,4 @@
-"""A running task as its notebook sees it, and the line back to the step that started it."""
+"""Holds a running task as its notebook sees it, and calls the step that started it."""
 
 import json
 import socket
@@ -23,37 +23,37 @@ class HostError(RuntimeError):
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.code = code
-        """The task's error code, should the notebook not catch this."""
+        """The task fails with this error code if the notebook does not catch the error."""
 
 
 @dataclass
 class Session:
     shell: Any
-    """IPython's shell; `None` in a script."""
+    """This is IPython's shell, or `None` in a script."""
     call: Callable[..., Any]
     """`call(name, *arguments)` runs a handler in the step, with JSON in and out."""
     root: Path
-    """The project or the Git checkout."""
+    """This is the folder of the project or of the Git checkout."""
     path: Path
-    """The notebook or script."""
+    """This is the notebook's or the script's file."""
     files_root: Path
-    """What `dbfs:/` means."""
+    """`dbfs:/` stands for this folder."""
     parameters: dict[str, str] = field(default_factory=dict)
-    """Every parameter as a widget gives it, secrets included."""
+    """Holds every parameter as the text that a widget gives, secrets included."""
     system_parameters: dict[str, str] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
     alone: bool = True
     """The notebook is not part of a workflow, so `debugValue` holds."""
     import_folders: list[str] = field(default_factory=list)
-    """The project's folders on `sys.path`."""
+    """These folders of the project are on `sys.path`."""
     shared_python: str = sys.executable
-    """The interpreter below the task's private layer, which other machines may have too."""
+    """This is the interpreter of the overlay's base, which other machines may have too."""
     scratch: str | None = None
-    """A temporary folder that is deleted when the attempt ends, however it ends."""
+    """This temporary folder is deleted when the attempt ends, however it ends."""
     kept: dict[str, Any] = field(default_factory=dict)
-    """JSON that outlives `restart_python`."""
+    """This JSON data outlives `restart_python`."""
     finishers: list[Callable[[bool], None]] = field(default_factory=list)
-    """Called after the last cell, the latest first, with whether the notebook succeeded."""
+    """Each is called after the last cell, the latest first, with whether the task succeeded."""
 
     def load_extension(self, module: str, settings: Any) -> None:
         if finisher := import_module(module).install(self, settings):
@@ -87,7 +87,7 @@ class Session:
         return value
 
     def restart_python(self) -> None:
-        """Has the cells after this one run in a new kernel."""
+        """Makes the cells after this one run in a new kernel."""
         self.call("restart_python")
 
     def succeed(self, exit_value: str | None = None) -> NoReturn:

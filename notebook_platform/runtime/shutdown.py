@@ -1,4 +1,4 @@
-"""What an interpreter does as it exits, done while the kernel can still report on it."""
+"""Does the work of an interpreter's exit early, while the kernel can still report on it."""
 
 import atexit
 import ctypes
@@ -17,7 +17,7 @@ from typing import Any
 from notebook_platform.runtime import session
 
 PATIENCE = 30
-"""Seconds to wait for the threads and worker processes that a notebook leaves running."""
+"""A notebook's leftover threads and worker processes get this many seconds to end."""
 PATIENCE_AFTER_FAILURE = 2
 
 _DEPTH: dict[type, int] = {
@@ -27,12 +27,12 @@ _DEPTH: dict[type, int] = {
     io.FileIO: 3,
 }
 _WRAPPER = 1
-"""The depth of any other kind of file, such as gzip's."""
+"""Any other kind of file, such as gzip's, has this depth."""
 _DEFINITIONS = (ModuleType, FunctionType, BuiltinFunctionType, type)
 
 
 def run_finishers(succeeded: bool) -> None:
-    """Runs them all, then raises the first error."""
+    """Runs every finisher of the session, and then raises the first error."""
     errors: list[Exception] = []
     finishers = session.current().finishers if session.is_active() else []
     while finishers:
@@ -47,7 +47,7 @@ def run_finishers(succeeded: bool) -> None:
 def close_kernel(shell: Any, succeeded: bool) -> None:
     try:
         if succeeded:
-            with _patience(PATIENCE):
+            with _time_limit(PATIENCE):
                 join_own_threads()
         # Finishers may publish files that the notebook left open.
         flush_files()
@@ -63,11 +63,11 @@ def close_kernel(shell: Any, succeeded: bool) -> None:
 
 def _exit_in_place(shell: Any, succeeded: bool) -> None:
     if succeeded:
-        with _patience(PATIENCE):
+        with _time_limit(PATIENCE):
             _stop_pools()
             atexit._run_exitfuncs()
     else:
-        with suppress(TimeoutError), _patience(PATIENCE_AFTER_FAILURE):
+        with suppress(TimeoutError), _time_limit(PATIENCE_AFTER_FAILURE):
             atexit._run_exitfuncs()
     _release_objects(shell)
 
@@ -98,7 +98,7 @@ def _working_threads() -> list[threading.Thread]:
 
 
 @contextmanager
-def _patience(seconds: float) -> Iterator[None]:
+def _time_limit(seconds: float) -> Iterator[None]:
     message = None
 
     def give_up(number: int, frame: object) -> None:
@@ -124,8 +124,8 @@ def _patience(seconds: float) -> Iterator[None]:
         raise TimeoutError(message)
 
 
-def _files_being_written() -> list[Any]:
-    """Open files, each wrapper before what it wraps."""
+def _writable_files() -> list[Any]:
+    """Returns the files that are open for writing, each wrapper before the file that it wraps."""
     objects = gc.get_objects()
     kinds = {kind for kind in set(map(type, objects)) if _is_file_type(kind)}
     found = []
@@ -150,12 +150,13 @@ def _is_file_type(kind: type) -> bool:
 
 
 def flush_files() -> None:
-    for file in _files_being_written():
+    for file in _writable_files():
         file.flush()
 
 
 def _release_objects(shell: Any) -> None:
-    """A zip file or a Parquet writer completes its work only when nothing refers to it."""
+    """Deletes the notebook's variables and closes its files."""
+    # A zip file or a Parquet writer completes its work only when nothing refers to it.
     # Daemon threads trip over the missing variables, where an exit would have frozen them.
     threading.excepthook = lambda failure: None
     # The notebook may have pointed these at files, and the kernel flushes them before it answers.
@@ -169,11 +170,11 @@ def _release_objects(shell: Any) -> None:
                 del namespace[name]
     value = None
     # The collector would close the layers of a compressed file in any order.
-    for file in _files_being_written():
+    for file in _writable_files():
         if _DEPTH.get(type(file), _WRAPPER) <= _WRAPPER:
             file.close()
     gc.collect()
-    for file in _files_being_written():
+    for file in _writable_files():
         file.close()
     ctypes.CDLL(None).fflush(None)
 

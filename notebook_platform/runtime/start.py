@@ -1,4 +1,4 @@
-"""The program that an ordinary kernel or a script starts as: `start.py kernel|script ADDRESS`.
+"""Starts a script, or a kernel that is not forked: `start.py kernel|script ADDRESS`.
 
 It is run by its path, because the task's interpreter need not have this package installed.
 """

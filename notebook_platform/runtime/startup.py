@@ -11,7 +11,7 @@ from notebook_platform.runtime import session
 from notebook_platform.runtime.imports import import_afresh
 
 BASE_PATH_FILE = "zz-nbp-base.pth"
-"""What makes the environment below a layer importable in the layer's own interpreter."""
+"""This file lets an overlay's interpreter import the packages of its base virtualenv."""
 
 
 def open_session(address: str, shell: Any) -> None:
@@ -26,7 +26,7 @@ def open_session(address: str, shell: Any) -> None:
         **settings["session"],
     )
     session.activate(opened)
-    _enter_layer(settings["python"], settings["packages"])
+    _enter_overlay(settings["python"], settings["packages"])
     import_afresh(opened.root)
     if shell is None:
         sys.path[:0] = opened.import_folders
@@ -38,8 +38,8 @@ def open_session(address: str, shell: Any) -> None:
         opened.load_extension(module, extension_settings)
 
 
-def _enter_layer(python: str, packages: str) -> None:
-    """Makes the task's private layer the environment that this process and pip see."""
+def _enter_overlay(python: str, packages: str) -> None:
+    """Makes the task's overlay the virtualenv that this process and pip see."""
     sys.executable = python
     installed = {*site.getsitepackages(), site.getusersitepackages()}
     first = next((at for at, entry in enumerate(sys.path) if entry in installed), len(sys.path))
@@ -48,7 +48,7 @@ def _enter_layer(python: str, packages: str) -> None:
 
 
 def load_path_files(packages: str) -> None:
-    """Follows the .pth files that pip left in the layer, as for an editable install."""
+    """Follows the .pth files that pip left in the overlay, as for an editable install."""
     for file in sorted(Path(packages).glob("*.pth")):
         if file.name != BASE_PATH_FILE:
             site.addpackage(packages, file.name, None)

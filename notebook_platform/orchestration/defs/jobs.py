@@ -29,8 +29,8 @@ from notebook_platform.registry.project import Project
 
 class _Built(NamedTuple):
     assets: list[dg.AssetsDefinition]
-    open_job: Any
-    """Resolved by the definitions that it is put in, so it takes in their checks of its assets."""
+    unresolved_job: Any
+    """The definitions that hold this job resolve it, so it runs their checks of its assets."""
     job: dg.JobDefinition
     schedules: Sequence[dg.ScheduleDefinition] = ()
     sensors: Sequence[dg.SensorDefinition] = ()
@@ -39,7 +39,7 @@ class _Built(NamedTuple):
 def build_definitions(
     project: Project, teams_executor: dg.ExecutorDefinition | None = None
 ) -> dg.Definitions:
-    """With `teams_executor`, for merging into a team's own definitions."""
+    """Returns all definitions. With `teams_executor`, they can be merged into a team's own."""
     # A run of one job needs none of this.
     from notebook_platform.orchestration import automation
 
@@ -65,7 +65,7 @@ def build_definitions(
 
 
 def build_job(project: Project, name: str) -> dg.JobDefinition:
-    """Reads and builds only this workflow."""
+    """Returns one workflow's job, and reads no other workflow."""
     file = workflow_file(pinned_workflow.as_this_worker_sees(project, safe_name(name)), name)
     return _Builder(Project(project.root), file, {}, automated=False).built.job
 
@@ -133,7 +133,7 @@ def _combine(
     assets = [asset for part in parts for asset in part.assets]
     return dg.Definitions(
         assets=[*assets, *input_stubs(assets)],
-        jobs=[part.open_job if teams_executor else part.job for part in parts],
+        jobs=[part.unresolved_job if teams_executor else part.job for part in parts],
         schedules=[schedule for part in parts for schedule in part.schedules],
         sensors=[*sensors, *(sensor for part in parts for sensor in part.sensors)],
         executor=beside(teams_executor) if teams_executor else notebook_executor,
@@ -189,7 +189,7 @@ def _stand_ins(project: Project, file: WorkflowFile) -> Iterator[Workflow]:
 
 
 def _tags(workflow: Workflow) -> dict[str, str]:
-    """Dagster refuses many characters in a tag's key, and acts on keys that hold a slash."""
+    """Returns the workflow's tags, with keys that Dagster accepts and does not act on."""
     return {
         re.sub(r"[^A-Za-z0-9_.-]", "_", key)[:63] or "_": value
         for key, value in workflow.tags.items()

@@ -1,4 +1,4 @@
-"""The Dagster instance that keeps a project's runs, schedules and sensor cursors."""
+"""Opens the Dagster instance that keeps a project's runs, schedules and sensor cursors."""
 
 import os
 from pathlib import Path
@@ -15,10 +15,10 @@ from notebook_platform.dagster_compat.instances import instance_from_folder, own
 from notebook_platform.registry.project import Project
 
 LOCATION_NAME = "notebook_platform.definitions"
-"""Dagster files switches and ticks under it. `dagster dev -m` gives the location this name too."""
+"""Dagster stores switches and ticks under this name, which `dagster dev -m` uses too."""
 
 QUEUE_LIMITS = (*range(1, 11), 12, 16, 24, 32, 64)
-"""Dagster's queue limits runs only by tag keys that the instance declares beforehand."""
+"""Each limit has a tag, since Dagster's queue knows only the keys that an instance declares."""
 
 _QUEUE_KEYS = {"concurrency", "run_queue", "run_coordinator"}
 _HEADER = (
@@ -31,7 +31,7 @@ def queue_tag(limit: int) -> str:
 
 
 def default_settings() -> dict[str, Any]:
-    """What dagster.yaml holds in a new instance."""
+    """Returns the content of a new instance's dagster.yaml."""
     limits = [
         {"key": queue_tag(limit), "value": {"applyLimitPerUniqueValue": True}, "limit": limit}
         for limit in QUEUE_LIMITS
@@ -67,7 +67,7 @@ def instance_folder(project: Project) -> Path:
 
 
 def open_instance(project: Project) -> dg.DagsterInstance:
-    """The instance in DAGSTER_HOME, else the project's own. It is made on first use."""
+    """Returns the instance in DAGSTER_HOME, or else the project's own, made on first use."""
     speedups.apply()
     folder = instance_folder(project)
     try:
@@ -90,7 +90,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 
 
 def _settings(folder: Path) -> dict[str, Any]:
-    """The instance's own, and the defaults for the keys that it leaves out."""
+    """Returns the instance's own settings, with defaults for the keys that it leaves out."""
     own = own_settings(folder)
     given = set(own)
     if given & _QUEUE_KEYS:

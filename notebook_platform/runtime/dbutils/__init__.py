@@ -1,1 +1,1 @@
-"""The API that a notebook gets without an import, such as `dbutils`."""
+"""Holds the API that a notebook gets without an import, such as `dbutils`."""

@@ -1,4 +1,4 @@
-"""`dbutils` and `dlcutils`. Their names and signatures are the vendors'."""
+"""Implements `dbutils` and `dlcutils`, with their vendors' names and signatures."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -25,7 +25,7 @@ class TaskValues(_SessionUtility):
         self._session.set_value(key, value)
 
     def get(self, taskKey: str, key: str, default: Any = None, debugValue: Any = None) -> Any:
-        """A value that an upstream task set. Outside a workflow, `debugValue`."""
+        """Returns a value that an upstream task set, or `debugValue` outside a workflow."""
         if self._session.alone:
             if debugValue is None:
                 raise TypeError(
@@ -54,7 +54,7 @@ class DlcTaskValues(Utility):
         self.set = self._values.set
 
     def get(self, taskKey: str, key: str, debugValue: Any = None, *, default: Any = None) -> Any:
-        """A value that an upstream task set. Outside a workflow, `debugValue`."""
+        """Returns a value that an upstream task set, or `debugValue` outside a workflow."""
         return self._values.get(taskKey, key, default, debugValue)
 
 
@@ -87,7 +87,7 @@ class Notebooks(Utility):
         self._session.succeed(None if value is None else str(value))
 
     def getContext(self) -> Context:
-        """The notebook's path and its run."""
+        """Returns the notebook's context, which has its path and its run."""
         return Context(self._session)
 
 
@@ -120,19 +120,19 @@ class Secrets(_SessionUtility):
     _name = "dbutils.secrets"
 
     def get(self, scope: str, key: str) -> str:
-        """A secret from platform.yaml, which shows as [REDACTED] in all output."""
+        """Returns a secret from platform.yaml, which shows as [REDACTED] in all output."""
         return str(self._session.call("secret", scope, key))
 
     def getBytes(self, scope: str, key: str) -> bytes:
-        """As `get`, in UTF-8."""
+        """Returns a secret from platform.yaml as UTF-8 bytes."""
         return self.get(scope, key).encode()
 
     def listScopes(self) -> list[SecretScope]:
-        """The scopes that the task may read."""
+        """Returns the scopes that the task may read."""
         return [SecretScope(name) for name in self._session.call("secret_names")]
 
     def list(self, scope: str) -> list[SecretMetadata]:
-        """The keys of a scope."""
+        """Returns the keys of a scope."""
         names = self._session.call("secret_names")
         if scope not in names:
             known = ", ".join(names) or "none"
@@ -144,7 +144,7 @@ class DlcSecrets(_SessionUtility):
     _name = "dlcutils.secrets"
 
     def get(self, secretName: str, secretVersion: str | None = None, region: Any = None) -> str:
-        """The name is a scope in platform.yaml and the version a key. The region is not used."""
+        """Returns the key `secretVersion` of the scope `secretName`. The region is not used."""
         if secretVersion is None:
             versions = [found.key for found in Secrets(self._session).list(secretName)]
             if len(versions) != 1:
@@ -160,7 +160,7 @@ class Library(_SessionUtility):
     )
 
     def restartPython(self) -> None:
-        """The cells after this one run in a new Python. Widgets and parameters stay."""
+        """Runs the cells after this one in a new Python. Widgets and parameters stay."""
         self._session.restart_python()
 
 

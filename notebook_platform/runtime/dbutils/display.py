@@ -1,4 +1,4 @@
-"""`display` and `displayHTML`."""
+"""Implements `display` and `displayHTML`."""
 
 import html
 import sys
@@ -11,7 +11,7 @@ _TEXT_ROWS = 20
 
 
 def display(*objects: Any, **options: Any) -> Any:
-    """IPython's `display`, which also shows Spark DataFrames and lists of rows as tables."""
+    """Shows objects as IPython does, and Spark DataFrames and lists of rows as tables."""
     from IPython.display import display as show
 
     return show(*map(_presentable, objects), **options)
@@ -27,7 +27,7 @@ def displayHTML(html: str) -> None:
 
 
 class Table:
-    """The first rows of something. Values are text, never markup."""
+    """Shows the first rows of a result as a table. Values are shown as text, never as markup."""
 
     def __init__(self, columns: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:
         self._columns = [str(column) for column in columns]

@@ -1,4 +1,4 @@
-"""`dbutils.fs`."""
+"""Implements `dbutils.fs` and `dlcutils.fs`."""
 
 import os
 import shutil
@@ -36,7 +36,7 @@ class Files(Utility):
         self._storage = storage
 
     def ls(self, dir: str) -> list[FileInfo]:
-        """The entries of a folder, or the one file. A folder's name ends with a slash."""
+        """Lists the entries of a folder, or the one file. A folder's name ends with a slash."""
         local = self._existing(dir)
         address = self._storage.locate(dir)[1]
         if not local.is_dir():
@@ -45,7 +45,7 @@ class Files(Utility):
         return [_info(entry, f"{address.rstrip('/')}/{entry.name}") for entry in entries]
 
     def head(self, file: str, max_bytes: int | None = None, *, maxBytes: int | None = None) -> str:
-        """The start of a file, as text."""
+        """Returns the start of a file, as text."""
         limit = next(n for n in (max_bytes, maxBytes, self._head_bytes) if n is not None)
         with self._existing(file).open("rb") as stream:
             return stream.read(limit).decode(errors="replace")
@@ -78,7 +78,7 @@ class Files(Utility):
         return self.rm(from_, recurse)
 
     def rm(self, dir: str, recurse: bool = False) -> bool:
-        """Removes a file, or with `recurse` a folder. False where there is nothing."""
+        """Removes a file, or with `recurse` a folder. Returns False if the path does not exist."""
         local = self._storage.resolve(dir)
         if not os.path.lexists(local):
             return False
@@ -102,7 +102,7 @@ class Files(Utility):
         return local
 
     def _pairs(self, from_: str, to: str, recurse: bool) -> list[tuple[Path, Path]]:
-        """Each file and folder to copy with its place, all checked before any is written."""
+        """Returns each source with its target, and checks them all before any is written."""
         source = self._existing(from_)
         if not source.is_dir():
             into = str(to).endswith("/") or self._storage.resolve(to).is_dir()

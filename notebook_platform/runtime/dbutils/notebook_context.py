@@ -1,4 +1,4 @@
-"""`dbutils.notebook.entry_point.getDbutils().notebook().getContext()`, as notebooks use it."""
+"""Implements `dbutils.notebook.entry_point.getDbutils().notebook().getContext()`."""
 
 import getpass
 import json
@@ -10,7 +10,7 @@ from notebook_platform.runtime.session import Session
 
 
 class Option(Utility):
-    """Scala's `Option`, which the context's members return."""
+    """Imitates Scala's `Option`, which the context's members return."""
 
     _name = "Option"
 
@@ -42,7 +42,7 @@ class Option(Utility):
 
 
 class Tags(Utility):
-    """Scala's `Map`."""
+    """Imitates the Scala `Map` that holds the context's tags."""
 
     _name = "getContext().tags()"
 

@@ -10,7 +10,7 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?=/)")
 
 
 def task_folders(system_parameters: Mapping[str, str]) -> tuple[Path, ...]:
-    """The local folders that a task is given to write and to read."""
+    """Returns the local folders that a task is given to write and to read."""
     return tuple(
         Path(value)
         for name, value in system_parameters.items()
@@ -21,18 +21,18 @@ def task_folders(system_parameters: Mapping[str, str]) -> tuple[Path, ...]:
 @dataclass(frozen=True)
 class Storage:
     files_root: Path
-    """What `dbfs:/` means."""
+    """`dbfs:/` stands for this folder."""
     local_folders: tuple[Path, ...] = ()
     """A bare path in one of these means itself, so that `location` works as it is given."""
     workspace: Path | None = None
-    """What `file:/Workspace` and `/Workspace` mean."""
+    """`file:/Workspace` and `/Workspace` stand for this folder."""
 
     def resolve(self, path: "str | os.PathLike[str]") -> Path:
-        """The local file. Raises `ValueError` for a path that leaves the storage."""
+        """Returns the local file, or raises `ValueError` for a path that leaves the storage."""
         return self.locate(path)[0]
 
     def locate(self, path: "str | os.PathLike[str]") -> tuple[Path, str]:
-        """The local file, and its address as a listing shows it."""
+        """Returns the local file, and its address as a listing shows it."""
         text = os.fspath(path)
         if not text.strip():
             raise ValueError("The path is empty. Write dbfs:/ for the root of the storage.")

@@ -4,15 +4,15 @@ from typing import Any
 
 
 class NotSupported(NotImplementedError, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` and feature tests work."""
+    """The platform lacks this feature. As an `AttributeError`, it lets `hasattr` work."""
 
 
 class Utility:
-    """A part of `dbutils` or `dlcutils`."""
+    """This is the base of each part of `dbutils` and `dlcutils`. It refuses unknown members."""
 
     _name: str
     _remedies: dict[str, str] = {}
-    """What to do in place of a member that is known to be missing."""
+    """Gives the remedy for each member that is known to be missing."""
 
     def __getattr__(self, member: str) -> Any:
         if member.startswith("_"):

@@ -1,4 +1,4 @@
-"""`dbutils.widgets`: every parameter, as text."""
+"""Implements `dbutils.widgets`, which gives every parameter as text."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ class DefaultValueNotInChoicesList(ValueError):
 
 
 class WidgetValues:
-    """Where a widget's value comes from. `dbutils` and `dlcutils` share one."""
+    """Finds each widget's value. `dbutils` and `dlcutils` share one instance."""
 
     def __init__(
         self,
@@ -31,17 +31,17 @@ class WidgetValues:
     ) -> None:
         self._session = session
         self.redeclares = is_interactive
-        """At a prompt, where there is no widget to type in, an edited default must take effect."""
+        """In Jupyter an edited default takes effect, since there is no widget to type in."""
         self.declared: dict[str, str] = session.kept.setdefault("widgets", {})
         self.stored: dict[str, str] = session.kept.setdefault(
             "stored_widgets", dict(stored_widgets or {})
         )
         self._run_arguments: dict[str, str] = {}
         self._yielding = frozenset(yielding)
-        """The system parameters that do not outrank the default of a widget of their name."""
+        """These system parameters do not outrank the default of a widget of their name."""
 
     def own(self) -> dict[str, str]:
-        """The widgets and the parameters, without the system parameters that no widget names."""
+        """Returns the widgets and parameters, without system parameters that no widget names."""
         values = {**self.stored, **self.declared}
         system = self._session.system_parameters
         values.update(
@@ -54,7 +54,7 @@ class WidgetValues:
 
     @contextmanager
     def included(self, arguments: Mapping[str, str], stored: Mapping[str, str]) -> Iterator[None]:
-        """Lasts for one `%run`. Afterwards its arguments outrank defaults, but no parameter."""
+        """Applies a `%run`'s arguments. Afterwards they outrank defaults, but no parameter."""
         for name, default in stored.items():
             self.stored.setdefault(name, default)
         outer = self._run_arguments
@@ -97,7 +97,7 @@ class BaseWidgets(Utility):
         self.text(name, text)
 
     def get(self, name: str) -> str:
-        """The value of a widget or a parameter, always as text."""
+        """Returns the value of a widget or a parameter, always as text."""
         values = self._values.visible()
         if name in values:
             return values[name]
@@ -107,17 +107,17 @@ class BaseWidgets(Utility):
         raise InputWidgetNotDefined(f"No input widget named {name} is defined. {hint}")
 
     def getArgument(self, name: str, defaultValue: Any = _NO_DEFAULT) -> Any:
-        """As `get`, with a value for a widget that is not there."""
+        """Returns the value of a widget or a parameter, or `defaultValue` if there is none."""
         if defaultValue is _NO_DEFAULT:
             return self.get(name)
         return self._values.visible().get(name, defaultValue)
 
     def getAll(self) -> dict[str, str]:
-        """Every widget and parameter by name."""
+        """Returns every widget and parameter by name."""
         return self._values.own()
 
     def visible(self) -> dict[str, str]:
-        """As `getAll`, with the system parameters."""
+        """Returns every widget, parameter and system parameter by name."""
         return self._values.visible()
 
     def remove(self, name: str) -> None:

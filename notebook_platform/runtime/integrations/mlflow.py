@@ -1,4 +1,4 @@
-"""The extension that ties a task's MLflow runs to the task."""
+"""Ties a task's MLflow runs to the task, and makes the embedded store safely."""
 
 import sys
 from collections.abc import Callable

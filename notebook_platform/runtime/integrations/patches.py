@@ -24,11 +24,11 @@ class Patch(NamedTuple):
     """Sends the calls of some functions or methods to `wrapper(original, *arguments)`."""
 
     owner: str
-    """The module or the class that holds them, as `package.module` or `package.module:Class`."""
+    """This module or class holds them: `package.module` or `package.module:Class`."""
     names: Sequence[str]
     wrapper: Callable[..., Any]
     since: str = ""
-    """The library's first version that has them, if a supported version does not."""
+    """The library has them from this version on. Empty means every supported version."""
     adds: bool = False
     """The names are new, and `wrapper` is their whole implementation."""
 

@@ -1,4 +1,4 @@
-"""The modules from which Databricks code imports what a notebook gets for free."""
+"""Provides the modules from which Databricks code imports `dbutils`, `spark` and the like."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _PARENTS = ("databricks", "databricks.sdk")
 
 
 class VendorModules:
-    """An import hook. The real `databricks.sdk.runtime` would try to sign in to a workspace."""
+    """Imports our modules in place of the vendor's, which would try to sign in to a workspace."""
 
     def __init__(self, names: Mapping[str, Any]) -> None:
         self._names = names

@@ -1,1 +1,1 @@
-"""The Jupyter kernel of a Python notebook: its shell, streams and magics."""
+"""Holds the Jupyter kernel of a Python notebook, with its shell, streams and magics."""

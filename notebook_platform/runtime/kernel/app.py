@@ -1,4 +1,4 @@
-"""The Jupyter kernel that runs a Python notebook."""
+"""Defines and starts the Jupyter kernel that runs a Python notebook."""
 
 import asyncio
 import atexit
@@ -51,14 +51,15 @@ class TaskKernel(IPythonKernel):
             os._exit(1)
 
     def do_shutdown(self, restart: bool) -> Any:
-        """Only a cell asks for this. ipykernel would stop a moment later, in some other cell."""
+        """Fails the task or restarts Python, since only a cell asks for a shutdown."""
+        # ipykernel would stop a moment later, in some other cell.
         if not restart:
             session.current().fail("The cell shut its kernel down. Use dbutils.notebook.exit().")
         session.current().restart_python()
         return {"status": "ok", "restart": restart}
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
-        """Tells the step what the reply's `ename` and `evalue` cannot."""
+        """Adds to the reply's metadata how the cell ended, which `ename` and `evalue` leave out."""
         metadata = super().finish_metadata(parent, metadata, reply_content)
         result = self.shell.last_execution_result if self.shell else None
         if result and not result.success:
@@ -84,10 +85,10 @@ class TaskKernelApp(IPKernelApp):
         self.parent_handle = silenced
 
     def parse_command_line(self, argv: Any = None) -> None:
-        """There is none, and building the parser would take a fifth of the kernel's start."""
+        """Skips the parser, which would take a fifth of the start and has no arguments to read."""
 
     def load_config_file(self, *arguments: Any, **options: Any) -> None:
-        """A task must not depend on the IPython settings of the machine that it runs on."""
+        """Loads nothing, so that no task depends on the IPython settings of its machine."""
 
 
 def main(connection_file: str) -> None:

@@ -1,4 +1,4 @@
-"""How Databricks' magics are written, for the kernel and for whatever reads a notebook."""
+"""Parses Databricks' magics, for the kernel and for the code that analyses notebooks."""
 
 import re
 import shlex
@@ -9,14 +9,14 @@ MARKDOWN_MAGICS = frozenset({"md", "md-sandbox"})
 FOREIGN_MAGICS = frozenset({"scala", "r"})
 PYTHON_MAGICS = frozenset({"python", "py"})
 CELL_MAGICS = MARKDOWN_MAGICS | FOREIGN_MAGICS | PYTHON_MAGICS | {"sql", "sh", "fs", "skip"}
-"""Written with one percent sign, and yet they claim the whole cell."""
+"""These magics claim the whole cell, though they are written with one percent sign."""
 
 _MAGIC = re.compile(r"%([A-Za-z][\w-]*)[ \t]*")
 _RUN_ARGUMENT = re.compile(r"""(?:^|\s)\$([\w.-]+)\s*=\s*("(?:[^"\\]|\\.)*"|'[^']*'|\S*)""")
 
 
 def leading_magic(source: str) -> tuple[str | None, str]:
-    """The magic that opens a cell, after any blank lines and comments, and the text after it."""
+    """Returns the magic that opens a cell, past blank lines and comments, and the text after it."""
     start = 0
     for line in source.split("\n"):
         bare = line.lstrip()
@@ -42,10 +42,10 @@ def join_run_lines(source: str) -> str:
 
 @dataclass(frozen=True)
 class RunLine:
-    """What follows `%run`."""
+    """Holds the words and the arguments that follow `%run`."""
 
     words: list[str]
-    """The path, or with IPython's own `%run` the options, the script and its arguments."""
+    """These are the path, or for IPython's own `%run` the options, script and arguments."""
     arguments: dict[str, str]
 
     @classmethod
@@ -60,7 +60,7 @@ class RunLine:
 
     @property
     def target(self) -> str | None:
-        """The path, where the line holds nothing else. Unquoted spaces belong to it."""
+        """Returns the path, unquoted spaces included, if the line holds nothing else."""
         if not self.words or self.words[0].startswith("-"):
             return None
         if len(self.words) > 1 and self.words[0].endswith((".py", ".ipy")):
@@ -69,7 +69,7 @@ class RunLine:
 
     @property
     def file(self) -> str | None:
-        """The script or notebook among the options and arguments of IPython's own `%run`."""
+        """Returns the script or notebook among the arguments of IPython's own `%run`."""
         files = (word for word in self.words if word.endswith((".py", ".ipy", ".ipynb")))
         return None if "-m" in self.words else next(files, None)
 

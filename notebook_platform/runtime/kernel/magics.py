@@ -1,4 +1,4 @@
-"""Databricks' magics, in IPython."""
+"""Registers Databricks' magics in IPython."""
 
 import re
 import shlex
@@ -70,7 +70,7 @@ class Magics:
         return source.splitlines(keepends=True)
 
     def _has_other_meaning(self, magic: str) -> bool:
-        """An extension that the notebook loaded, such as JupySQL, keeps its own line magic."""
+        """Returns whether an extension, such as JupySQL, has its own line magic of this name."""
         found = self._shell.magics_manager.magics["line"].get(magic)
         return found is not None and not found.__module__.startswith("notebook_platform.")
 

@@ -1,4 +1,4 @@
-"""`%run`: another notebook's cells, in the caller's namespace."""
+"""Implements `%run`, which runs another notebook's cells in the caller's namespace."""
 
 import ast
 import inspect
@@ -20,7 +20,7 @@ from notebook_platform.runtime.session import NotebookEnded, Session
 
 
 class RunError(RuntimeError):
-    """A `%run` that cannot be done."""
+    """A `%run` cannot be done. The message names the remedy."""
 
 
 class RunMagic:
@@ -80,7 +80,7 @@ class RunMagic:
             raise RunError(f"%run takes no options for a notebook. Write `%run {notebook}`.")
 
     def _run_script(self, line: str) -> None:
-        """IPython's own `%run`, which would read the live file, print its error and carry on."""
+        """Runs IPython's own `%run` on the pinned text, and lets an error in it fail the cell."""
         __tracebackhide__ = True
         from IPython.core.interactiveshell import InteractiveShell
 
@@ -105,11 +105,11 @@ class RunMagic:
 
         text, name = self._text(file), _full_path(file)
         linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-        with prepended_to_syspath(str(Path(name).parent)), _passing_clean_exit():
+        with prepended_to_syspath(str(Path(name).parent)), _script_exit():
             exec(compile(text, name, "exec", dont_inherit=True), *namespaces)
 
     def _run_cell(self, source: str, place: str) -> None:
-        """The shell's `run_cell` would report an error itself, and cannot await from in here."""
+        # The shell's `run_cell` would report an error itself, and cannot await from in here.
         __tracebackhide__ = True
         # As a cell's result, a Spark DataFrame shows its columns and computes nothing.
         from IPython.display import display
@@ -152,13 +152,13 @@ def _full_path(file: str) -> str:
 def _run_module(name: str, namespace: dict[str, Any]) -> None:
     import runpy
 
-    with _passing_clean_exit():
+    with _script_exit():
         namespace.update(runpy.run_module(name, run_name="__main__", alter_sys=True))
 
 
 @contextmanager
-def _passing_clean_exit() -> Iterator[None]:
-    """A script's `sys.exit(0)` ends only the script. `dbutils.notebook.exit` ends the notebook."""
+def _script_exit() -> Iterator[None]:
+    """Lets `sys.exit(0)` end only the script, and `dbutils.notebook.exit` the whole notebook."""
     try:
         yield
     except SystemExit as end:

@@ -1,4 +1,4 @@
-"""IPython's shell, changed wherever it would let a failure pass."""
+"""Changes IPython's shell wherever it would let a failure pass."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.process import arg_split  # type: ignore[attr-defined]
 from IPython.utils.text import SList
 
-from notebook_platform.runtime.exits import LetExitsPass, exit_notebook, is_success
+from notebook_platform.runtime.exits import ExitTransformer, exit_notebook, is_success
 from notebook_platform.runtime.integrations.patches import Patch, apply, require
 from notebook_platform.runtime.kernel.shell_commands import (
     ShellCommandError,
@@ -36,7 +36,7 @@ class TaskShell(ZMQInteractiveShell):
 
     def guard(self) -> None:
         self.streams = sys.stdout, sys.stderr
-        self.ast_transformers.append(LetExitsPass())
+        self.ast_transformers.append(ExitTransformer())
         leave = partial(exit_notebook, os.getpid())
         self.push({"exit": leave, "quit": leave}, interactive=False)
         self.register_magic_function(pip, "line", "pip")
@@ -48,7 +48,7 @@ class TaskShell(ZMQInteractiveShell):
         apply(Patch(magics, ["_run_with_profiler"], _profile_and_exit))
 
     def reset(self, *arguments: Any, **options: Any) -> None:
-        """`%reset` clears the notebook's variables, and leaves `dbutils`, `spark` and `exit`."""
+        """Clears the notebook's variables for `%reset`, but keeps `dbutils`, `spark` and `exit`."""
         ours = {name: value for name, value in self.user_ns_hidden.items() if name[0] != "_"}
         super().reset(*arguments, **options)
         self.push(ours, interactive=False)
@@ -91,12 +91,13 @@ class TaskShell(ZMQInteractiveShell):
         return value
 
     def _require_program(self, magic_name: str, line: str) -> None:
-        """For `%%script` and its short forms, where IPython would only print that it is missing."""
+        """Raises an error if the program of `%%script` or of a short form is not installed."""
         magic = self.find_cell_magic(magic_name)
         if getattr(magic, "__module__", None) != "IPython.core.magics.script":
             return
         from IPython.core.magics.script import ScriptMagics
 
+        # IPython would only print that it is missing.
         words = arg_split(self.var_expand(line), posix=True)
         if magic_name == "script":
             command = ScriptMagics.shebang.parser.parse_known_args(words)[1]
@@ -127,7 +128,7 @@ def _checked_cd(change_folder: Callable[[str], object]) -> Callable[[str], None]
 
 
 def _profile_and_exit(profile: Any, magics: Any, code: str, opts: Any, namespace: Any) -> Any:
-    """`%prun` would print that the code called `sys.exit`, and let the cells go on."""
+    """Profiles code for `%prun`, and passes on a `sys.exit` that IPython would only print."""
     exits: list[SystemExit] = []
 
     def run() -> None:

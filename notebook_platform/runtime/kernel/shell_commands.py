@@ -1,4 +1,4 @@
-"""`!command` and `%pip`, which fail the cell when they fail."""
+"""Runs `!command` and `%pip`, which fail the cell when they fail."""
 
 import codecs
 import os
@@ -28,7 +28,7 @@ class ShellCommandError(subprocess.CalledProcessError):
 
 
 def run_command(command: str, write: Callable[[str], object]) -> tuple[int, str]:
-    """Runs it with its output passed to `write`. Gives the status and the last line printed."""
+    """Runs a command, passes its output to `write`, and returns its status and its last line."""
     shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
     process = subprocess.Popen(
         [shell, "-c", command],
@@ -67,11 +67,11 @@ def _forward(pipe: IO[bytes], write: Callable[[str], object]) -> None:
 
 
 def pip(line: str) -> None:
-    """Runs pip on this task's private layer of packages."""
+    """Runs pip in this task's private virtualenv."""
     __tracebackhide__ = True
     # No shell reads the line, so `%pip install pandas>=2` is a requirement, not a redirection.
     arguments = [os.path.expandvars(word) for word in shlex.split(re.sub(r"\s#.*", "", line))]
-    # The layer is already the task's own, and pip refuses --user in one.
+    # The overlay is already the task's own, and pip refuses --user in one.
     arguments = [word for word in arguments if word != "--user"]
     if arguments[:1] == ["uninstall"]:
         arguments.append("--yes")
@@ -83,5 +83,5 @@ def pip(line: str) -> None:
 
 
 def notice_new_packages() -> None:
-    layer = str(Path(sys.executable).parents[1])
-    load_path_files(sysconfig.get_path("purelib", "venv", {"base": layer}))
+    overlay = str(Path(sys.executable).parents[1])
+    load_path_files(sysconfig.get_path("purelib", "venv", {"base": overlay}))

@@ -1,4 +1,4 @@
-"""`sys.stdout` and `sys.stderr` of a kernel: prompt, bounded in memory, and losing nothing."""
+"""Provides a kernel's stdout and stderr, which send promptly, bound memory and lose nothing."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ from notebook_platform.runtime.integrations.patches import require
 
 CHUNK = 64 * 1024
 PROMPT_LINES = 50
-"""Lines a second that are sent one by one, so that a crash does not take the last words along."""
+"""So many lines a second are sent one by one, so that a crash does not lose the last ones."""
 
 require(OutStream, "flush_timeout", "_flush_buffers", "_schedule_flush")
 

@@ -1,4 +1,4 @@
-"""The extension that gives a task Spark. Until the task uses Spark, it only sets hooks."""
+"""Gives a task Spark. Until the task uses Spark, it only sets import hooks."""
 
 import sys
 from collections.abc import Callable

@@ -19,7 +19,7 @@ _STALE = "stale"
 
 
 class SessionCatalog:
-    """With a Hive metastore, which stores definitions itself, only locks and outputs are left."""
+    """Locks, restores and stores definitions. A Hive metastore needs only locks and outputs."""
 
     def __init__(self, spark: Any, folder: Path, database: str, *, is_built_in: bool) -> None:
         self.is_built_in = is_built_in
@@ -27,7 +27,7 @@ class SessionCatalog:
         self._definitions = Definitions(spark)
         self._outputs = OutputTables(spark, self._definitions, database, is_shared=not is_built_in)
         self._revisions: dict[Key, str | None] = {}
-        """What the session holds of each stored definition."""
+        """Holds the revision of each stored definition that the session has."""
         self._behind_views: dict[str, set[str]] = {}
         self._mutex = threading.RLock()
         self._thread = threading.local()
@@ -57,7 +57,7 @@ class SessionCatalog:
                         if key not in outputs:
                             self._pull(key)
                     self._outputs.register(outputs)
-                with self._changing(targets, whole), self._partitions(spark, access, current):
+                with self._transaction(targets, whole), self._partitions(spark, access, current):
                     yield
         finally:
             self._thread.is_inside = False
@@ -76,7 +76,7 @@ class SessionCatalog:
                     self._push(key)
 
     def _mentioned(self, access: Access) -> tuple[set[Key], set[str]]:
-        """The stored definitions that a statement needs, and all the names that it leads to."""
+        """Returns the stored definitions that a statement needs, and every name it leads to."""
         known = self._store.keys() | self._revisions.keys()
         # Tables are restored only when named, so a session's start does not grow with the catalog.
         needed = {key for key in known if key.kind != "table" and self._is_behind(key)}
@@ -117,7 +117,7 @@ class SessionCatalog:
         return {key for key in self._definitions.keys() if not self._outputs.holds(key)}  # noqa: SIM118
 
     @contextmanager
-    def _changing(self, targets: set[Key], whole: bool) -> Iterator[None]:
+    def _transaction(self, targets: set[Key], whole: bool) -> Iterator[None]:
         if not self.is_built_in:
             yield
             return
@@ -190,7 +190,7 @@ class SessionCatalog:
 
 
 def _key(target: Target, current: str) -> Key | None:
-    """`None` for what lives in another catalog."""
+    """Returns a target's key, or `None` if the target is in another catalog."""
     name = target.name
     size = 1 if target.kind == "database" else 2
     if len(name) > size and name[0] == "spark_catalog":

@@ -43,7 +43,7 @@ class Definitions:
         return bool(getattr(self._catalog, f"{key.kind}Exists")(key.database, key.name))
 
     def managed_folder(self, key: Key) -> Path | None:
-        """Where a managed table keeps its data, or a new one would, if that is on this machine."""
+        """Returns the local folder in which a managed table keeps its data, or a new one would."""
         if self.exists(key):
             location = self._catalog.getTable(key.database, key.name).location()
         elif self._catalog.databaseExists(key.database):
@@ -115,7 +115,7 @@ class Definitions:
         return self._below(location, key.name) if key.name else location
 
     def _unless_usual(self, key: Key, location: Any) -> str | None:
-        """A usual location is left out, so that the project's folder can be moved."""
+        """Returns the location, or `None` for the usual one, so that the project can be moved."""
         text = location.toString().rstrip("/")
         return None if text == self._usual_location(key).toString().rstrip("/") else str(text)
 
@@ -194,7 +194,7 @@ class Definitions:
         self._catalog.createTable(self._table(fields), False)
 
     def _table(self, fields: dict[str, Any]) -> Any:
-        """A CatalogTable. Its fields are taken by name, since Spark's releases add to them."""
+        """Returns a CatalogTable. Its fields are set by name, since new releases add fields."""
         made = self._class("catalog.CatalogTable")
         count = made._java_lang_class.getConstructors()[0].getParameterCount()
         required = [fields[name] for name in ("identifier", "tableType", "storage", "schema")]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 Columns = frozenset[tuple[str, str]]
-"""The lower-case name and the type of each column."""
+"""Holds the lower-case name and the type of each column."""
 
 PLAIN_FORMATS = frozenset(
     {"avro", "binaryfile", "csv", "hive", "jdbc", "json", "orc", "parquet", "text", "view", "xml"}
@@ -40,19 +40,19 @@ _CONDITIONAL_OPTIONS = ("mergeschema", "overwriteschema", "partitionoverwritemod
 
 @dataclass(frozen=True)
 class Operation:
-    """A read or a write, and the state of the table or the path that it names."""
+    """Describes a read or a write, and the state of the table or the path that it names."""
 
     method: str
-    """`read`, or the name of the writer's method."""
+    """This is `read`, or the name of the writer's method."""
     target: str
     format: str
     overwrites: bool = False
     columns: Columns = frozenset()
     stored_columns: Columns | None = None
-    """The target's columns, or `None` if it does not exist yet."""
+    """These are the target's columns, or `None` if it does not exist yet."""
     is_partitioned: bool = False
     session_mode: str = "static"
-    """The session's partition overwrite mode, in lower case."""
+    """This is the session's partition overwrite mode, in lower case."""
 
 
 def delta_options(options: Mapping[str, object], *, reads: bool) -> dict[str, tuple[str, str]]:

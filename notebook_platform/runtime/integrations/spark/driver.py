@@ -1,4 +1,4 @@
-"""The life of a task's Spark driver, from its first use to the task's end."""
+"""Starts a task's Spark driver on first use, and stops it when the task ends."""
 
 import math
 import os
@@ -29,7 +29,7 @@ class Driver:
         self.catalog: SessionCatalog | None = None
         self.names: UnityNames | None = None
         self.unwatched_streams: list[Any] = []
-        """Streaming queries whose end the notebook has not asked about."""
+        """The notebook has not asked how these streaming queries ended."""
         self._spark: Any = None
         self._mutex = threading.RLock()
 
@@ -72,7 +72,8 @@ class Driver:
         return conf
 
     def await_executors(self, context: Any) -> None:
-        """Spark itself waits for ever, and says nothing, when the cluster has no room for them."""
+        """Waits for the task's executors, and fails the task if they do not come in time."""
+        # Spark itself waits for ever, and says nothing, when the cluster has no room for them.
         if not self.settings.get("executors"):
             return
         wanted, patience = self.settings["executors"]

@@ -1,4 +1,4 @@
-"""The error that this package shows to a notebook."""
+"""Defines the error that the Spark integration shows to a notebook."""
 
 
 class SparkError(RuntimeError):

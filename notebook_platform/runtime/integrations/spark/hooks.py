@@ -1,4 +1,4 @@
-"""The changes to PySpark that route its sessions, tables and paths through the platform."""
+"""Patches PySpark to route its sessions, tables and paths through the platform."""
 
 import inspect
 import re
@@ -46,15 +46,15 @@ def pyspark_patches() -> list[Patch]:
     return [
         Patch("pyspark.core.context:SparkContext", ["__init__"], _new_context),
         Patch("pyspark.core.rdd:RDD", ["saveAsTextFile"], _write_path),
-        Patch("pyspark.sql.utils", ["get_active_spark_context"], _started),
-        Patch("pyspark.ml.wrapper:JavaWrapper", ["_new_java_obj"], _started),
+        Patch("pyspark.sql.utils", ["get_active_spark_context"], _start_first),
+        Patch("pyspark.ml.wrapper:JavaWrapper", ["_new_java_obj"], _start_first),
         Patch("pyspark.ml.util:MLWriter", ["save"], _write_path),
         Patch("pyspark.ml.util:JavaMLWriter", ["save"], _write_path),
-        Patch(functions, ["_invoke_function"], _started),
+        Patch(functions, ["_invoke_function"], _start_first),
         Patch(functions, ["expr"], _expression),
         Patch(session, ["__init__"], _new_session),
         Patch(session, ["getActiveSession"], _active_session),
-        Patch(session, ["active"], _started),
+        Patch(session, ["active"], _start_first),
         Patch(session, ["sql"], _sql),
         Patch(session, ["table"], read),
         Patch(frame, ["display"], _display, adds=True),
@@ -126,8 +126,8 @@ def _new_session(
     driver.attach(spark)
 
 
-def _started(original: Any, *arguments: Any, **options: Any) -> Any:
-    """For what works only once Spark runs, such as `col("x")` above the first use of `spark`."""
+def _start_first(original: Any, *arguments: Any, **options: Any) -> Any:
+    """Starts Spark before a call that needs it, such as `col("x")` above any use of `spark`."""
     from pyspark import SparkContext
 
     if SparkContext._active_spark_context is None:
@@ -139,7 +139,7 @@ def _active_session(original: Any, cls: Any) -> Any:
     # The task's own code expects a session, as on a cluster. A library only asks if there is one.
     caller = sys._getframe(2).f_code.co_filename
     if not re.search(r"(site|dist)-packages|pyspark", caller):
-        return _started(original, cls)
+        return _start_first(original, cls)
     return original(cls)
 
 
@@ -167,7 +167,8 @@ def _sql(original: Any, spark: Any, sqlQuery: str, args: Any = None, **frames: A
 
 
 def _table_to_replace(spark: Any, access: Access) -> str | None:
-    """Spark has CREATE OR REPLACE TABLE only for Delta, but our catalog can undo a drop."""
+    """Returns the table that a CREATE OR REPLACE TABLE must drop first, if there is one."""
+    # Spark has that statement only for Delta, but our catalog can undo a drop.
     if not access.shape.startswith("CREATE OR REPLACE TABLE ") or len(access.targets) != 1:
         return None
     if not (driver.catalog and driver.catalog.is_built_in) or delta.is_on(driver.properties):

@@ -1,4 +1,4 @@
-"""Stand-ins for `spark`, `sc` and `sqlContext`, which start Spark when they are first used."""
+"""Provides proxies for `spark`, `sc` and `sqlContext`, which start Spark on first use."""
 
 import sys
 import warnings
@@ -12,7 +12,7 @@ _PROBES = ("__", "_ipython_", "_repr_")
 
 
 def start() -> Any:
-    """The task's SparkSession."""
+    """Returns the task's SparkSession, and starts it if it is not running."""
     try:
         from pyspark.sql import SparkSession
     except ModuleNotFoundError as error:
@@ -56,7 +56,7 @@ class _Lazy:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Satisfies `isinstance`. Whoever asks about Spark's classes has imported them."""
+        """Returns Spark's class for `isinstance`, whose caller has already imported it."""
         module, _, name = self._class_name.rpartition(".")
         return getattr(sys.modules.get(module), name, _Lazy)
 

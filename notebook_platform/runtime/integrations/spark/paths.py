@@ -11,7 +11,7 @@ _DATABRICKS_ROOTS = ("dbfs", "Volumes", "mnt", "FileStore", "databricks-datasets
 
 
 def for_spark(path: Any) -> Any:
-    """A bare path such as /Volumes/sales/raw means DBFS, unless this machine has /Volumes/sales."""
+    """Returns Spark's path. A bare /Volumes/sales/raw is DBFS, unless /Volumes/sales is local."""
     if isinstance(path, list):
         return [for_spark(one) for one in path]
     if not isinstance(path, str) or not path.startswith("/"):

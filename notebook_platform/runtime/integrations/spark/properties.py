@@ -33,7 +33,7 @@ _SENSITIVE = re.compile(r"secret|password|token|credential|(access|account)[._]?
 
 
 def combine(settings: Mapping[str, Any], own: Mapping[str, str]) -> dict[str, str]:
-    """`own` is what the notebook asks for. It yields only on compute and the catalog."""
+    """Returns Spark's properties. The notebook's `own` yield only on compute and the catalog."""
     properties = _DEFAULTS | {WAREHOUSE: f"file:{Path(settings['folder'], 'warehouse')}"}
     for layer in (settings["conf"], without_fixed(settings, own), settings["compute"]):
         properties = add(properties, layer)
@@ -50,7 +50,7 @@ def without_fixed(settings: Mapping[str, Any], own: Mapping[str, Any]) -> dict[s
 
 
 def add(properties: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
-    """A later value replaces an earlier one, except that lists such as `spark.jars` grow."""
+    """Merges properties. A later value wins, except that lists such as `spark.jars` grow."""
     combined = {**properties, **more}
     for key, separator in _LIST_SEPARATORS.items():
         if key in properties and key in more:
@@ -60,7 +60,7 @@ def add(properties: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str
 
 
 def for_command_line(settings: Mapping[str, Any], properties: Mapping[str, str]) -> dict[str, str]:
-    """Those that may go on the JVM's command line, which every user of the machine can read."""
+    """Returns the properties that may go on the JVM's command line, which any user can read."""
     return {
         key: value
         for key, value in properties.items()

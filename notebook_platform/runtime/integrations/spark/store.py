@@ -1,4 +1,4 @@
-"""The built-in catalog's files: one definition for each database, table and function."""
+"""Stores the built-in catalog as one file for each database, table and function."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ Entry = dict[str, Any]
 
 
 class Key(NamedTuple):
-    """Sorting puts databases first, which is the order to restore them in."""
+    """Names a definition. Databases sort first, which is the order to restore them in."""
 
     kind: str
     database: str
@@ -38,7 +38,7 @@ class CatalogStore:
             made.mkdir(parents=True, exist_ok=True)
 
     def keys(self) -> set[Key]:
-        """What is stored, or being changed."""
+        """Returns the key of each definition that is stored or is being changed."""
         files = (*self._undo.glob("*.json"), *self._entries.glob("*.json"))
         return {Key(*map(unquote, file.stem.split("+"))) for file in files}
 
@@ -106,7 +106,7 @@ def _backup(data: Path) -> Path:
 
 
 def _restore(backup: Path, path: Path) -> None:
-    """Leaves what did not change in place, since other tasks' queries may be reading it."""
+    """Restores a backup, and leaves unchanged files in place for queries that are reading them."""
     if backup.is_dir():
         path.mkdir(exist_ok=True)
         for name in {*os.listdir(backup), *os.listdir(path)}:  # noqa: PTH208

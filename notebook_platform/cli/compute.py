@@ -9,7 +9,8 @@ from notebook_platform.cli.shared import (
     print_json,
     print_table,
 )
-from notebook_platform.service.compute import ResourceUsage, TaskSizes, amount
+from notebook_platform.compute.specification import amount
+from notebook_platform.service.compute import ResourceUsage, TaskSizes
 
 
 @click.group("compute", invoke_without_command=True)

@@ -8,7 +8,7 @@ from typing import Any, get_origin
 
 import dagster as dg
 
-from notebook_platform.base.errors import NbpError
+from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.dagster_compat.runs import run_config_of
 from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.context.run_config import SETTINGS_SUFFIX
@@ -18,16 +18,20 @@ from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.publisher import Draft
-from notebook_platform.outputs.reader import table_of
+from notebook_platform.outputs.reader import Tables, table_of
+from notebook_platform.outputs.views import view_of
+from notebook_platform.registry.loader import workflows_mentioning
 from notebook_platform.registry.project import Project, find_project
 
 IO_MANAGER_KEY = "managed_outputs"
+TASK_TABLES = "nbp/tables"
+"""The key of an input's metadata that holds the `Tables` of the task that reads it."""
 # Dagster takes these keys for its own wherever it stores them.
 _MARKERS = {"__class__", "__enum__", "__set__", "__frozenset__", "__mapping_items__"}
 
 
 class ManagedOutputIOManager(dg.IOManager):
-    """Publishes what a task staged, and loads an output for any other asset.
+    """Publishes the outputs that a task staged, and loads them for tasks and other assets.
 
     An input annotated `Path` or `str` gets a folder, `pyarrow.Table` a table, and any other a
     pandas DataFrame. `environment` is the one to load from; by default, that of the run's
@@ -44,10 +48,13 @@ class ManagedOutputIOManager(dg.IOManager):
                 f"{context.step_key} cannot store a {type(obj).__name__} as a managed output. "
                 "Only a workflow's task can write one: give this asset another IO manager."
             )
-        context.add_output_metadata(commit(obj))
+        metadata = _version_metadata(obj.catalog, obj.commit()) | _write_metadata(obj)
+        context.add_output_metadata(metadata)
 
     def load_input(self, context: dg.InputContext) -> Any:
         name = context.asset_key.path[-1]
+        if tables := (context.definition_metadata or {}).get(TASK_TABLES):
+            return _task_input(tables, name)
         catalog = Catalog(find_environment(self.project, self.environment or _environment(context)))
         snapshot = catalog.current(name)
         if snapshot is None:
@@ -65,9 +72,30 @@ class ManagedOutputIOManager(dg.IOManager):
         return rows if wanted is type(rows) else rows.to_pandas()
 
 
-def commit(draft: Draft) -> dict[str, Any]:
-    """Publishes a draft, and describes it for its materialization."""
-    return _version_metadata(draft.catalog, draft.commit()) | _write_metadata(draft)
+def _task_input(tables: Tables, name: str) -> Path:
+    """Returns the folder of the version that a task sees."""
+    if table := tables.get(name):
+        return table.folder
+    if tables.aliases.get(name.lower(), name.lower()) in tables.own:
+        # A task that builds on its own last result has to start from nothing.
+        return view_of(tables.catalog, name, (), ())
+    environment = tables.catalog.environment
+    writers = writers_of(environment.project, name)
+    remedy = f'Run "{writers[0]}" there first.' if writers else suggest(name, tables.names())
+    raise TaskError(
+        ErrorCode.INPUT_NOT_FOUND,
+        f'The input "{name}" has not been published in the environment "{environment.name}". '
+        + remedy,
+    )
+
+
+def writers_of(project: Project, name: str) -> list[str]:
+    """Returns the names of the workflows that declare an output."""
+    return [
+        workflow.name
+        for workflow in workflows_mentioning(project, name)
+        if any(output.key == name.lower() for task in workflow.tasks for output in task.outputs)
+    ]
 
 
 def _environment(context: dg.InputContext) -> str | None:

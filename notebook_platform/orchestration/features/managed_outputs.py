@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.formats.reader import read_code, read_plain
@@ -18,17 +17,16 @@ from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.io_manager import (
     IO_MANAGER_KEY,
+    TASK_TABLES,
     ManagedOutputIOManager,
-    commit,
+    writers_of,
 )
 from notebook_platform.orchestration.state import tags
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.input_folders import private_folder
 from notebook_platform.outputs.publisher import Draft, Producer
 from notebook_platform.outputs.reader import Tables
-from notebook_platform.outputs.views import view_of
 from notebook_platform.registry import windows
-from notebook_platform.registry.loader import workflows_mentioning
 from notebook_platform.registry.models.outputs import Output
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
@@ -128,19 +126,20 @@ class Staging:
                 if self._context.cancel.is_set():
                     message = "The task was stopped before its outputs were published."
                     raise TaskError(ErrorCode.CANCELED, message)
-        dagster = self._context.dagster
+        dagster, run = self._context.dagster, self._context.run
         for draft in self._drafts:
             draft.together = self._drafts
-            if (
-                name := _out_name(draft.output)
-            ) in dagster.op_execution_context.selected_output_names:
+            name = _out_name(draft.output)
+            if name in dagster.op_execution_context.selected_output_names:
                 yield dg.Output(draft, output_name=name)
             else:
                 # A task publishes all its outputs, whichever of its assets were selected.
-                partition = self._context.run.partition_key
+                output = dg.build_output_context(asset_key=draft.output.key)
+                ManagedOutputIOManager(run.project).handle_output(output, draft)
+                metadata = output.get_logged_metadata()
                 dagster.log_event(
                     dg.AssetMaterialization(
-                        draft.output.key, metadata=commit(draft), partition=partition
+                        draft.output.key, metadata=metadata, partition=run.partition_key
                     )
                 )
             outcome.published[draft.output.name] = draft.address
@@ -174,7 +173,12 @@ def staged(context: TaskContext) -> Iterator[Staging]:
         if drafts:
             variables["location"] = str(drafts[0].location)
         for name in task.inputs:
-            folder = _input_folder(context, tables, name)
+            # Dagster would load it before the op, and from the step that writes it. But that step
+            # may have failed, be another job's, or be this one.
+            wanted = dg.build_input_context(
+                asset_key=[name], definition_metadata={TASK_TABLES: tables}
+            )
+            folder = ManagedOutputIOManager(run_context.project).load_input(wanted)
             if task.spec.has_process:
                 folder = stack.enter_context(private_folder(folder))
             variables[input_name(name)] = str(folder)
@@ -197,36 +201,12 @@ def _backfill_members(start: datetime) -> dict[str, Any]:
     }
 
 
-def _input_folder(context: TaskContext, tables: Tables, name: str) -> Path:
-    if table := tables.get(name):
-        return table.folder
-    key = context.run.workflow.output_key(name)
-    if any(output.key == key for output in context.task.outputs):
-        # A task that builds on its own last result has to start from nothing.
-        return view_of(tables.catalog, name, (), ())
-    writers = _writers(context.run.project, name)
-    remedy = f'Run "{writers[0]}" there first.' if writers else suggest(name, tables.names())
-    raise TaskError(
-        ErrorCode.INPUT_NOT_FOUND,
-        f'The input "{name}" has not been published in the environment '
-        f'"{tables.catalog.environment.name}". {remedy}',
-    )
-
-
-def _writers(project: Project, name: str) -> list[str]:
-    return [
-        workflow.name
-        for workflow in workflows_mentioning(project, name)
-        if any(output.key == name.lower() for task in workflow.tasks for output in task.outputs)
-    ]
-
-
 def _check_sole_writer(run_context: RunContext, catalog: Catalog, output: Output) -> None:
     """A run loads only its own workflow, so the log is what tells of a second writer."""
     latest = catalog.latest(output.name)
     if latest is None or latest.workflow == run_context.workflow.name:
         return
-    if latest.workflow in _writers(Project(run_context.project.root), latest.name):
+    if latest.workflow in writers_of(Project(run_context.project.root), latest.name):
         raise TaskError(
             ErrorCode.INVALID_WORKFLOW,
             f'The output "{output.name}" would overwrite "{latest.name}" of the workflow '

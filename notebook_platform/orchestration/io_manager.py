@@ -111,7 +111,7 @@ def _environment(context: dg.InputContext) -> str | None:
 
 
 def _wanted(context: dg.InputContext, name: str, writes: Sequence[Write]) -> Sequence[Write]:
-    """A partitioned asset gets the windows that map to its partition, and any other gets all."""
+    """Returns the writes of the windows that map to an asset's partition, or else all of them."""
     if not (context.has_partition_key and context.has_asset_partitions):
         return writes
     keys = set(context.asset_partition_keys)
@@ -124,7 +124,7 @@ def _wanted(context: dg.InputContext, name: str, writes: Sequence[Write]) -> Seq
 
 
 def report_rollback(instance: dg.DagsterInstance, catalog: Catalog, version: Version) -> None:
-    """Keeps the web UI's row count and version true."""
+    """Records a materialization for the version that a rollback published."""
     instance.report_runless_asset_event(
         dg.AssetMaterialization(
             dg.AssetKey(version.name.lower()),

@@ -1,19 +1,20 @@
 """The run launcher that a Kubernetes deployment names in its dagster.yaml."""
 
-import fcntl
 from contextlib import suppress
 
 import dagster as dg
 from dagster_k8s import K8sRunLauncher
 
+from notebook_platform.base.locks import try_lock
 from notebook_platform.dagster_compat.kubernetes_steps import CheckRunHealthResult, WorkerStatus
 from notebook_platform.registry.project import Project, find_project
 
 
 class NotebookK8sRunLauncher(K8sRunLauncher):
-    """Knows that `nbp run`, `nbp repair` and child workflows have no Job of their own.
+    """A launcher that also judges the health of runs that have no Kubernetes Job.
 
-    Dagster's own launcher finds none for them, and its run monitoring then fails them as they run.
+    Those are `nbp run`, `nbp repair` and child workflows. Dagster's own launcher finds no Job for
+    them, and its run monitoring then fails them as they run.
     """
 
     def check_run_worker_health(self, run: dg.DagsterRun) -> CheckRunHealthResult:
@@ -26,9 +27,9 @@ class NotebookK8sRunLauncher(K8sRunLauncher):
 
 
 def _worker_has_died(project: Project, run_id: str) -> bool:
-    """A worker locks this file for as long as it lives, and removes it when it ends in order."""
+    """Returns whether the run's lock file is left unlocked, which a living worker never does."""
     for path in (project.state / "workers").glob(f"{run_id}@*"):
-        with suppress(BlockingIOError, FileNotFoundError), path.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return path.exists()
+        with suppress(FileNotFoundError), path.open() as lock:
+            if try_lock(lock, shared=True):
+                return path.exists()
     return False

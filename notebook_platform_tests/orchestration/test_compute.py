@@ -1,7 +1,11 @@
 import json
+import subprocess
 
+import dagster as dg
 import pytest
 
+from notebook_platform.base.errors import NbpError
+from notebook_platform.orchestration.compute_resource import ComputeAllocator
 from notebook_platform_tests.projects import states, wait_for
 
 PLATFORM = """
@@ -158,3 +162,61 @@ def test_a_run_waits_for_another_runs_share_and_gets_it_when_that_is_killed(proj
     assert table.splitlines()[1].split() == ["shared", "local", "4", "4", "0", "2", "0", "2"]
     assert "0 of 4 CU free" in progress
     assert states(json.loads(out)) == {"t": "SUCCESS"}
+
+
+TEAM = """
+import os, time
+from pathlib import Path
+import dagster as dg
+from notebook_platform.orchestration.compute_resource import ComputeAllocator
+
+@dg.asset
+def train(context: dg.AssetExecutionContext, compute: ComputeAllocator):
+    with compute.allocate(context) as grant:
+        seen = [grant.cores, grant.memory >> 20, os.environ["CUDA_VISIBLE_DEVICES"]]
+        Path("team-asset").write_text(str(seen))
+        while not Path("team-done").exists():
+            time.sleep(0.05)
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
+
+compute = ComputeAllocator(resource="shared", size="large", gpu=2)
+dg.materialize([train], resources={"compute": compute})
+"""
+
+
+def test_a_teams_asset_and_a_task_share_one_quota(project):
+    project.workflow("after", "tasks: [{name: t, notebook: probe.ipynb, compute: shared}]")
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": None}
+    with project.start("python", project.write("team.py", TEAM), **quiet) as team:
+        try:
+            wait_for((project.root / "team-asset").exists, "the team's asset")
+            task = project.start("nbp", "run", "after", "--json")
+            wait_for(lambda: project.json("compute")[0]["waiting"], "the task to wait")
+            shared, _ = project.json("compute")
+        finally:
+            (project.root / "team-done").touch()
+        out, progress = task.communicate()
+    assert team.returncode == 0
+    assert (project.root / "team-asset").read_text() == "[4, 2048, '0,1']"
+    assert [one["task"] for one in shared["running"] + shared["waiting"]] == ["train", "t"]
+    assert "0 of 4 CU free" in progress
+    assert states(json.loads(out)) == {"t": "SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"resource": "shared", "size": "xlarge"}, 'the maximum of compute "shared" is 4 CU'),
+        ({"resource": "cluster"}, 'not on the kubernetes resource "cluster"'),
+        ({"resource": "shared", "size": "huge"}, 'size is "huge"'),
+    ],
+)
+def test_a_teams_asset_is_refused_what_it_could_never_get(project, settings, message):
+    @dg.asset
+    def train(context: dg.AssetExecutionContext, compute: ComputeAllocator):
+        with compute.allocate(context):
+            pytest.fail("It was allocated.")
+
+    compute = ComputeAllocator(project=str(project.root), **settings)
+    with pytest.raises(NbpError, match=message):
+        dg.materialize([train], resources={"compute": compute})

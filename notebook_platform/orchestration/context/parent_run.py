@@ -1,4 +1,4 @@
-"""What a child workflow's run takes from the run that calls it."""
+"""Passes a parent run's window, account and trigger time to its child run."""
 
 import hashlib
 import json
@@ -16,46 +16,45 @@ from notebook_platform.registry.models.workflow import Workflow
 _PERIODS = ("hour", "day", "week", "month")
 
 
-def child_tags(
-    context: TaskContext, child: Workflow, run_id: str, window: windows.Span | None
-) -> dict[str, str]:
-    """The child's formulas and window are those of the moment that its caller runs for."""
-    run_context, task = context.run, context.task
+def child_tags(context: TaskContext, child: Workflow, run_id: str) -> dict[str, str]:
+    """Returns the tags of a child run."""
+    # The child's formulas and window are those of the moment that its caller runs for.
+    run, task = context.run, context.task
     run_tags = {
-        tags.CALLER: run_context.run_id,
+        tags.CALLER: run.run_id,
         tags.CALLED: run_id,
         tags.TRIGGER_TYPE: "run_job_task",
-        tags.TRIGGER_TIME: run_context.trigger_time.isoformat(),
-        tags.TRIGGER_ZONE: run_context.tags.get(tags.TRIGGER_ZONE, "UTC"),
-        tags.SLOT: _digest(slot_of(run_context), task.name, context.item_key),
-        tags.PART: _part(context),
-        tags.CALLERS_ACCOUNT: account_name(run_context) or "",
+        tags.TRIGGER_TIME: run.trigger_time.isoformat(),
+        tags.TRIGGER_ZONE: run.tags.get(tags.TRIGGER_ZONE, "UTC"),
+        tags.IDEMPOTENCY_KEY: _digest(idempotency_key_of(run), task.name, context.item_key),
+        tags.CALL_KEY: _call_key(context),
+        tags.CALLERS_ACCOUNT: account_name(run) or "",
     }
-    window = window or inherited_window(run_context)
+    window = run.window or inherited_window(run)
     if child.window:
-        run_tags[tags.PARTITION] = _window_key(run_context, child, window)
+        run_tags[tags.PARTITION] = _window_key(run, child, window)
     elif window:
         run_tags[tags.CALLERS_WINDOW] = TypeAdapter(windows.Span).dump_json(window).decode()
     return {name: value for name, value in run_tags.items() if value}
 
 
-def inherited_window(run_context: RunContext) -> windows.Span | None:
-    """For a child without a window: that of the nearest caller with one."""
-    stored = run_context.tags.get(tags.CALLERS_WINDOW)
+def inherited_window(run: RunContext) -> windows.Span | None:
+    """Returns the window of the nearest parent run that has one, for a run that has none."""
+    stored = run.tags.get(tags.CALLERS_WINDOW)
     return TypeAdapter(windows.Span).validate_json(stored) if stored else None
 
 
-def slot_of(run_context: RunContext) -> str:
-    """The same for a run and its repairs, and for every run that one call of a child starts."""
-    return run_context.tags.get(tags.SLOT) or run_context.root_run_id
+def idempotency_key_of(run: RunContext) -> str:
+    """Returns the key that a run shares with its repairs, and with other tries at the same call."""
+    return run.tags.get(tags.IDEMPOTENCY_KEY) or run.root_run_id
 
 
-def _part(context: TaskContext) -> str:
-    run_context, task = context.run, context.task
-    called = [one.spec.called_workflow for one in run_context.workflow.tasks]
+def _call_key(context: TaskContext) -> str:
+    run, task = context.run, context.task
+    called = [one.spec.called_workflow for one in run.workflow.tasks]
     is_one_of_several = called.count(task.spec.called_workflow) > 1
     names = (
-        run_context.tags.get(tags.PART),
+        run.tags.get(tags.CALL_KEY),
         task.name if is_one_of_several else None,
         context.item_key,
     )
@@ -66,10 +65,10 @@ def _digest(*names: str | None) -> str:
     return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:24]
 
 
-def _window_key(run_context: RunContext, child: Workflow, window: windows.Span | None) -> str:
+def _window_key(run: RunContext, child: Workflow, window: windows.Span | None) -> str:
     assert child.window
     if window is None:
-        return str(windows.default_key(child, run_context.trigger_time))
+        return str(windows.default_key(child, run.trigger_time))
     if _PERIODS.index(child.window.every) < _PERIODS.index(window.every):
         raise TaskError(
             ErrorCode.INVALID_WORKFLOW,

@@ -27,19 +27,20 @@ def pin(loaded: LoadedWorkflow, run_id: str) -> None:
 def pinned_run_context(
     project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, name: str
 ) -> RunContext:
-    """A workflow's launch as seen from outside the run's worker, without its parameters."""
+    """Returns a run's context, without parameters, for a process other than its worker."""
     pinned = pinned_folder(project, run.run_id)
     workflow = load_workflow(Project(project.root, pinned if pinned.is_dir() else None), name)
     return run_context_of(instance, run, project, workflow)
 
 
-def worker_environment(run_context: RunContext) -> dict[str, str]:
-    folder = pinned_folder(run_context.project, run_context.run_id)
-    return {PROJECT_VARIABLE: str(run_context.project.root), _VARIABLE: str(folder)}
+def worker_environment(run: RunContext) -> dict[str, str]:
+    """Returns the variables that make a step's process load the pinned workflow."""
+    folder = pinned_folder(run.project, run.run_id)
+    return {PROJECT_VARIABLE: str(run.project.root), _VARIABLE: str(folder)}
 
 
 def as_this_worker_sees(project: Project, job_name: str | None = None) -> Project:
-    """The project, with the pinned files in place of the current ones inside a step's worker."""
+    """Returns the project. In a step's process, it reads the run's pinned workflow files."""
     folder = os.environ.get(_VARIABLE)
     if (
         folder

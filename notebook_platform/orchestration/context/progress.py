@@ -10,7 +10,7 @@ _CELL_FILE = "cell"
 
 
 class Progress:
-    """Told of a run by its executor. This one shows nothing."""
+    """Receives a run's progress from its executor. This base class shows nothing."""
 
     def run_created(self, run_context: RunContext) -> None: ...
 
@@ -19,7 +19,7 @@ class Progress:
     def attempt_started(self, task: str, number: int, folder: Path) -> None: ...
 
     def attempt_failed(self, task: str, result: TaskResult) -> None:
-        """Another attempt will follow."""
+        """Receives an attempt's failure when another attempt will follow."""
 
     def task_ended(self, task: str, result: TaskResult) -> None: ...
 
@@ -34,7 +34,7 @@ def note_cell(folder: Path, number: int, total: int) -> None:
 
 
 def current_cell(folder: Path) -> str:
-    """Such as `3/12`; empty before the first cell."""
+    """Returns the running cell, such as `3/12`, or nothing before the first cell."""
     try:
         return (folder / _CELL_FILE).read_text()
     except OSError:

@@ -1,4 +1,4 @@
-"""What dynamic references mean in a run, and the arguments that a task gets."""
+"""Resolves a run's `{{references}}`, and works out the arguments that a task gets."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,17 +19,19 @@ from notebook_platform.registry.values import Argument, untyped_argument
 
 
 def render(context: TaskContext, text: str) -> str:
+    """Returns a text with its references filled in."""
     return references.render(text, _task_scope(context)) if "{{" in text else str(text)
 
 
 def resolve(context: TaskContext, raw: Any) -> Argument:
-    """A value from the registry with its references resolved, also inside lists and mappings."""
+    """Returns a registry value with its references resolved, also inside lists and mappings."""
     if isinstance(raw, str) and find_references(raw):
         return references.resolve(raw, _task_scope(context))
     return untyped_argument(_resolve_inside(context, raw) if isinstance(raw, dict | list) else raw)
 
 
 def arguments_of(context: TaskContext) -> dict[str, Argument]:
+    """Returns the run's parameters, overridden by the task's own."""
     arguments = dict(context.run.parameters)
     for name, raw in context.task.parameters.items():
         try:
@@ -39,21 +41,21 @@ def arguments_of(context: TaskContext) -> dict[str, Argument]:
     return arguments
 
 
-def run_scope(run_context: RunContext) -> dict[str, Any]:
-    """The references that need no task. A run and its repairs count as one run."""
+def run_scope(run: RunContext) -> dict[str, Any]:
+    """Returns the references that need no task. A run and its repairs count as one run."""
 
     def job(*, pads_month: bool) -> dict[str, Any]:
         return {
-            "id": safe_name(run_context.workflow.name),
-            "name": run_context.workflow.name,
-            "run_id": run_context.root_run_id,
-            "repair_count": len(run_context.earlier_run_ids),
-            "parameters": run_context.parameters,
-            "start_time": Moment(run_context.first_created, pads_month),
+            "id": safe_name(run.workflow.name),
+            "name": run.workflow.name,
+            "run_id": run.root_run_id,
+            "repair_count": len(run.earlier_run_ids),
+            "parameters": run.parameters,
+            "start_time": Moment(run.first_created, pads_month),
             "trigger": {
-                **tags.gathered(run_context.tags, tags.TRIGGER_DETAILS),
-                "type": run_context.tags.get(tags.TRIGGER_TYPE, "one_time"),
-                "time": Moment(run_context.trigger_time, pads_month),
+                **tags.gathered(run.tags, tags.TRIGGER_DETAILS),
+                "type": run.tags.get(tags.TRIGGER_TYPE, "one_time"),
+                "time": Moment(run.trigger_time, pads_month),
             },
         }
 
@@ -61,12 +63,12 @@ def run_scope(run_context: RunContext) -> dict[str, Any]:
         "job": job(pads_month=False),
         "workflow": job(pads_month=True),
         "workspace": {
-            "id": run_context.project.root.name,
-            "url": run_context.project.platform.url,
-            "file_path": str(run_context.project.root),
+            "id": run.project.root.name,
+            "url": run.project.platform.url,
+            "file_path": str(run.project.root),
         },
-        "job_id": safe_name(run_context.workflow.name),
-        "parent_run_id": run_context.root_run_id,
+        "job_id": safe_name(run.workflow.name),
+        "parent_run_id": run.root_run_id,
     }
 
 
@@ -83,13 +85,13 @@ def _resolve_inside(context: TaskContext, raw: Any) -> Any:
 
 
 def _task_scope(context: TaskContext) -> dict[str, Any]:
-    run_context, task = context.run, context.task
-    own = _task_members(task, run_context.run_id, context.attempt, context.executions)
+    run, task = context.run, context.task
+    own = _task_members(task, run.run_id, context.attempt, context.executions)
     if context.iteration:
         own["run_id"] += f"-{context.iteration}"
     started = Moment(context.started).members()
     return {
-        **run_scope(run_context),
+        **run_scope(run),
         "task": own,
         "tasks": _Upstreams(context),
         "run_id": own["run_id"],

@@ -1,4 +1,4 @@
-"""A workflow's run config: its schema for the Launchpad, and the launch that it describes."""
+"""Writes a workflow's run config, and reads it into a `RunContext`."""
 
 import json
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ CONFIG_TYPES = {
 
 @dataclass(frozen=True)
 class LoadedWorkflow:
-    """A workflow as its job was built from it."""
+    """A workflow with the file that its job was built from."""
 
     project: Project
     workflow: Workflow
@@ -65,7 +65,7 @@ def run_config(
     environment: str | None = None,
     compute: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The run config for a launch. Text is converted by each parameter's declared type."""
+    """Returns the run config for a launch. Text is converted by each parameter's declared type."""
     declared = {
         name: _config_value(name, workflow.parameters[name], value)
         for name, value in parameters.items()
@@ -87,6 +87,7 @@ def run_config(
 
 
 def settings_of(run: dg.DagsterRun, workflow_name: str) -> dict[str, Any]:
+    """Returns one workflow's part of a stored run's config."""
     resources: Any = run.run_config.get("resources") or {}
     settings = dict((resources.get(settings_key(workflow_name)) or {}).get("config") or {})
     for key in settings.keys() & {"parameters", "notebook_parameters"}:
@@ -97,7 +98,7 @@ def settings_of(run: dg.DagsterRun, workflow_name: str) -> dict[str, Any]:
 def run_context_of(
     instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project, workflow: Workflow
 ) -> RunContext:
-    """The launch without its parameters, which `with_parameters` adds and which can fail."""
+    """Returns a run's context without its parameters, which `with_parameters` adds."""
     family = [instance.get_run_record_by_id(run.run_id)]
     while family[-1] and (parent_id := family[-1].dagster_run.parent_run_id):
         family.append(instance.get_run_record_by_id(parent_id))
@@ -125,12 +126,13 @@ def run_context_of(
     )
 
 
-def with_parameters(run_context: RunContext) -> RunContext:
-    declared = run_context.workflow.parameters
-    formulas = tags.gathered(run_context.tags, tags.FORMULAS)
-    overrides = run_context.settings.get("parameters") or {}
+def with_parameters(run: RunContext) -> RunContext:
+    """Returns the context with every parameter's value. It raises `TaskError`."""
+    declared = run.workflow.parameters
+    formulas = tags.gathered(run.tags, tags.FORMULAS)
+    overrides = run.settings.get("parameters") or {}
     given = {
-        name: _typed(name, parameter, render(parameter.default, run_scope(run_context)))
+        name: _typed(name, parameter, render(parameter.default, run_scope(run)))
         for name, parameter in declared.items()
         if parameter.has_references and name not in overrides and name not in formulas
     }
@@ -141,15 +143,15 @@ def with_parameters(run_context: RunContext) -> RunContext:
         default = fixed_default(declared[name])
         is_default = default and as_config(default.value) == as_config(argument.value)
         given[name] = default if default and is_default else argument
-    values = evaluate_parameters(declared, given, run_context.trigger_time, formulas)
+    values = evaluate_parameters(declared, given, run.trigger_time, formulas)
     for name in declared.keys() - values.keys():
-        raise TaskError(ErrorCode.INVALID_PARAMETER, missing_parameter(run_context.workflow, name))
-    others = run_context.settings.get("notebook_parameters") or {}
-    if others and not {tags.CALLER, tags.ALONE} & run_context.tags.keys():
-        check_launch_names(run_context.project, run_context.workflow, others)
-    own = tags.ALONE in run_context.tags
+        raise TaskError(ErrorCode.INVALID_PARAMETER, missing_parameter(run.workflow, name))
+    others = run.settings.get("notebook_parameters") or {}
+    if others and not {tags.CALLER, tags.ALONE} & run.tags.keys():
+        check_launch_names(run.project, run.workflow, others)
+    own = tags.ALONE in run.tags
     loose = {name: untyped_argument(value, own=own) for name, value in others.items()}
-    return replace(run_context, parameters=loose | values)
+    return replace(run, parameters=loose | values)
 
 
 def missing_parameter(workflow: Workflow, name: str) -> str:
@@ -167,6 +169,7 @@ def _typed(name: str, parameter: Parameter, value: Any) -> Argument:
 
 
 def fixed_default(parameter: Parameter) -> Argument | None:
+    """Returns a parameter's default, unless it has none or that holds references."""
     is_fixed = parameter.default is not None and not parameter.has_references
     return typed_argument(parameter.default, parameter.type) if is_fixed else None
 

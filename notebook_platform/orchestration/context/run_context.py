@@ -1,4 +1,4 @@
-"""What is fixed about a run when it starts."""
+"""The facts about a run that are fixed when it starts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
-from notebook_platform.orchestration.state.tags import PARTITION
+from notebook_platform.orchestration.state import tags
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.workflow import Workflow
@@ -19,7 +19,7 @@ from notebook_platform.registry.values import Argument
 
 @dataclass(frozen=True)
 class RunContext:
-    """One workflow in one run. Every process of the run derives the same."""
+    """Describes one workflow in one run. Every process of the run derives the same values."""
 
     instance: dg.DagsterInstance
     project: Project
@@ -29,7 +29,7 @@ class RunContext:
     """The runs that this one repairs, latest first."""
     tags: Mapping[str, str]
     settings: Mapping[str, Any]
-    """The launch's run config for this workflow: `parameters`, `environment`, `compute`."""
+    """This workflow's run config: `parameters`, `environment`, `compute`."""
     created: datetime
     first_created: datetime
     """When the first of `earlier_run_ids` was created, or else this run."""
@@ -39,12 +39,12 @@ class RunContext:
 
     @property
     def root_run_id(self) -> str:
-        """The same for a run and all its repairs."""
+        """The id of the first run, which its repairs share."""
         return self.earlier_run_ids[-1] if self.earlier_run_ids else self.run_id
 
     @property
     def partition_key(self) -> str | None:
-        return self.tags.get(PARTITION)
+        return self.tags.get(tags.PARTITION)
 
     @property
     def folder(self) -> Path:
@@ -81,3 +81,15 @@ class RunContext:
             return windows.window_of_key(workflow, str(key))
         except NbpError as error:
             raise TaskError(ErrorCode.INVALID_PARAMETER, str(error)) from None
+
+
+def waiting_callers(run: RunContext) -> list[dg.DagsterRun]:
+    """Returns the runs that called this one, directly or not, nearest first."""
+    found: dict[str, dg.DagsterRun] = {}
+    caller_id = tags.waiting_caller(run.run_id, run.tags)
+    while (
+        caller_id and caller_id not in found and (caller := run.instance.get_run_by_id(caller_id))
+    ):
+        found[caller_id] = caller
+        caller_id = tags.waiting_caller(caller_id, caller.tags)
+    return list(found.values())

@@ -1,4 +1,4 @@
-"""One attempt of one task, as the step that runs it sees it."""
+"""The facts about one attempt of one task, as its runner gets them."""
 
 import threading
 from collections.abc import Mapping

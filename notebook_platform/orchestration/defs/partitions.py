@@ -29,7 +29,7 @@ def partitions_of(workflow: Workflow) -> dg.PartitionsDefinition | None:
 
 
 def output_zones(workflows: Iterable[Workflow]) -> dict[str, str]:
-    """The time zone of each output that has windows."""
+    """Returns the time zone of each output that has windows."""
     return {
         output.key: windows.zone_of(workflow).key
         for workflow in workflows

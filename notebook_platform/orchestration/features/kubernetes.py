@@ -8,10 +8,11 @@ from notebook_platform.dagster_compat import kubernetes_steps
 from notebook_platform.orchestration.context.run_context import RunContext
 
 
-def check_reachable(run_context: RunContext, spec: Specification) -> None:
+def check_reachable(run: RunContext, spec: Specification) -> None:
+    """Raises `TaskError` for a Kubernetes specification that this instance cannot run."""
     if spec.resource.kind != "kubernetes":
         return
-    if not kubernetes_steps.launches_on_kubernetes(run_context.instance):
+    if not kubernetes_steps.launches_on_kubernetes(run.instance):
         raise TaskError(
             ErrorCode.ENVIRONMENT_ERROR,
             f'Compute "{spec.resource_name}" is Kubernetes, but this Dagster instance has no '

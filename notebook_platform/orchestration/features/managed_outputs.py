@@ -12,7 +12,7 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.formats.reader import read_code, read_plain
-from notebook_platform.orchestration.context.parent_run import inherited_window, slot_of
+from notebook_platform.orchestration.context.parent_run import idempotency_key_of, inherited_window
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.io_manager import (
@@ -70,7 +70,7 @@ def _io_manager(project: Project) -> dg.IOManagerDefinition:
 
 
 def tables_of(context: TaskContext) -> Tables:
-    """The environment's outputs, each at the one version that this attempt sees."""
+    """Returns the environment's outputs, each at the one version that this attempt sees."""
     return _tables.get(_attempt_key(context)) or _fresh_tables(context)
 
 
@@ -79,14 +79,14 @@ def _attempt_key(context: TaskContext) -> tuple[str, str, str]:
 
 
 def _fresh_tables(context: TaskContext) -> Tables:
-    run_context = context.run
+    run = context.run
     published = {
         name.lower(): folder
         for result in context.upstream.values()
-        if result.run_id in (run_context.run_id, *run_context.earlier_run_ids)
+        if result.run_id in (run.run_id, *run.earlier_run_ids)
         for name, folder in result.outputs.items()
     }
-    return Tables(run_context.environment, published, run_context.workflow.output_aliases)
+    return Tables(run.environment, published, run.workflow.output_aliases)
 
 
 def prepare(context: TaskContext, attempt: Attempt) -> None:
@@ -105,7 +105,8 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
 def refuse_data_errors(
     context: TaskContext, blocks: list[CodeBlock], *, is_complete: bool = True
 ) -> None:
-    """`nbp validate` may never have been run, and it cannot read code in Git."""
+    """Raises `TaskError` for code that would lose or double its output's data."""
+    # `nbp validate` may never have been run, and it cannot read code in Git.
     workflow, task = context.run.workflow, context.task
     for found in data_errors(workflow, task, blocks, is_complete=is_complete, only_certain=True):
         raise TaskError(ErrorCode.INVALID_WORKFLOW, str(found))
@@ -148,22 +149,20 @@ class Staging:
 @contextmanager
 def staged(context: TaskContext) -> Iterator[Staging]:
     """Sets an attempt's system parameters, and afterwards deletes what it did not publish."""
-    run_context, task, variables = context.run, context.task, context.system_parameters
-    tables, window = _fresh_tables(context), run_context.window
-    span = window or inherited_window(run_context) or windows.day_of(run_context.trigger_time)
+    run, task, variables = context.run, context.task, context.system_parameters
+    tables, window = _fresh_tables(context), run.window
+    span = window or inherited_window(run) or windows.day_of(run.trigger_time)
     variables.update(tables.catalog.environment.variables | span.variables)
     context.references["backfill"] = _backfill_members(span.start)
-    slot, part = slot_of(run_context), run_context.tags.get(tags.PART, "")
-    producer = Producer(
-        run_context.workflow.name, task.name, run_context.run_id, slot, window, part
-    )
+    key, call_key = idempotency_key_of(run), run.tags.get(tags.CALL_KEY, "")
+    producer = Producer(run.workflow.name, task.name, run.run_id, key, window, call_key)
     with ExitStack() as stack:
         _tables[_attempt_key(context)] = tables
         stack.callback(_tables.pop, _attempt_key(context))
         drafts = []
         for output in task.outputs:
-            _check_sole_writer(run_context, tables.catalog, output)
-            mode = output.mode_with(run_context.workflow.window)
+            _check_sole_writer(run, tables.catalog, output)
+            mode = output.mode_with(run.workflow.window)
             drafts.append(Draft(tables.catalog, output, mode, producer))
             stack.callback(drafts[-1].close)
             tables.own[output.key] = drafts[-1].starting_point
@@ -178,7 +177,7 @@ def staged(context: TaskContext) -> Iterator[Staging]:
             wanted = dg.build_input_context(
                 asset_key=[name], definition_metadata={TASK_TABLES: tables}
             )
-            folder = ManagedOutputIOManager(run_context.project).load_input(wanted)
+            folder = ManagedOutputIOManager(run.project).load_input(wanted)
             if task.spec.has_process:
                 folder = stack.enter_context(private_folder(folder))
             variables[input_name(name)] = str(folder)
@@ -201,12 +200,13 @@ def _backfill_members(start: datetime) -> dict[str, Any]:
     }
 
 
-def _check_sole_writer(run_context: RunContext, catalog: Catalog, output: Output) -> None:
-    """A run loads only its own workflow, so the log is what tells of a second writer."""
+def _check_sole_writer(run: RunContext, catalog: Catalog, output: Output) -> None:
+    """Raises `TaskError` if another workflow also writes the output."""
+    # A run loads only its own workflow, so the output's log is what tells of a second writer.
     latest = catalog.latest(output.name)
-    if latest is None or latest.workflow == run_context.workflow.name:
+    if latest is None or latest.workflow == run.workflow.name:
         return
-    if latest.workflow in writers_of(Project(run_context.project.root), latest.name):
+    if latest.workflow in writers_of(Project(run.project.root), latest.name):
         raise TaskError(
             ErrorCode.INVALID_WORKFLOW,
             f'The output "{output.name}" would overwrite "{latest.name}" of the workflow '

@@ -92,7 +92,7 @@ def _ui(address: str) -> str:
 
 
 def _mark_killed(runs: list[TrackedRun]) -> None:
-    """In a process of its own, since MLflow retries an absent server for minutes."""
+    """Ends MLflow runs in another process, since MLflow retries an absent server for minutes."""
     with suppress(subprocess.TimeoutExpired):
         subprocess.run(
             [

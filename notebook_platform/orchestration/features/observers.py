@@ -1,4 +1,4 @@
-"""The features that follow each run."""
+"""Lists the observers of a run, and passes its events to them."""
 
 import logging
 from collections.abc import Callable
@@ -26,10 +26,11 @@ class Observers:
                 self.error = error
 
     def hold(self, ask: Callable[[RunObserver], str | None]) -> str | None:
+        """Returns the first reason to wait that an observer gives."""
         return next(filter(None, map(ask, self.all)), None)
 
     def tell(self, news: Callable[[RunObserver], None]) -> None:
-        """What goes wrong in passing on news never changes the run's result."""
+        """Calls each observer. An error there is logged, and never changes the run's result."""
         for observer in self.all:
             try:
                 news(observer)

@@ -69,7 +69,7 @@ class CodePinner(RunObserver):
 
 
 def source_of(context: TaskContext) -> Source:
-    """The file as the run pinned it. Raises `TaskError` if it is missing or not allowed."""
+    """Returns the task's file as the run pinned it. It raises `TaskError` if it is missing."""
     run_code, code = _run_code(context.run), context.task.spec.code
     assert code is not None
     # A retry is worth nothing if it only reads the first fetch's failure again.
@@ -98,8 +98,8 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         }
 
 
-def _folder(run_context: RunContext) -> Path:
-    return run_context.folder / "code" / safe_name(run_context.workflow.name)
+def _folder(run: RunContext) -> Path:
+    return run.folder / "code" / safe_name(run.workflow.name)
 
 
 def _run_code(run_context: RunContext) -> RunCode:
@@ -122,10 +122,10 @@ def _run_code(run_context: RunContext) -> RunCode:
     )
 
 
-def _record_commits(run_context: RunContext, code: RunCode) -> None:
+def _record_commits(run: RunContext, code: RunCode) -> None:
     ready = [origin for origin in code.origins.values() if origin.checkout.is_ready]
     if commits := {tags.COMMIT + one.key: one.checkout.commit() or "" for one in ready}:
-        run_context.instance.add_run_tags(run_context.run_id, commits)
+        run.instance.add_run_tags(run.run_id, commits)
 
 
 def _git_folder_commits(code: RunCode) -> dict[str, str]:

@@ -5,7 +5,7 @@ import time
 
 import dagster as dg
 
-from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.run_context import RunContext, waiting_callers
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import QUEUE_LIMITS, queue_tag
@@ -18,7 +18,7 @@ _UNDER_WAY = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 
 def job_tags(workflow: Workflow) -> dict[str, str]:
-    """Keeps the daemon's surplus runs in Dagster's queue, where they cost no process."""
+    """Returns the tags that keep surplus runs in Dagster's queue, where they cost no process."""
     limits = (limit for limit in QUEUE_LIMITS if limit >= workflow.max_concurrent_runs)
     limit = next(limits, None)
     return {} if limit is None else {queue_tag(limit): safe_name(workflow.name)}
@@ -73,10 +73,11 @@ class RunQueue(RunObserver):
         self.run_context.instance.add_run_tags(self.run_context.run_id, {self._place_tag: place})
 
     def _others(self) -> tuple[int, int]:
-        """How many other runs have a place, and how many older ones wait for one."""
+        """Returns how many other runs have a place, and how many older ones wait for one."""
         run_context = self.run_context
         under_way = dg.RunsFilter(statuses=_UNDER_WAY)
-        callers = self._callers()
+        # These wait for this run, which must therefore never wait for them.
+        callers = {caller.run_id for caller in waiting_callers(run_context)}
         placed = waiting_ahead = 0
         is_older = True
         for record in run_context.instance.get_run_records(under_way, ascending=True):
@@ -94,13 +95,3 @@ class RunQueue(RunObserver):
             elif is_older and not callers:
                 waiting_ahead += run.tags.get(tags.WORKFLOW) == run_context.workflow.name
         return placed, waiting_ahead
-
-    def _callers(self) -> set[str]:
-        """The runs that wait for this one, and that it must therefore never wait for."""
-        found: set[str] = set()
-        caller = tags.waiting_caller(self.run_context.run_id, self.run_context.tags)
-        while caller and caller not in found:
-            found.add(caller)
-            run = self.run_context.instance.get_run_by_id(caller)
-            caller = tags.waiting_caller(caller, run.tags) if run else None
-        return found

@@ -13,23 +13,23 @@ EXTENSION = "notebook_platform.runtime.integrations.spark"
 
 
 def prepare(context: TaskContext, attempt: Attempt) -> None:
-    """Nothing is worked out, and no secret is read, until the task uses Spark."""
-    run_context, task = context.run, context.task
+    """Adds the Spark extension, which reads no setting or secret until the task uses Spark."""
+    run, task = context.run, context.task
 
     @cache
     def host() -> SparkHost:
-        environment = run_context.environment
+        environment = run.environment
         return SparkHost(environment, managed_outputs.tables_of(context))
 
     def settings() -> dict[str, Any]:
         conf = {key: references.render(context, text) for key, text in task.spark.items()}
-        name = f"{run_context.workflow.name}/{task.name} ({run_context.run_id[:8]})"
+        name = f"{run.workflow.name}/{task.name} ({run.run_id[:8]})"
         common = host().settings(name, conf, compute.spark_conf(context))
         return {**common, "executors": compute.awaited_executors(context)}
 
     def output_names() -> list[str]:
         # Those of this workflow count before they are first published, so no table takes the name.
-        declared = (output.key for one in run_context.workflow.tasks for output in one.outputs)
+        declared = (output.key for one in run.workflow.tasks for output in one.outputs)
         return sorted({*host().tables.names(), *declared})
 
     def missing_executors(registered: int) -> None:

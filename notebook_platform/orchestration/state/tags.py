@@ -36,9 +36,9 @@ CALLERS_WINDOW = ".dagster/nbp_callers_window"
 """On the run of a child without a window: its caller's, as JSON."""
 CALLERS_ACCOUNT = ".dagster/nbp_callers_account"
 """On a child's run: the account that its caller runs as."""
-SLOT = ".dagster/nbp_slot"
-"""On a child's run: stands for the call, in which each append happens once."""
-PART = ".dagster/nbp_part"
+IDEMPOTENCY_KEY = ".dagster/nbp_slot"
+"""On a child's run: names the call, so that each of its appends happens once."""
+CALL_KEY = ".dagster/nbp_part"
 """On a child's run: tells apart several calls for one window, as in a loop."""
 COMMIT = "nbp/commit."
 """Starts the tags that record a run's commits. The connection and its `ref`, if any, follow."""
@@ -57,13 +57,13 @@ PARTITION = "dagster/partition"
 
 _KEPT_BY_REPAIRS = frozenset(
     (TRIGGER_TYPE, TRIGGER_TIME, TRIGGER_ZONE, TRIGGER_DETAILS, FORMULAS, VERSION, ALONE)
-) | {CALLERS_WINDOW, SLOT, PART}
+) | {CALLERS_WINDOW, IDEMPOTENCY_KEY, CALL_KEY}
 # Dagster indexes tags by value, and PostgreSQL refuses an index entry past 2,704 bytes.
 _PART_LENGTH = 2000
 
 
 def waiting_caller(run_id: str, run_tags: Mapping[str, str]) -> str | None:
-    """The run that started this very one, rather than the one that a person has re-executed."""
+    """Returns the id of the run that called this one. A person's re-execution has none."""
     return run_tags.get(CALLER) if run_tags.get(CALLED) == run_id else None
 
 
@@ -72,18 +72,19 @@ def is_kept_by_repairs(key: str) -> bool:
 
 
 def spread(name: str, data: Mapping[str, Any] | None) -> dict[str, str]:
-    """JSON of any length, as numbered tags."""
+    """Returns JSON of any length as numbered tags."""
     text = json.dumps(data) if data else ""
     starts = enumerate(range(0, len(text), _PART_LENGTH))
     return {f"{name}.{number}": text[at : at + _PART_LENGTH] for number, at in starts}
 
 
 def gathered(run_tags: Mapping[str, str], name: str) -> dict[str, Any]:
+    """Returns the JSON that `spread` put into tags."""
     parts = takewhile(bool, (run_tags.get(f"{name}.{number}", "") for number in count()))
     return dict(json.loads("".join(parts) or "{}"))
 
 
 def recorded_commits(run_tags: Mapping[str, str]) -> dict[str, str]:
-    """The commits that a run used, by connection and ref."""
+    """Returns the commits that a run used, by connection and ref."""
     named = ((name, commit) for name, commit in run_tags.items() if name.startswith(COMMIT))
     return {name.removeprefix(COMMIT): commit for name, commit in named if commit}

@@ -15,7 +15,7 @@ from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.state.history import link_metadata
 from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
-from notebook_platform.orchestration.tasks.partial_results import basis_of, may_resume
+from notebook_platform.orchestration.tasks.partial_results import may_resume, upstream_fingerprint
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.values import to_text
 
@@ -24,7 +24,7 @@ _Kind = dg.DagsterEventType
 
 
 def item_keys(items: Sequence[Any]) -> list[str]:
-    """Names iterations by their items, so that a repair finds them in a list that was edited."""
+    """Returns a key for each item, by which a repair finds it in a list that was edited."""
     seen: Counter[str] = Counter()
     keys = []
     for item in items:
@@ -42,22 +42,22 @@ def label(index: int, item: Any) -> str:
 def record(context: TaskContext, key: str, message: str, result: TaskResult) -> None:
     run_context, run = context.run, context.dagster.run
     data = result.model_dump(mode="json", exclude_defaults=True)
-    stored = {"key": key, "basis": basis_of(context), "result": data}
+    stored = {"key": key, "basis": upstream_fingerprint(context), "result": data}
     metadata = {**link_metadata(result, run), _RECORD: as_record(stored)}
     step = step_key(run_context.workflow.name, context.task.name)
     report_for_step(run_context.instance, run, step, message, metadata)
 
 
 def earlier_results(context: TaskContext) -> dict[str, TaskResult]:
-    """The latest result of each iteration since the loop last began from nothing, by key."""
+    """Returns each iteration's latest result since the loop last began from nothing, by key."""
     found: dict[str, TaskResult] = {}
     if not may_resume(context):
         return found
-    run_context, basis = context.run, basis_of(context)
-    step = step_key(run_context.workflow.name, context.task.name)
+    run, fingerprint = context.run, upstream_fingerprint(context)
+    step = step_key(run.workflow.name, context.task.name)
     kinds = {_Kind.ENGINE_EVENT, _Kind.STEP_SUCCESS}
-    for run_id in (run_context.run_id, *run_context.earlier_run_ids):
-        for entry in reversed(run_context.instance.all_logs(run_id, of_type=kinds)):
+    for run_id in (run.run_id, *run.earlier_run_ids):
+        for entry in reversed(run.instance.all_logs(run_id, of_type=kinds)):
             event = entry.get_dagster_event()
             if event.step_key != step:
                 continue
@@ -65,7 +65,7 @@ def earlier_results(context: TaskContext) -> dict[str, TaskResult]:
                 return found
             if metadata := event.engine_event_data.metadata.get(_RECORD):
                 stored = from_record(metadata, run_id)
-                if stored["basis"] != basis:
+                if stored["basis"] != fingerprint:
                     return found
                 found.setdefault(stored["key"], TaskResult.model_validate(stored["result"]))
     return found

@@ -42,7 +42,7 @@ _NOT_STARTED = TaskResult(
 
 
 def run(context: TaskContext) -> Outcome:
-    """A failed iteration does not stop the others."""
+    """Runs every iteration that has not yet succeeded. A failed one does not stop the others."""
     loop = context.task.for_each
     assert loop is not None
     items = _items(context, loop)
@@ -149,7 +149,7 @@ def _counted(number: int) -> str:
 
 
 def _expected_keys(context: TaskContext) -> list[str]:
-    """The task values that iterations would have set, so that their readers get empty lists."""
+    """Returns the task values that iterations would have set, which an empty loop sets to []."""
     task, keys = context.task, set[str]()
     for other in context.run.workflow.tasks:
         for _, text in other.texts():

@@ -104,7 +104,7 @@ def _supervise(
     record: SqlRecord,
     deadline: Deadline,
 ) -> QueryResult | None:
-    """Works in another thread, since neither DuckDB nor a download watches the deadline."""
+    """Runs the statements in a thread, since neither DuckDB nor a download watches the deadline."""
 
     def watch(function: Any, *arguments: Any) -> Any:
         deadline.check()

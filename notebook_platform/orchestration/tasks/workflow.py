@@ -5,6 +5,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import dagster as dg
@@ -18,7 +19,7 @@ from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.parent_run import child_tags
 from notebook_platform.orchestration.context.references import arguments_of, render
 from notebook_platform.orchestration.context.run_config import run_config
-from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.run_context import RunContext, waiting_callers
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.runs import child_worker
 from notebook_platform.orchestration.runs.child_worker import Request
@@ -27,7 +28,7 @@ from notebook_platform.orchestration.runs.start import latest_repair
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result, task_metadata
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
-from notebook_platform.orchestration.tasks.partial_results import basis_of, may_resume
+from notebook_platform.orchestration.tasks.partial_results import may_resume, upstream_fingerprint
 from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry.calls import child_parameters, refuse_cycles
 from notebook_platform.registry.checks.control import overwrites_in_loop
@@ -55,10 +56,10 @@ class WorkflowRunner(TaskRunner):
 
 
 def _call(context: TaskContext) -> Outcome:
-    run_context, name = context.run, WorkflowSpec.of(context.task)
-    project = Project(run_context.project.root)
+    run, name = context.run, WorkflowSpec.of(context.task)
+    project = Project(run.project.root)
     child = load_workflow(project, name)
-    refuse_cycles(project, child, _callers(run_context))
+    refuse_cycles(project, child, _callers(run))
     for finding in overwrites_in_loop(context.task, child):
         if finding.severity is Severity.ERROR:
             raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{finding.message} {finding.hint}")
@@ -68,18 +69,18 @@ def _call(context: TaskContext) -> Outcome:
     run_id = str(uuid.uuid4())
     request = Request(
         root=project.root,
-        instance=dg.serialize_value(run_context.instance.get_ref()),
+        instance=dg.serialize_value(run.instance.get_ref()),
         workflow=child.name,
         run_id=run_id,
         repairs=earlier.run_id if earlier else None,
         parameters=_parameters(context, child),
-        environment=run_context.environment.name,
-        tags=child_tags(context, child, run_id, run_context.window),
+        environment=run.environment.name,
+        tags=child_tags(context, child, run_id),
     )
     _announce(context, request)
     stopped_by = _supervise(context, request)
-    if run_context.instance.has_run(request.run_id):
-        outcome = _outcome(context, _final_result(run_context, request.run_id))
+    if run.instance.has_run(request.run_id):
+        outcome = _outcome(context, _final_result(run, request.run_id))
     else:
         log = (context.folder / LOG_FILE).read_text("utf-8", errors="replace").strip()
         cause = log.rpartition("\n")[2] or "its process died"
@@ -91,18 +92,12 @@ def _call(context: TaskContext) -> Outcome:
     return outcome
 
 
-def _callers(run_context: RunContext) -> list[str]:
-    """The workflows that will wait for the child, outermost first."""
-    names, caller_id = (
-        [run_context.workflow.name],
-        tags.waiting_caller(run_context.run_id, run_context.tags),
-    )
-    while caller_id and (caller := run_context.instance.get_run_by_id(caller_id)):
-        if caller.is_finished:
-            break
-        names.insert(0, caller.tags.get(tags.WORKFLOW, caller.job_name))
-        caller_id = tags.waiting_caller(caller.run_id, caller.tags)
-    return names
+def _callers(run: RunContext) -> list[str]:
+    """Returns the workflows that will wait for the child, outermost first."""
+    waiting = takewhile(lambda caller: not caller.is_finished, waiting_callers(run))
+    return [run.workflow.name, *(one.tags.get(tags.WORKFLOW, one.job_name) for one in waiting)][
+        ::-1
+    ]
 
 
 def _unfinished(context: TaskContext) -> dict[str, Any]:
@@ -110,10 +105,14 @@ def _unfinished(context: TaskContext) -> dict[str, Any]:
 
 
 def _earlier_run(context: TaskContext, child: Workflow) -> RunResult | None:
-    """The run to repair, since a new one would repeat the tasks that succeeded in it."""
+    """Returns the child's run to repair, since a new one would repeat the tasks that succeeded."""
     output = _unfinished(context)
     run_id, instance = output.get("run_id"), context.run.instance
-    if not run_id or output.get("basis") != basis_of(context) or not instance.has_run(run_id):
+    if (
+        not run_id
+        or output.get("basis") != upstream_fingerprint(context)
+        or not instance.has_run(run_id)
+    ):
         return None
     result = _final_result(context.run, latest_repair(instance, run_id).run_id)
     tasks = result.tasks
@@ -124,14 +123,14 @@ def _earlier_run(context: TaskContext, child: Workflow) -> RunResult | None:
     return result if is_same and (can_go_on or result.state is RunState.SUCCESS) else None
 
 
-def _final_result(run_context: RunContext, run_id: str) -> RunResult:
-    """A run whose worker was killed, or was left by its caller, takes a moment to be closed."""
+def _final_result(run: RunContext, run_id: str) -> RunResult:
+    """Waits for a run's result, which takes a moment where its worker was killed or left."""
     deadline = time.monotonic() + _STOP_SECONDS
-    while not (result := run_result(run_context.instance, run_id)).state.is_final:
+    while not (result := run_result(run.instance, run_id)).state.is_final:
         if time.monotonic() > deadline:
             message = f'The run {run_id} of "{result.workflow}" is still going. Wait, or cancel it.'
             raise TaskError(ErrorCode.CHILD_WORKFLOW_FAILED, message)
-        close_abandoned_runs(run_context.project, run_context.instance)
+        close_abandoned_runs(run.project, run.instance)
         time.sleep(0.5)
     return result
 
@@ -170,7 +169,7 @@ def _announce(context: TaskContext, request: Request) -> None:
 
 
 def _supervise(context: TaskContext, request: Request) -> TaskError | None:
-    """Waits for the child's worker. Gives the reason, if it had to be told to stop."""
+    """Waits for the child's worker, and returns the reason if it had to be told to stop."""
     pinned = pinned_workflow.worker_environment(context.run)
     env = {name: value for name, value in inherited_variables().items() if name not in pinned}
     env |= {name: render(context, value) for name, value in context.task.env.items()}
@@ -205,7 +204,7 @@ def _supervise(context: TaskContext, request: Request) -> TaskError | None:
 
 
 def _output(context: TaskContext, run_id: str | None) -> dict[str, Any]:
-    return {"run_id": run_id, "basis": basis_of(context)}
+    return {"run_id": run_id, "basis": upstream_fingerprint(context)}
 
 
 def _links(workflow: str, run_id: str) -> dict[str, str]:

@@ -47,7 +47,7 @@ def test_the_probe_follows_a_location_through_reloads(sandbox):
                 assert probe.load() == expected
         finally:
             for process in [*server.children(recursive=True), server]:
-                process.terminate()
+                process.kill()
             server.wait()
 
 

@@ -21,13 +21,13 @@ def test_outputs_are_handled_whether_or_not_selected_and_inputs_are_loaded(sandb
     sandbox.write(
         "a.py", "for folder in location_a, location_b: open(folder + '/x.csv', 'w').write('n\\n7')"
     )
-    sandbox.write("b.py", "assert open(input_b + '/x.csv').read() == 'n\\n7'")
+    sandbox.notebook("b.ipynb", "assert open(input_b + '/x.csv').read() == 'n\\n7'")
     sandbox.workflow(
         "w",
         """
         tasks:
-          - {name: write, script: a.py, outputs: [A, B]}
-          - {name: read, script: b.py, inputs: B, depends_on: write}
+          - {name: write, notebook: a.ipynb, outputs: [A, B]}
+          - {name: read, notebook: b.ipynb, inputs: B, depends_on: write}
         """,
     )
     for selection in ("a", "w/read"):

@@ -50,8 +50,8 @@ def start(module_sandbox, instance, monkeypatch):
 
 
 def end(queue):
-    instance = queue.launch.instance
-    instance.report_run_failed(instance.get_run_by_id(queue.launch.run_id))
+    instance = queue.run_context.instance
+    instance.report_run_failed(instance.get_run_by_id(queue.run_context.run_id))
 
 
 def test_runs_take_their_turns_in_order(start):
@@ -116,7 +116,7 @@ def test_a_run_never_waits_for_its_caller_and_a_lone_notebook_not_at_all(start):
     one = workflow(1)
     caller = start(one)
     assert caller.hold_run() is None
-    assert start(one, {tags.CALLER: caller.launch.run_id}).hold_run() is None
+    assert start(one, {tags.CALLER: caller.run_context.run_id}).hold_run() is None
     assert start(one, {tags.ALONE: "n.ipynb"}).hold_run() is None
 
 
@@ -124,7 +124,7 @@ def test_a_reexecuted_child_waits_like_any_run(start):
     one = workflow(1)
     caller = start(one)
     assert caller.hold_run() is None
-    assert start(one, {tags.CALLER: caller.launch.run_id, tags.CALLED: "earlier"}).hold_run()
+    assert start(one, {tags.CALLER: caller.run_context.run_id, tags.CALLED: "earlier"}).hold_run()
 
 
 def test_a_run_of_several_workflows_holds_each_place_until_those_tasks_end(start):

@@ -1,4 +1,4 @@
-"""Builds each task's asset, whose op is tagged as dagstermill's are."""
+"""Builds each task's asset. A notebook task's has the op tags and the value of dagstermill's."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ import dagster as dg
 
 from notebook_platform.orchestration.context.run_config import LoadedWorkflow, settings_key
 from notebook_platform.orchestration.defs.partitions import asset_ins, partitions_of
-from notebook_platform.orchestration.features import managed_outputs
+from notebook_platform.orchestration.features import dagstermill, managed_outputs
 from notebook_platform.orchestration.features.settings import Settings
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.tasks.op import TASK_OUTPUT, execute_task, task_key
@@ -56,9 +56,13 @@ def _asset(
     if outputs:
         resources = resources | managed_outputs.resources(loaded.project)
     runner = runner_of(task)
+    has_notebook = runner.outputs_notebook(task)
+    if has_notebook:
+        resources = resources | dagstermill.resources(loaded.project)
     own = dg.AssetOut(
         key=task_key(workflow.name, task.name),
-        dagster_type=dg.Nothing,
+        dagster_type=dg.Any if has_notebook else dg.Nothing,
+        io_manager_key=dagstermill.IO_MANAGER_KEY if has_notebook else None,
         is_required=not outputs,
         description=(loaded.error and f"```\n{loaded.error}\n```") or describe(task),
         metadata={tags.BROKEN: workflow.name} if loaded.error else _metadata(task),

@@ -1,6 +1,7 @@
-"""Gives dagstermill's API in the kernel the task's config, and records its logs and events."""
+"""Connects a task's step to dagstermill: its notebook IO manager, and its API in the kernel."""
 
 import json
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -8,6 +9,30 @@ import dagster as dg
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.orchestration.context.references import resolve
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.registry.project import Project
+
+IO_MANAGER_KEY = "executed_notebooks"
+
+
+def resources(project: Project) -> dict[str, Any]:
+    """Returns the resources of an asset whose value is its executed notebook."""
+    return {IO_MANAGER_KEY: _io_manager(project)}
+
+
+class _WithoutConfig(dg.IOManagerDefinition):
+    # Dagster gives a key in the Launchpad to each resource that has a schema, even an empty one.
+    config_schema = None  # type: ignore[assignment]
+
+
+@cache
+def _io_manager(project: Project) -> dg.IOManagerDefinition:
+    def create(context: dg.InitResourceContext) -> dg.IOManager:
+        # This imports dagstermill, which loading the definitions must not wait for.
+        from notebook_platform.orchestration.features.notebook_io_manager import NotebookIOManager
+
+        return NotebookIOManager(project)
+
+    return _WithoutConfig(create, description="Stores and loads the tasks' executed notebooks.")
 
 
 class Bridge:

@@ -19,10 +19,15 @@ class NotebookRunner(TaskRunner):
         return run_process(context)
 
     def op_tags(self, project: Project, task: Task) -> dict[str, str]:
+        # These are dagstermill's tags, by which the web UI shows an op's notebook.
         code = NotebookSpec.of(task)
         if code.git or not code.path.endswith(".ipynb"):
             return {}
         return {"notebook_path": str(project.resolve(code.path)), "kind": self.asset_kind}
+
+    def outputs_notebook(self, task: Task) -> bool:
+        # A loop has a notebook for each iteration.
+        return not task.for_each
 
     def expected_values(self, context: TaskContext) -> set[str]:
         source = pinned_code.source_of(context)

@@ -1,4 +1,4 @@
-"""The body of a task's Dagster op."""
+"""Runs one attempt of a task as the body of its Dagster op."""
 
 import signal
 import threading
@@ -21,14 +21,20 @@ from notebook_platform.orchestration.context.run_config import (
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import managed_outputs
-from notebook_platform.orchestration.state.history import History, link_metadata, task_metadata
+from notebook_platform.orchestration.state.history import (
+    NOTEBOOK_LABEL,
+    History,
+    link_metadata,
+    task_metadata,
+)
+from notebook_platform.orchestration.state.materializations import materializations
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.orchestration.state.records import for_display
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import loop
 from notebook_platform.orchestration.tasks.outcomes import outcome_of, result_line, result_of
 from notebook_platform.orchestration.tasks.retries import should_retry
-from notebook_platform.orchestration.tasks.runners import run_task
+from notebook_platform.orchestration.tasks.runners import run_task, runner_of
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import TaskState
@@ -36,7 +42,7 @@ from notebook_platform.registry.states import TaskState
 TASK_OUTPUT = "task"
 
 inherited: dict[tuple[str, str], tuple[RunContext, History]] = {}
-"""By run id and workflow: what a forked step gets from its run worker, and need not read again."""
+"""The context and history that a forked step gets from its run worker, by run id and workflow."""
 
 
 def task_key(workflow: str, task: str) -> dg.AssetKey:
@@ -48,7 +54,7 @@ def execute_task(
 ) -> Iterator[Any]:
     cancel = threading.Event()
     _stop_on_signals(cancel)
-    run_context, history = _recall(dagster, loaded)
+    run_context, history = _context_and_history(dagster, loaded)
     context = _task_context(dagster, run_context, history, task, cancel)
     outcome = Outcome()
     try:
@@ -75,7 +81,9 @@ def execute_task(
     if outcome.error_code is None:
         metadata = _asset_metadata(result, dagster.run)
         if TASK_OUTPUT in dagster.op_execution_context.selected_output_names:
-            yield dg.Output(None, TASK_OUTPUT, metadata=metadata)
+            has_value = runner_of(task).outputs_notebook(task)
+            value = outcome.notebook.read_bytes() if outcome.notebook and has_value else None
+            yield dg.Output(value, TASK_OUTPUT, metadata=metadata)
         else:
             key = task_key(run_context.workflow.name, task.name)
             yield dg.AssetMaterialization(
@@ -100,7 +108,7 @@ def _stop_on_signals(cancel: threading.Event) -> None:
             signal.signal(number, lambda *_: cancel.set())
 
 
-def _recall(
+def _context_and_history(
     dagster: dg.AssetExecutionContext, loaded: LoadedWorkflow
 ) -> tuple[RunContext, History]:
     if known := inherited.get((dagster.run.run_id, loaded.workflow.name)):
@@ -150,13 +158,10 @@ def _task_context(
 
 
 def _last_success(run_context: RunContext, history: History, task: str) -> TaskResult | None:
-    """An upstream that was left out of the run counts with its last success.
-
-    That must be of the same window and environment, or its values would describe other data.
-    """
+    """Returns the last success of a task that the run left out."""
+    # It must be of the same window and environment, or its values would describe other data.
     name, partition = run_context.workflow.name, run_context.partition_key
-    wanted = dg.AssetRecordsFilter(task_key(name, task), [partition] if partition else None)
-    for record in _materializations(run_context.instance, wanted):
+    for record in materializations(run_context.instance, task_key(name, task), partition):
         if (run := run_context.instance.get_run_by_id(record.run_id)) and is_own(
             run_context.project, run
         ):
@@ -168,20 +173,12 @@ def _last_success(run_context: RunContext, history: History, task: str) -> TaskR
     return None
 
 
-def _materializations(
-    instance: dg.DagsterInstance, wanted: dg.AssetRecordsFilter
-) -> Iterator[dg.EventLogRecord]:
-    """Latest first."""
-    page = None
-    while page is None or page.has_more:
-        page = instance.fetch_materializations(wanted, 25, page.cursor if page else None)
-        yield from page.records
-
-
 def _asset_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
     metadata = link_metadata(result, run)
     if result.notebook:
-        metadata["Notebook file"] = dg.MetadataValue.notebook(result.notebook)
+        # dagstermill's IO manager gives the link's label to the preview.
+        metadata["Notebook page"] = metadata[NOTEBOOK_LABEL]
+        metadata[NOTEBOOK_LABEL] = dg.MetadataValue.notebook(result.notebook)
     if result.values:
         metadata["Task values"] = for_display(result.values)
     if result.started and result.ended:

@@ -1,4 +1,4 @@
-"""The base class that runs a task type's tasks."""
+"""Defines the base class that runs a task type's tasks."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -22,6 +22,10 @@ class TaskRunner(ABC):
     def op_tags(self, project: Project, task: Task) -> dict[str, str]:
         """Returns the tags that this type adds to the task's op."""
         return {}
+
+    def outputs_notebook(self, task: Task) -> bool:
+        """Returns whether the executed notebook is the value of the task's asset."""
+        return False
 
     def expected_values(self, context: TaskContext) -> set[str]:
         """Returns the keys of the task values that an attempt would set, as far as is known."""

@@ -98,7 +98,7 @@ def test_a_tasks_op_has_the_tags_and_the_output_type_of_dagstermills_asset(sandb
         print(json.dumps([op.tags, op.output_defs[0].dagster_type.key]))
     """)
     tags, output_type = json.loads(stock)
-    op = build_job(sandbox.project, "w").graph.node_def_named("w__a")
+    op = build_job(sandbox.project, "w").get_node_named("w__a").definition
     assert tags and tags.items() <= op.tags.items()
     assert [output.dagster_type.key for output in op.output_defs] == [output_type]
 

@@ -23,7 +23,8 @@ class NotebookRunner(TaskRunner):
         code = NotebookSpec.of(task)
         if code.git or not code.path.endswith(".ipynb"):
             return {}
-        return {"notebook_path": str(project.resolve(code.path)), "kind": self.asset_kind}
+        kinds = dict.fromkeys(("kind", "dagster/compute_kind"), self.asset_kind)
+        return {"notebook_path": str(project.resolve(code.path)), **kinds}
 
     def outputs_notebook(self, task: Task) -> bool:
         # A loop has a notebook for each iteration.

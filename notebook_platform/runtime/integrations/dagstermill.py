@@ -13,11 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from notebook_platform.runtime.integrations.patches import after_import
+from notebook_platform.runtime.integrations.patches import after_import, require
 from notebook_platform.runtime.session import Session
-
-API = ("get_context", "yield_result", "yield_event")
-"""The functions of dagstermill that a task replaces."""
 
 
 def install(session: Session, settings: dict[str, Any]) -> None:
@@ -25,8 +22,9 @@ def install(session: Session, settings: dict[str, Any]) -> None:
     warnings.filterwarnings("ignore", module=r"dagstermill\.")
 
     def bind(dagstermill: Any) -> None:
+        names = require(dagstermill, "get_context", "yield_result", "yield_event")
         api = _TaskApi(session, settings, dagstermill)
-        for name in API:
+        for name in names:
             setattr(dagstermill, name, getattr(api, name))
 
     after_import("dagstermill", bind)

@@ -18,8 +18,9 @@ defs = load_definitions(".")
 
 def test_outputs_are_handled_whether_or_not_selected_and_inputs_are_loaded(sandbox, tmp_path):
     sandbox.write("team.py", DEFINITIONS)
-    sandbox.write(
-        "a.py", "for folder in location_a, location_b: open(folder + '/x.csv', 'w').write('n\\n7')"
+    sandbox.notebook(
+        "a.ipynb",
+        "for folder in location_a, location_b: open(folder + '/x.csv', 'w').write('n\\n7')",
     )
     sandbox.notebook("b.ipynb", "assert open(input_b + '/x.csv').read() == 'n\\n7'")
     sandbox.workflow(

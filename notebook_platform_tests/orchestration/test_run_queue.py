@@ -69,7 +69,7 @@ def test_reexecutions_do_not_inherit_a_place(start, instance):
     first = start(one)
     assert first.hold_run() is None
     end(first)
-    copied = instance.get_run_by_id(first.launch.run_id).tags
+    copied = instance.get_run_by_id(first.run_context.run_id).tags
     assert [queue.hold_run() is None for queue in (start(one, copied), start(one, copied))] == [
         True,
         False,

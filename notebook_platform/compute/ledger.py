@@ -58,9 +58,9 @@ def try_grant(claim: Claim, claims: Sequence[Claim], resource: ComputeResource) 
     A claim may pass earlier ones only on what is left once their needs are set aside. So a stream
     of small tasks cannot starve a large one, and a wait for a GPU holds up no task that needs none.
     """
-    rivals = [other for other in claims if other.resource == claim.resource]
-    ahead = [other for other in rivals[: rivals.index(claim)] if not other.granted]
-    used_cu, used_gpu = in_use(rivals, claim.resource)
+    queue = [other for other in claims if other.resource == claim.resource]
+    ahead = [other for other in queue[: queue.index(claim)] if not other.granted]
+    used_cu, used_gpu = in_use(queue, claim.resource)
     free_cu, free_gpu = max(resource.cu - used_cu, 0), max(resource.gpu - used_gpu, 0)
     wants = f'{_share(claim.cu, claim.gpu)} of compute "{claim.resource}"'
     if claim.cu > free_cu:
@@ -75,7 +75,7 @@ def try_grant(claim: Claim, claims: Sequence[Claim], resource: ComputeResource) 
                 f"for {_share(other.cu, other.gpu)}."
             )
     if claim.gpu and resource.kind == "local":
-        taken = [other.placement for other in rivals if other.placement]
+        taken = [other.placement for other in queue if other.placement]
         claim.placement = place(claim.gpu / claim.copies, claim.copies, resource.gpu, taken)
         if claim.placement is None:
             return f"Waiting for {wants}: what is free is split between devices."

@@ -187,10 +187,11 @@ class Catalog:
     def _catch_up(self, name: str | None = None) -> None:
         try:
             self.finish_batches(name)
-        except TaskError as error:
+        except NewerFormat:
+            raise
+        except TaskError:
             # A reader that may not write still gets a whole version: the one before.
-            if isinstance(error, NewerFormat):
-                raise
+            pass
 
     def _submit(self, batch: Batch, submission: Submission) -> Version:
         """Publishes a write once, however many processes try."""

@@ -123,15 +123,13 @@ def _state(history: History, workflow: str, task: str | None) -> TaskState | Non
     if record is None:
         # It ended before it began, as in the queue.
         return ending
-    prefix = "" if len(history.workflows) == 1 else f"{workflow}."
-    everything = history.result(run.status).tasks
-    results = {name: everything[prefix + name] for name in record.tasks}
+    results = history.result(run.status).tasks_of(workflow, record.tasks)
     if task is None:
         # A run of chosen tasks is not a result of the workflow.
         if any(result.error_code is ErrorCode.NOT_SELECTED for result in results.values()):
             return None
         has_failure = any(result.state.is_failure for result in results.values())
-        if prefix and not has_failure:
+        if len(history.workflows) > 1 and not has_failure:
             return TaskState.SUCCESS
         return TaskState.FAILED if has_failure and ending is TaskState.SUCCESS else ending
     if task not in results:

@@ -265,8 +265,6 @@ class TaskScheduler:
 
     def _fail_idle(self, key: str, outcome: Outcome) -> None:
         """Fails a task that is not running."""
-        self._ready.pop(key, None)
-        self._undecided.pop(key, None)
         self._plan.begin(key)
         self._plan.end(self._fail(key, outcome, retries=False))
         self._task_ended(key)
@@ -275,8 +273,6 @@ class TaskScheduler:
         if self._attempts[key]:
             self._fail_idle(key, cause)
             return
-        self._ready.pop(key, None)
-        self._undecided.pop(key, None)
         self._report_not_run(key, TaskState.CANCELED, cause.error_code, str(cause.message))
         self._plan.leave(key)
         self._task_ended(key)
@@ -325,6 +321,8 @@ class TaskScheduler:
 
     def _task_ended(self, key: str) -> None:
         task, result = self.tasks[key], self._result(key)
+        self._ready.pop(key, None)
+        self._undecided.pop(key, None)
         self._to_decide.update(dict.fromkeys(self._dependants[key]))
         self._progress.task_ended(task.name, result)
         self.observers.tell(lambda observer: observer.task_ended(task, result))

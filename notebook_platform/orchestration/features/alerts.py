@@ -83,13 +83,14 @@ class Alerter(RunObserver):
             return
         if self._has_started:
             self._stop_watching(None, result.started)
-        tasks = self._own_results(result)
+        workflow = self.run_context.workflow
+        tasks = result.tasks_of(workflow.name, workflow.task_by_name)
         # A worker that was killed has not reported its tasks.
         for name in filter(None, self._alerts):
             if name in tasks and tasks[name].run_id == self.run_context.run_id:
                 self._raise_task_end(name, tasks[name])
         failures = [_failure(name, one) for name, one in tasks.items() if one.state == "FAILED"]
-        facts = [("Reason", result.message), _duration(result.started, result.ended)]
+        facts = [("Reason", result.message), _duration(result)]
         self._raise_end(None, result.state, facts, failures)
         self._dispatch(is_last=True)
 
@@ -118,13 +119,6 @@ class Alerter(RunObserver):
         task = self.run_context.workflow.task_by_name[name]
         return self._has_started and self._planned.intersection(task.upstreams) <= self._ended
 
-    def _own_results(self, result: RunResult) -> dict[str, TaskResult]:
-        # A selection of assets can put several workflows into one run.
-        workflow = self.run_context.workflow
-        prefix = "" if result.workflow == workflow.name else f"{workflow.name}."
-        found = {name: result.tasks.get(prefix + name) for name in workflow.task_by_name}
-        return {name: task for name, task in found.items() if task}
-
     def _raise_start(self, subject: _Subject) -> None:
         if subject not in self._alerts:
             return
@@ -149,11 +143,9 @@ class Alerter(RunObserver):
                 self._raise(subject, breach.event, [alert], message)
 
     def _raise_task_end(self, name: str, result: TaskResult) -> None:
-        facts = [_duration(result.started, result.ended)]
-        if result.state is TaskState.FAILED:
-            self._raise_end(name, result.state, facts, [_failure(name, result)])
-        else:
-            self._raise_end(name, result.state, [("Reason", result.message), *facts], [])
+        failures = [_failure(name, result)] if result.state is TaskState.FAILED else []
+        facts = [("Reason", None if failures else result.message), _duration(result)]
+        self._raise_end(name, result.state, facts, failures)
 
     def _raise_end(
         self, subject: _Subject, state: str, facts: Sequence[Fact], failures: Sequence[Failure]
@@ -214,5 +206,6 @@ def _failure(name: str, result: TaskResult) -> Failure:
     return Failure(name, result.error_code, result.message, result.cell, result.attempts)
 
 
-def _duration(started: datetime | None, ended: datetime | None) -> Fact:
+def _duration(result: RunResult | TaskResult) -> Fact:
+    started, ended = result.started, result.ended
     return "Duration", started and ended and duration_in_words((ended - started).total_seconds())

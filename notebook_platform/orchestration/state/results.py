@@ -1,5 +1,6 @@
 """The results of tasks and runs."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -51,6 +52,11 @@ class RunResult(BaseModel):
     tasks: dict[str, TaskResult] = {}
     """Each task's result, by its name or, in a run of several workflows, by `workflow.task`."""
     workflows: list[str] = Field(default=[], exclude=True)
+
+    def tasks_of(self, workflow: str, names: Iterable[str]) -> dict[str, TaskResult]:
+        """Returns the results that the run has of one workflow's tasks, by their own names."""
+        prefix = "" if self.workflow == workflow else f"{workflow}."
+        return {name: self.tasks[prefix + name] for name in names if prefix + name in self.tasks}
 
     def split(self, name: str) -> tuple[str, str]:
         """Returns the workflow and the task that a key of `tasks` stands for."""

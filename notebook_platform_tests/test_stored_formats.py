@@ -71,7 +71,7 @@ def test_an_iterations_event(instance, monkeypatch):
     run_id = run_with_newer_event(instance, "nbp iteration", step_key(workflow.name, task.name))
     run = SimpleNamespace(instance=instance, workflow=workflow, run_id=run_id, earlier_run_ids=())
     monkeypatch.setattr(iterations, "may_resume", lambda context: True)
-    monkeypatch.setattr(iterations, "basis_of", lambda context: "")
+    monkeypatch.setattr(iterations, "upstream_fingerprint", lambda context: "")
     with refused(f"An event of the run {run_id}"):
         iterations.earlier_results(SimpleNamespace(run=run, task=task))
 

@@ -15,11 +15,10 @@ CLOSING_GRACE = 2.5
 
 
 class Deadline:
-    def __init__(
-        self, cancel: threading.Event, timeout: float | None, *outer: threading.Event
-    ) -> None:
-        """The `outer` events cancel it too. They belong to the notebooks that called this one."""
-        self._cancels = (cancel, *outer)
+    """A timeout in seconds from now, if there is one, and any events that cancel before it."""
+
+    def __init__(self, timeout: float | None, *cancels: threading.Event) -> None:
+        self._cancels = cancels
         self._timeout = timeout
         self._began = time.monotonic()
 

@@ -94,6 +94,5 @@ def _execute(running: RunningAttempt, client: TaskClient) -> None:
     client.nb.metadata["kernelspec"] = NotebookNode(
         name="python3", display_name="Python 3", language="python"
     )
-    overlay = running.enter_overlay(venv)
-    with running.serve_session(overlay, client.nb):
+    with running.serve_session(venv, client.nb) as overlay:
         client.run_on(python_kernel(venv, overlay, facts, running.notice))

@@ -48,8 +48,9 @@ def _run(
     secrets: Secrets,
     outer: tuple[threading.Event, ...],
 ) -> Outcome:
+    # `outer` holds the events of the notebooks that called this one.
     running = RunningAttempt(
-        attempt, secrets, Deadline(attempt.cancel, attempt.task.timeout, *outer)
+        attempt, secrets, Deadline(attempt.task.timeout, attempt.cancel, *outer)
     )
     running.handlers["run_notebook"] = partial(_run_child, running, outer, count(1))
     try:

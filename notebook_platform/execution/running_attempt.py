@@ -78,19 +78,13 @@ class RunningAttempt:
     def notice(self, message: str) -> None:
         self.attempt.on_notice(self.secrets.in_output.text(message))
 
-    def enter_overlay(self, venv: Virtualenv) -> Virtualenv:
-        """Creates and activates a private overlay, which takes all that the task installs."""
-        self._shared_python = venv.python
-        overlay = make_overlay(self.scratch / "env", venv)
-        self.placement = replace(self.placement, env=activated(overlay, dict(self.placement.env)))
-        return overlay
-
     @contextmanager
-    def serve_session(self, overlay: Virtualenv, notebook: Notebook | None) -> Iterator[None]:
-        """Answers the calls of the kernel's or the script's session within the block."""
-        attempt = self.attempt
+    def serve_session(self, venv: Virtualenv, notebook: Notebook | None) -> Iterator[Virtualenv]:
+        """Answers the code's calls, and yields the private overlay that takes what it installs."""
+        attempt, overlay = self.attempt, make_overlay(self.scratch / "env", venv)
+        self.placement = replace(self.placement, env=activated(overlay, dict(self.placement.env)))
         handlers: dict[str, Callable[..., Any]] = {
-            "settings": lambda: self._settings(overlay, notebook),
+            "settings": lambda: self._settings(venv, overlay, notebook),
             "set_value": self._set_value,
             "values_of": self._values_of,
             "secret": self.secrets.get,
@@ -106,7 +100,7 @@ class RunningAttempt:
         }
         with serve_calls(self.address, handlers):
             try:
-                yield
+                yield overlay
             finally:
                 self.over.set()
 
@@ -121,7 +115,9 @@ class RunningAttempt:
 
         return call
 
-    def _settings(self, overlay: Virtualenv, notebook: Notebook | None) -> dict[str, Any]:
+    def _settings(
+        self, venv: Virtualenv, overlay: Virtualenv, notebook: Notebook | None
+    ) -> dict[str, Any]:
         attempt, source = self.attempt, self.attempt.source
         api = api_settings(notebook, attempt.project, attempt.has_window)
         return {
@@ -140,7 +136,7 @@ class RunningAttempt:
                 "facts": dict(attempt.facts),
                 "alone": attempt.upstream_values is None,
                 "import_folders": [str(folder) for folder in source.import_folders],
-                "shared_python": str(self._shared_python),
+                "shared_python": str(venv.python),
                 "scratch": str(self.scratch),
                 "kept": self._kept,
             },

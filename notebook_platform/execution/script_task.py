@@ -1,11 +1,11 @@
 """Runs a plain Python script."""
 
-import time
+from contextlib import suppress
 from importlib.util import decode_source
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.execution.deadline import INTERRUPT_GRACE, POLL_INTERVAL, Stopped
+from notebook_platform.execution.deadline import INTERRUPT_GRACE, Deadline, Stopped
 from notebook_platform.execution.failures import Exit, Failure, died, one_line, raised
 from notebook_platform.execution.jupyter.kernel_specs import START_PROGRAM
 from notebook_platform.execution.packages.installer import venv_for
@@ -29,7 +29,7 @@ def run_script(running: RunningAttempt) -> None:
     running.handlers["raised"] = note_exception
     command = [str(venv.python), "-P", START_PROGRAM, "script", str(running.address)]
     command += [str(running.content), *attempt.arguments]
-    with running.serve_session(running.enter_overlay(venv), None):
+    with running.serve_session(venv, None):
         variables = {f"NBP_{name}": text for name, text in attempt.system_parameters.items()}
         placement = running.placement.with_env({**variables, "PYTHONUNBUFFERED": "1"})
         ended = _run(running, command, placement)
@@ -72,7 +72,6 @@ def _run(running: RunningAttempt, command: list[str], placement: Placement) -> E
         except Stopped:
             running.over.set()
             tree.interrupt()
-            end = time.monotonic() + INTERRUPT_GRACE
-            while not tree.exit and time.monotonic() < end:
-                tree.wait(POLL_INTERVAL)
+            with suppress(Stopped):
+                tree.run(Deadline(INTERRUPT_GRACE).check)
             raise

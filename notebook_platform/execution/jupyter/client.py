@@ -1,15 +1,14 @@
 """Executes a notebook's cells with dagstermill's client."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from nbformat import NotebookNode, from_dict
+from nbformat import NotebookNode
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.dagstermill_classes import DagstermillNotebookClient
-from notebook_platform.execution.deadline import CLOSING_GRACE, INTERRUPT_GRACE, Stopped
+from notebook_platform.execution.deadline import CLOSING_GRACE, INTERRUPT_GRACE, Deadline, Stopped
 from notebook_platform.execution.failures import Failure, died, raised
 from notebook_platform.execution.jupyter.cell_outputs import CellOutputs
 from notebook_platform.execution.jupyter.executed_notebook import ExecutedNotebook
@@ -68,7 +67,8 @@ class TaskClient(DagstermillNotebookClient):
                 self._close_kernel(False, self._check)
             raise
         finally:
-            self._end_kernel()
+            if self.kernel:
+                self.kernel.close()
             self.running.log.flush()
             self.set_widgets_metadata()
 
@@ -147,11 +147,8 @@ class TaskClient(DagstermillNotebookClient):
             self._run_silently(f"{module}.{function}(*{arguments!r})", check)
 
     def _start_kernel(self) -> None:
-        self.kernel = Kernel(self.choice, self.running.placement, self.outputs.receive)
-        self.kc = self.kernel
-        self.nb.metadata["language_info"] = from_dict(
-            self.kernel.greet(self._check)["language_info"]
-        )
+        self.kc = self.kernel = Kernel(self.choice, self.running.placement, self.outputs.receive)
+        self.nb.metadata["language_info"] = self.kernel.greet(self._check)["language_info"]
         allowed = self.running.attempt.task.allow_shell_errors
         self._call("open_task", str(self.running.address), allowed, check=self._check)
 
@@ -163,19 +160,11 @@ class TaskClient(DagstermillNotebookClient):
                 self._call("close_task", succeeded, check=check)
             else:
                 self.kernel.shut_down(check)
-        except Stopped:
-            # No cell is running, so there is nothing to interrupt.
-            self._end_kernel()
-            raise
-        self._end_kernel()
-
-    def _end_kernel(self) -> None:
-        kernel, self.kernel = self.kernel, None
-        if kernel:
-            kernel.close()
+        finally:
+            self.kernel.close()
+            self.kernel = None
 
     def _restart_kernel(self, earlier: list[NotebookNode]) -> None:
-        self.running.wants_restart = False
         self._close_kernel(True, self._check)
         self.choice = self.choice.restarted or self.choice
         self._start_kernel()
@@ -191,15 +180,5 @@ class TaskClient(DagstermillNotebookClient):
         if self.kernel and self.notebook.cell is not None:
             with suppress(Failure, KernelExited):
                 self.kernel.tree.interrupt()
-                self.kernel.reply(_time_limit(INTERRUPT_GRACE))
-                self._close_kernel(False, _time_limit(CLOSING_GRACE))
-
-
-def _time_limit(seconds: float) -> Callable[[], None]:
-    end = time.monotonic() + seconds
-
-    def check() -> None:
-        if time.monotonic() > end:
-            raise Failure(ErrorCode.TIMEOUT, "The kernel did not stop in time.")
-
-    return check
+                self.kernel.reply(Deadline(INTERRUPT_GRACE).check)
+                self._close_kernel(False, Deadline(CLOSING_GRACE).check)

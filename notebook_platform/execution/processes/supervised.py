@@ -62,12 +62,12 @@ class ProcessTree:
         self._pipes: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
         server = running_fork_server()
         self._socket = socket.socket(socket.AF_UNIX)
-        self.forked = False
         if server and self._socket.connect_ex(str(server.address)) == 0:
-            self.forked = may_fork and server.can_fork(placement.env)
+            if may_fork and server.can_fork(placement.env):
+                command = [FORKED_KERNEL, command[-1]]
         else:
             self._start_supervisor()
-        self._request([FORKED_KERNEL, command[-1]] if self.forked else command)
+        self._request(command)
 
     def _start_supervisor(self) -> None:
         self._socket.close()

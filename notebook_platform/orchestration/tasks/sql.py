@@ -38,7 +38,7 @@ class SqlRunner(TaskRunner):
 
     def run(self, context: TaskContext) -> Outcome:
         sql = SqlSpec.of(context.task)
-        deadline = Deadline(context.cancel, context.task.timeout)
+        deadline = Deadline(context.task.timeout, context.cancel)
         statements = _statements(context, sql)
         record = SqlRecord(context.folder, [one.text for one in statements], compute_logs.write)
         try:

@@ -9,8 +9,7 @@ from notebook_platform.cli.shared import (
     print_json,
     print_table,
 )
-from notebook_platform.compute.specification import amount
-from notebook_platform.service.compute import ResourceUsage, TaskSizes
+from notebook_platform.service.compute import ResourceUsage, TaskSizes, amount
 
 
 @click.group("compute", invoke_without_command=True)

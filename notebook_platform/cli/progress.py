@@ -12,14 +12,8 @@ from rich.text import Text
 
 from notebook_platform.cli.results import detail, elapsed
 from notebook_platform.cli.shared import STATE_COLOURS
-from notebook_platform.orchestration.context.progress import (
-    Progress,
-    current_cell,
-    current_progress,
-)
-from notebook_platform.orchestration.context.run_context import RunContext
-from notebook_platform.orchestration.state.results import RunResult, TaskResult
-from notebook_platform.service.runs import SHORT_ID
+from notebook_platform.service.progress import Progress, RunContext, current_cell, current_progress
+from notebook_platform.service.runs import SHORT_ID, RunResult, TaskResult
 
 _LINE_SECONDS = 1
 """Without a terminal, a task's cell is printed at most this often."""

@@ -5,9 +5,8 @@ from datetime import datetime
 import click
 
 from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_state
-from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.registry.states import RunState, TaskState
-from notebook_platform.service.runs import SHORT_ID
+from notebook_platform.service.runs import SHORT_ID, RunResult, TaskResult
 
 _TRACEBACK_LINES = 30
 

@@ -17,10 +17,9 @@ from notebook_platform.cli.shared import (
     print_table,
     styled_state,
 )
-from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.service import discovery
-from notebook_platform.service.runs import SHORT_ID, Foreground, Run
+from notebook_platform.service.runs import SHORT_ID, Foreground, Run, RunResult
 
 
 class _Terminal(Foreground):

@@ -99,7 +99,7 @@ def _in_worker(method: Callable[P, T]) -> Callable[P, T]:
             return WorkerProcess[T](partial(call, *arguments, **options)).result()
         if threading.current_thread() is not threading.main_thread():
             raise NbpError("A foreground run needs the main thread. Leave out `foreground`.")
-        # The kernels' template warms up while the method imports Dagster.
+        # The fork server warms up while the method imports Dagster.
         with warm_kernels():
             return method(*arguments, **options)
 

@@ -35,7 +35,7 @@ from notebook_platform.notebooks.analysis.requirements import Requirements
 
 FORMAT_VERSION = 1
 """The cache's format. It is hashed into each virtualenv's name, so no release opens another's."""
-_KERNEL_PACKAGES = ("ipykernel>=6.29,<7", "pip")
+_KERNEL_PACKAGES = ("ipykernel>=6.29,<7", "ipython>=8.18,<10", "pip")
 _PASSWORD = re.compile(r"://[^/\s]+@")
 _PIP_TO_UV = {
     "PIP_INDEX_URL": "UV_INDEX_URL",

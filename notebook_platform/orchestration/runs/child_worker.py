@@ -69,7 +69,7 @@ def _work(request: Request) -> None:
 
 
 def main() -> None:
-    # The kernels' template warms up while this process imports Dagster.
+    # The fork server warms up while this process imports Dagster.
     with warm_kernels():
         try:
             _work(Request.model_validate_json(sys.stdin.buffer.readline()))

@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 import dagster as dg
 import psutil
-from filelock import FileLock, Timeout
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.locks import try_lock
 from notebook_platform.dagster_compat.health import LocationProbe
 from notebook_platform.dagster_compat.services import Services
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
@@ -89,18 +89,13 @@ class DevServer:
     @contextmanager
     def _only_one(self) -> Iterator[None]:
         folder = instance_folder(self._project)
-        lock = FileLock(folder / ".nbp-dev.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise NbpError(
-                f"Another `nbp dev` is using {folder}, and two would start each run twice. "
-                "Use that one, or stop it first."
-            ) from None
-        try:
+        with (folder / ".nbp-dev.lock").open("a") as lock:
+            if not try_lock(lock):
+                raise NbpError(
+                    f"Another `nbp dev` is using {folder}, and two would start each run twice. "
+                    "Use that one, or stop it first."
+                )
             yield
-        finally:
-            lock.release()
 
     def _check_port(self) -> None:
         try:

@@ -6,10 +6,10 @@ from typing import Any
 
 import dagster as dg
 import yaml
-from filelock import FileLock
 
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.locks import locked
 from notebook_platform.dagster_compat import speedups
 from notebook_platform.dagster_compat.instances import instance_from_folder, own_settings
 from notebook_platform.registry.project import Project
@@ -71,9 +71,8 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     speedups.apply()
     folder = instance_folder(project)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         # Two processes that create SQLite's tables at once trip over each other.
-        with FileLock(folder / ".nbp.lock"):
+        with locked(folder / ".nbp.lock"):
             if not os.environ.get("DAGSTER_HOME"):
                 if not (project.state / ".gitignore").exists():
                     write_file(project.state / ".gitignore", "*\n")

@@ -12,7 +12,8 @@ from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.orchestration.state import tags
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.registry import windows
-from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.models.workflow import Task, Workflow
+from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import Argument
 
@@ -81,6 +82,12 @@ class RunContext:
             return windows.window_of_key(workflow, str(key))
         except NbpError as error:
             raise TaskError(ErrorCode.INVALID_PARAMETER, str(error)) from None
+
+    def planned_tasks(self) -> list[Task]:
+        """Returns the tasks that this run executes. A repair, or a selection, leaves some out."""
+        run, workflow = self.instance.get_run_by_id(self.run_id), self.workflow
+        keys = set(run.step_keys_to_execute or ()) if run else set()
+        return [t for t in workflow.tasks if not keys or step_key(workflow.name, t.name) in keys]
 
 
 def waiting_callers(run: RunContext) -> list[dg.DagsterRun]:

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
-import dagster as dg
-
 from notebook_platform.alerts.messages import Fact, Failure, Message, Tone, compose
 from notebook_platform.alerts.outbox import Outbox, PendingAlert
 from notebook_platform.alerts.thresholds import Timeline, breaches, duration_in_words
@@ -17,7 +15,6 @@ from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.registry.models.alerts import Alert
 from notebook_platform.registry.models.workflow import Task
-from notebook_platform.registry.names import step_key
 from notebook_platform.registry.states import TaskState
 
 # The event, its verb and its tone, by the name of a run's or a task's final state.
@@ -96,11 +93,7 @@ class Alerter(RunObserver):
 
     @cached_property
     def _planned(self) -> set[str]:
-        """The tasks that this run executes. A repair, or a selection, leaves some out."""
-        workflow, run = self.run_context.workflow, self._run()
-        keys = set(run.step_keys_to_execute or ()) if run else set()
-        names = workflow.task_by_name
-        return {name for name in names if not keys or step_key(workflow.name, name) in keys}
+        return {task.name for task in self.run_context.planned_tasks()}
 
     @cached_property
     def _timelines(self) -> dict[_Subject, Timeline]:
@@ -170,7 +163,7 @@ class Alerter(RunObserver):
                 is_new = outbox.post(alert)
                 self._raised.add((event, recipient))
                 self._outboxes.add(outbox)
-                if is_new and (stored := self._run()):
+                if is_new and (stored := run.instance.get_run_by_id(run.run_id)):
                     line = f"Alerting {recipient}: {message.title}."
                     run.instance.report_engine_event(line, stored)
 
@@ -197,9 +190,6 @@ class Alerter(RunObserver):
     def _dispatch(self, *, is_last: bool = False) -> None:
         for outbox in self._outboxes:
             alert_sender.dispatch(outbox, is_last=is_last)
-
-    def _run(self) -> dg.DagsterRun | None:
-        return self.run_context.instance.get_run_by_id(self.run_context.run_id)
 
 
 def _failure(name: str, result: TaskResult) -> Failure:

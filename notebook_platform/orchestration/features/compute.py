@@ -39,12 +39,8 @@ class QuotaGate(RunObserver):
     def run_started(self) -> None:
         run = self.run_context
         overrides = allocator_of(run.project, run.settings).overrides(run.workflow)
-        stored = run.instance.get_run_by_id(run.run_id)
-        steps = set(stored.step_keys_to_execute or ()) if stored else set()
-        for task in run.workflow.tasks:
-            if task.disabled or (steps and step_key(run.workflow.name, task.name) not in steps):
-                continue
-            if spec := specify(run.project, run.workflow, task, overrides):
+        for task in run.planned_tasks():
+            if not task.disabled and (spec := specify(run.project, run.workflow, task, overrides)):
                 require_fit(task.name, spec)
                 kubernetes.check_reachable(run, spec)
                 self._specs[task.name] = spec

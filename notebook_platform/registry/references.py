@@ -52,19 +52,27 @@ class Moment:
 
     def members(self, shift: relativedelta | None = None) -> dict[str, Any]:
         time = self.time.astimezone(UTC) + (shift or relativedelta())
-        return {
-            "year": time.year,
+        return time_members(time) | {
             "month": f"{time.month:02}" if self.pads_month else time.month,
-            "day": time.day,
-            "hour": time.hour,
-            "minute": time.minute,
-            "second": time.second,
-            "iso_date": time.date().isoformat(),
             "iso_datetime": time.strftime("%Y-%m-%dT%H:%M:%S"),
-            "iso_weekday": time.isoweekday(),
-            "is_weekday": time.isoweekday() <= 5,
-            "timestamp_ms": round(time.timestamp() * 1000),
         }
+
+
+def time_members(time: datetime) -> dict[str, Any]:
+    """Returns the parts of a time that a reference can read, in the time's own zone."""
+    return {
+        "year": time.year,
+        "month": time.month,
+        "day": time.day,
+        "hour": time.hour,
+        "minute": time.minute,
+        "second": time.second,
+        "iso_date": time.date().isoformat(),
+        "iso_datetime": time.isoformat(),
+        "iso_weekday": time.isoweekday(),
+        "is_weekday": time.isoweekday() <= 5,
+        "timestamp_ms": round(time.timestamp() * 1000),
+    }
 
 
 @dataclass(frozen=True)

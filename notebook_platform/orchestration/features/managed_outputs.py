@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -30,6 +29,7 @@ from notebook_platform.registry import windows
 from notebook_platform.registry.models.outputs import Output
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.references import time_members
 from notebook_platform.registry.system_parameters import input_name, location_name
 from notebook_platform.validation.output_code import (
     CodeBlock,
@@ -153,7 +153,7 @@ def staged(context: TaskContext) -> Iterator[Staging]:
     tables, window = _fresh_tables(context), run.window
     span = window or inherited_window(run) or windows.day_of(run.trigger_time)
     variables.update(tables.catalog.environment.variables | span.variables)
-    context.references["backfill"] = _backfill_members(span.start)
+    context.references["backfill"] = time_members(span.start)
     key, call_key = idempotency_key_of(run), run.tags.get(tags.CALL_KEY, "")
     producer = Producer(run.workflow.name, task.name, run.run_id, key, window, call_key)
     with ExitStack() as stack:
@@ -182,22 +182,6 @@ def staged(context: TaskContext) -> Iterator[Staging]:
                 folder = stack.enter_context(private_folder(folder))
             variables[input_name(name)] = str(folder)
         yield Staging(context, drafts)
-
-
-def _backfill_members(start: datetime) -> dict[str, Any]:
-    return {
-        "year": start.year,
-        "month": start.month,
-        "day": start.day,
-        "hour": start.hour,
-        "minute": start.minute,
-        "second": start.second,
-        "iso_weekday": start.isoweekday(),
-        "is_weekday": start.isoweekday() <= 5,
-        "iso_date": start.date().isoformat(),
-        "iso_datetime": start.isoformat(),
-        "timestamp_ms": int(start.timestamp()) * 1000,
-    }
 
 
 def _check_sole_writer(run: RunContext, catalog: Catalog, output: Output) -> None:

@@ -7,7 +7,7 @@ from notebook_platform.compute.specification import Executors, Specification
 MIB = 2**20
 # What Spark itself allows beside the heap of a JVM that runs Python.
 _OVERHEAD_FACTOR = 0.4
-_SIZING_KEYS = frozenset(
+SIZING_KEYS = frozenset(
     {
         "spark.master",
         "spark.cores.max",
@@ -23,10 +23,6 @@ _SIZING_KEYS = frozenset(
         "spark.dynamicAllocation.maxExecutors",
     }
 )
-
-
-def is_sizing_key(key: str) -> bool:
-    return key in _SIZING_KEYS
 
 
 def spark_settings(spec: Specification) -> dict[str, str]:

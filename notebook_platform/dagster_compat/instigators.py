@@ -53,11 +53,6 @@ class Instigators:
         states = [known] if known else sorted(instance.all_instigator_state(), key=self._is_here)
         self._states = {state.instigator_name: state for state in states}
 
-    @classmethod
-    def of_sensor(cls, context: dg.SensorEvaluationContext, location: str) -> "Instigators":
-        origin = context.code_location_origin
-        return cls(context.instance, origin.location_name if origin else location)
-
     def _is_here(self, state: InstigatorState) -> bool:
         return state.selector.location_name == self._location
 

@@ -154,11 +154,11 @@ class Workflows(Service):
 
     def validate(self, *, strict: bool = False) -> Validation:
         """Returns every mistake in the registry and its notebooks. `strict` fails on warnings."""
-        from notebook_platform.validation.project import diagnostics_of
+        from notebook_platform.validation.project import validate
 
         project = self._project
         registry = load_registry(project)
-        found = diagnostics_of(project, registry)
+        found = validate(project, registry)
         failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
         valid = not any(one.severity in failing for one in found)
         return Validation(valid=valid, diagnostics=found, workflow_count=len(registry.files))

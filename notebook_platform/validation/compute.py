@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute.quota import excess
 from notebook_platform.compute.resolver import specify
-from notebook_platform.compute.spark_settings import is_sizing_key
+from notebook_platform.compute.spark_settings import SIZING_KEYS
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
@@ -28,7 +28,7 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
         if problem := excess(spec):
             message = f'{ErrorCode.QUOTA_EXCEEDED}: task "{task.name}" {problem[0]}'
             yield Finding(path, "quota-exceeded", message, problem[1])
-        for key in filter(is_sizing_key, task.spark):
+        for key in (key for key in task.spark if key in SIZING_KEYS):
             message = f"{key} has no effect, because compute: decides it."
             hint = "Remove it, and set the size under compute:."
             path = ("tasks", index, "spark", key)

@@ -11,13 +11,9 @@ from notebook_platform.validation import compute, notebooks, outputs, schedules,
 _CHECKS = (notebooks.check, schedules.check, sources.check, outputs.check, compute.check)
 
 
-def validate(project: Project) -> list[Diagnostic]:
-    return diagnostics_of(project, load_registry(project))
-
-
-def diagnostics_of(project: Project, registry: Registry) -> list[Diagnostic]:
+def validate(project: Project, registry: Registry | None = None) -> list[Diagnostic]:
     found = list(project.platform_file.diagnostics)
-    for file in registry.files:
+    for file in (registry or load_registry(project)).files:
         found.extend(check_deeply(project, file).diagnostics)
     return list(dict.fromkeys(found))
 

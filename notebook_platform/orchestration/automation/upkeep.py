@@ -76,7 +76,8 @@ def _reload_or_log(reload: Callable[[], object]) -> None:
 
 def _note_definitions(project: Project, context: dg.SensorEvaluationContext) -> None:
     assert context.repository_def
-    stored = Instigators.of_sensor(context, LOCATION_NAME)
+    origin = context.code_location_origin
+    stored = Instigators(context.instance, origin.location_name if origin else LOCATION_NAME)
     since, changed = served_since(project), last_change(project)
     for schedule in context.repository_def.schedule_defs:
         is_on_by_default = schedule.default_status is dg.DefaultScheduleStatus.RUNNING

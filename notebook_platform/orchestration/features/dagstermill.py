@@ -14,25 +14,23 @@ from notebook_platform.registry.project import Project
 IO_MANAGER_KEY = "executed_notebooks"
 
 
-def resources(project: Project) -> dict[str, Any]:
-    """Returns the resources of an asset whose value is its executed notebook."""
-    return {IO_MANAGER_KEY: _io_manager(project)}
-
-
 class _WithoutConfig(dg.IOManagerDefinition):
     # Dagster gives a key in the Launchpad to each resource that has a schema, even an empty one.
     config_schema = None  # type: ignore[assignment]
 
 
 @cache
-def _io_manager(project: Project) -> dg.IOManagerDefinition:
+def resources(project: Project) -> dict[str, Any]:
+    """Returns the resources of an asset whose value is its executed notebook."""
+
     def create(context: dg.InitResourceContext) -> dg.IOManager:
         # This imports dagstermill, which loading the definitions must not wait for.
         from notebook_platform.orchestration.features.notebook_io_manager import NotebookIOManager
 
         return NotebookIOManager(project)
 
-    return _WithoutConfig(create, description="Stores and loads the tasks' executed notebooks.")
+    description = "Stores and loads the tasks' executed notebooks."
+    return {IO_MANAGER_KEY: _WithoutConfig(create, description=description)}
 
 
 class Bridge:

@@ -60,13 +60,10 @@ def _out_name(output: Output) -> str:
     return f"managed_{output.key}"
 
 
-def resources(project: Project) -> dict[str, Any]:
-    return {IO_MANAGER_KEY: _io_manager(project)}
-
-
 @cache
-def _io_manager(project: Project) -> dg.IOManagerDefinition:
-    return dg.IOManagerDefinition.hardcoded_io_manager(ManagedOutputIOManager(project))
+def resources(project: Project) -> dict[str, Any]:
+    manager = ManagedOutputIOManager(project)
+    return {IO_MANAGER_KEY: dg.IOManagerDefinition.hardcoded_io_manager(manager)}
 
 
 def tables_of(context: TaskContext) -> Tables:

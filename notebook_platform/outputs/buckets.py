@@ -39,10 +39,9 @@ def open_bucket(environment: ActiveEnvironment, address: str) -> Any:
 class BucketStorage(Storage):
     """A bucket. Tasks use local copies, so that every library works with no cloud set-up."""
 
-    def __init__(self, environment: ActiveEnvironment, downloads: Path) -> None:
+    def __init__(self, environment: ActiveEnvironment) -> None:
         super().__init__(environment.storage)
         self._environment = environment
-        self._downloads = downloads
 
     @cached_property
     def _root(self) -> Any:
@@ -124,5 +123,5 @@ class BucketStorage(Storage):
             for name in files:
                 (draft / name).chmod(0o444)
 
-        target = self._downloads / folder.rpartition("/")[2]
+        target = self._environment.project.cache / "downloads" / folder.rpartition("/")[2]
         return cached_folder(target, download, lambda: sizes_in(target) == files)

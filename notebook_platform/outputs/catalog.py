@@ -52,11 +52,8 @@ class Catalog:
 
     def __init__(self, environment: ActiveEnvironment) -> None:
         self.environment = environment
-        self.storage: Storage = (
-            BucketStorage(environment, environment.project.cache / "downloads")
-            if "://" in environment.storage
-            else LocalStorage(environment.storage)
-        )
+        root = environment.storage
+        self.storage: Storage = BucketStorage(environment) if "://" in root else LocalStorage(root)
 
     def keys(self) -> list[str]:
         """Returns the lower-case name of each output that has a folder, even with no version."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs import tabular
-from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
+from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import identifier
@@ -26,14 +26,13 @@ _NEAREST_TYPES = {
 
 @dataclass(frozen=True)
 class SparkHost:
-    environment: ActiveEnvironment
     tables: Tables
 
     def settings(
         self, name: str, task_conf: Mapping[str, str], compute: Mapping[str, str]
     ) -> dict[str, Any]:
-        project = self.environment.project
-        spark = project.platform.spark
+        environment = self.tables.catalog.environment
+        project, spark = environment.project, environment.project.platform.spark
         conf = {key: value.reveal(project.root) for key, value in spark.conf.items()}
         metastore = None
         if store := spark.metastore:
@@ -49,8 +48,8 @@ class SparkHost:
             }
         return {
             "name": name,
-            "folder": str(self.environment.folder / "spark"),
-            "database": self.environment.database.lower(),
+            "folder": str(environment.folder / "spark"),
+            "database": environment.database.lower(),
             "conf": conf | dict(task_conf),
             "compute": dict(compute),
             "secret_keys": [key for key, value in spark.conf.items() if value.value is None],
@@ -74,8 +73,7 @@ def interactive_handlers(
 
     @cache
     def host() -> SparkHost:
-        active = find_environment(project, environment)
-        return SparkHost(active, Tables(active))
+        return SparkHost(Tables(find_environment(project, environment)))
 
     def settings() -> dict[str, Any]:
         host.cache_clear()

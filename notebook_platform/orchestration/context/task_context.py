@@ -42,8 +42,6 @@ class TaskContext:
     """Further reference roots, such as a loop's `input` or a window's `backfill`."""
     system_parameters: dict[str, str] = field(default_factory=dict)
     """`location`, `fromDate` and the like."""
-    env: dict[str, str] = field(default_factory=dict)
-    """Environment variables that features add for the task."""
 
     @property
     def executions(self) -> int:

@@ -18,8 +18,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
 
     @cache
     def host() -> SparkHost:
-        environment = run.environment
-        return SparkHost(environment, managed_outputs.tables_of(context))
+        return SparkHost(managed_outputs.tables_of(context))
 
     def settings() -> dict[str, Any]:
         conf = {key: references.render(context, text) for key, text in task.spark.items()}

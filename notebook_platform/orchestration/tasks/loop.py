@@ -94,7 +94,6 @@ def _iterate(
                 folder=context.folder / "iterations" / str(index + 1) / f"attempt-{attempt}",
                 references={**context.references, "input": item},
                 system_parameters=dict(context.system_parameters),
-                env=dict(context.env),
             )
         )
         before = result_of(outcome, context.run.run_id, attempt, executions + attempt)

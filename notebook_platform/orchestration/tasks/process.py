@@ -54,7 +54,6 @@ def run_process(context: TaskContext) -> Outcome:
             "url": run_context.url,
         },
         is_used=lambda name: is_used(run_context.workflow, CodeReader(run_context.project), name),
-        env=dict(context.env),
         cancel=context.cancel,
         on_cell=lambda number, total: note_cell(context.folder, number, total),
         on_output=compute_logs.write,

@@ -65,10 +65,10 @@ def test_each_run_keeps_its_notebook_and_a_teams_asset_loads_the_right_one(box):
         event = instance.get_latest_materialization_event(dg.AssetKey(["w", "a"]))
     preview = dg.MetadataValue.notebook(str(file))
     assert [entry.dagster_event.event_specific_data.metadata for entry in entries] == [
-        {"Executed notebook": preview}
+        {"Notebook file": preview}
     ]
-    assert event.asset_materialization.metadata["Executed notebook"] == preview
-    assert event.asset_materialization.metadata["Notebook page"].url.startswith("/notebook?")
+    assert event.asset_materialization.metadata["Notebook file"] == preview
+    assert event.asset_materialization.metadata["Executed notebook"].url.startswith("/notebook?")
 
     box.write("word", "second")
     assert materialize(box, "reader") == "first [REDACTED]"

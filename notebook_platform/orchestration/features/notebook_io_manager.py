@@ -8,6 +8,7 @@ import dagster as dg
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.execution.dagstermill_classes import LocalOutputNotebookIOManager
+from notebook_platform.orchestration.state.history import NOTEBOOK_FILE_LABEL
 from notebook_platform.orchestration.state.materializations import materializations
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.registry.project import Project
@@ -21,6 +22,12 @@ class NotebookIOManager(LocalOutputNotebookIOManager):
         self._project = project
         # The attempt has saved these very bytes. Truncating the file would break a reader.
         self.write_mode = "r+b"
+
+    def handle_output(self, context: dg.OutputContext, obj: bytes) -> None:
+        super().handle_output(context, obj)
+        # dagstermill labels the file "Executed notebook", which would replace the link to it.
+        (file,) = context.consume_logged_metadata().values()
+        context.add_output_metadata({NOTEBOOK_FILE_LABEL: file})
 
     def _get_path(self, context: dg.OutputContext) -> str:
         return next(_notebook_paths(context.output_metadata or {}))

@@ -21,7 +21,7 @@ from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.states import RunState, TaskState
 
-NOTEBOOK_LABEL = "Executed notebook"
+NOTEBOOK_FILE_LABEL = "Notebook file"
 _WORKFLOW_RECORD = "nbp workflow"
 _TASK_RECORD = "nbp result"
 _Kind = dg.DagsterEventType
@@ -70,7 +70,7 @@ def task_metadata(result: TaskResult, run: dg.DagsterRun, *, is_final: bool) -> 
 
 
 def link_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
-    links = {NOTEBOOK_LABEL: notebook_url(result.notebook, run)} if result.notebook else {}
+    links = {"Executed notebook": notebook_url(result.notebook, run)} if result.notebook else {}
     return {label: dg.MetadataValue.url(url) for label, url in (links | result.links).items()}
 
 

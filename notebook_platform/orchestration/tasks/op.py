@@ -22,7 +22,7 @@ from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import managed_outputs
 from notebook_platform.orchestration.state.history import (
-    NOTEBOOK_LABEL,
+    NOTEBOOK_FILE_LABEL,
     History,
     link_metadata,
     task_metadata,
@@ -176,9 +176,7 @@ def _last_success(run_context: RunContext, history: History, task: str) -> TaskR
 def _asset_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
     metadata = link_metadata(result, run)
     if result.notebook:
-        # dagstermill's IO manager gives the link's label to the preview.
-        metadata["Notebook page"] = metadata[NOTEBOOK_LABEL]
-        metadata[NOTEBOOK_LABEL] = dg.MetadataValue.notebook(result.notebook)
+        metadata[NOTEBOOK_FILE_LABEL] = dg.MetadataValue.notebook(result.notebook)
     if result.values:
         metadata["Task values"] = for_display(result.values)
     if result.started and result.ended:

@@ -18,6 +18,24 @@ WORKFLOW = """
       - {name: handler, echo: handled, depends_on: broken, run_if: ONE_FAILED}
 """
 
+INLINE_SPEC = """
+class InlineSpec(TaskSpec[str]):
+    key, model, code_format, has_process = "inline", str, "script", True
+TASK_TYPES += (InlineSpec,)
+"""
+INLINE_RUNNER = """
+from notebook_platform.sources.source import Source
+from .process import run_process
+from .runner import TaskRunner
+
+class InlineRunner(TaskRunner):
+    asset_kind = "python"
+
+    def run(self, context):
+        (file := context.folder / "inline.py").write_text(context.task.spec.value)
+        return run_process(context, Source(context.run.project.root, file))
+"""
+
 
 @pytest.fixture(scope="module")
 def env(tmp_path_factory):
@@ -27,9 +45,11 @@ def env(tmp_path_factory):
         if language == "python":
             (root / text.splitlines()[0].removeprefix("# ")).write_text(text)
     with (package / "registry/task_types/__init__.py").open("a") as specs:
-        specs.write("from .echo import EchoSpec\nTASK_TYPES += (EchoSpec,)\n")
+        specs.write("from .echo import EchoSpec\nTASK_TYPES += (EchoSpec,)\n" + INLINE_SPEC)
     with (package / "orchestration/tasks/runners.py").open("a") as runners:
         runners.write('RUNNERS["echo"] = "echo:EchoRunner"\n')
+        runners.write('RUNNERS["inline"] = "inline:InlineRunner"\n')
+    (package / "orchestration/tasks/inline.py").write_text(INLINE_RUNNER)
     return {"PYTHONPATH": str(root)}
 
 
@@ -76,3 +96,17 @@ def test_a_reference_in_config_is_checked_against_the_values_that_are_set(sandbo
     )
     done = sandbox.nbp("validate")
     assert '"a" never sets the task value "row"' in done.stdout + done.stderr
+
+
+def test_a_new_type_can_run_python_in_a_supervised_process(sandbox, env):
+    sandbox.workflow(
+        "w",
+        """
+        tasks:
+          - {name: prints, inline: "print(6 * 7)"}
+          - {name: hangs, inline: "import time; time.sleep(600)", timeout: 1s}
+        """,
+    )
+    run = sandbox.json("run", "w", code=1, env=env)
+    assert [task["error_code"] for task in run["tasks"].values()] == [None, "Timeout"]
+    assert "42" in sandbox.nbp("logs", run["run_id"], "prints", env=env).stdout.split()

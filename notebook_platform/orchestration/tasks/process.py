@@ -16,6 +16,7 @@ from notebook_platform.orchestration.features import (
 )
 from notebook_platform.orchestration.state import tags
 from notebook_platform.registry.loops import with_aliases
+from notebook_platform.sources.source import Source
 from notebook_platform.validation.notebooks import is_used
 from notebook_platform.validation.task_code import CodeReader
 
@@ -28,8 +29,8 @@ _PREPARATIONS = (
 )
 
 
-def run_process(context: TaskContext) -> Outcome:
-    """Runs the task's file in its virtualenv, and returns when all its processes are gone."""
+def run_process(context: TaskContext, source: Source | None = None) -> Outcome:
+    """Runs `source`, or else the task's own file, in its virtualenv until no process is left."""
     from notebook_platform.execution.runner import run_attempt
 
     run_context, task = context.run, context.task
@@ -38,7 +39,7 @@ def run_process(context: TaskContext) -> Outcome:
     attempt = Attempt(
         project=run_context.project,
         task=task,
-        source=pinned_code.source_of(context),
+        source=source or pinned_code.source_of(context),
         folder=context.folder,
         parameters=arguments_of(context),
         system_parameters=dict(context.system_parameters),

@@ -36,9 +36,9 @@ class Platform:
     workflows/. Relative paths in calls start at `working_folder`, by default the project's root.
     """
 
-    def __init__(self, project: str | Path | None = None, working_folder: Path | None = None):
+    def __init__(self, project: str | Path | None = None, working_folder: str | Path | None = None):
         self.root = find_project(Path(project) if project else None).root
-        self.working_folder = working_folder or self.root
+        self.working_folder = Path(working_folder or self.root)
 
     # Each service is imported on first use, which keeps every command quick to start.
     @property

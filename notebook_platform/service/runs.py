@@ -1,5 +1,6 @@
 """Starts, repairs, backfills, cancels and reads runs."""
 
+import datetime
 import re
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,6 +18,7 @@ from notebook_platform.orchestration.state.results import TaskResult as TaskResu
 from notebook_platform.registry.loader import load_workflow, workflow_file
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import RunState
+from notebook_platform.registry.values import to_text
 from notebook_platform.registry.windows import window_key, windows_from_to
 from notebook_platform.service.base import (
     EMPTY,
@@ -116,11 +118,11 @@ class Runs(Service):
     @_in_worker
     def start(
         self,
-        target: str,
+        target: str | Path,
         parameters: Mapping[str, Any] = EMPTY,
         *,
         tasks: Collection[str] = (),
-        date: str | None = None,
+        date: str | datetime.date | None = None,
         environment: str | None = None,
         compute: Mapping[str, Any] = EMPTY,
         foreground: Foreground = _NEW_PROCESS,
@@ -129,10 +131,11 @@ class Runs(Service):
         from notebook_platform.service.compute import compute_config
         from notebook_platform.service.targets import open_target
 
-        parameters = as_texts(parameters)
+        target, parameters = str(target), as_texts(parameters)
+        tasks = [tasks] if isinstance(tasks, str) else tasks
         with open_target(self._project, self.working_folder, target, parameters, tasks) as chosen:
             project, workflow = chosen.project, chosen.workflow
-            window = window_key(workflow, date) if date else None
+            window = window_key(workflow, to_text(date)) if date else None
             if compute:
                 compute = compute_config(project, workflow, compute, self.working_folder)
             from notebook_platform.orchestration.runs.start import start_run
@@ -175,8 +178,8 @@ class Runs(Service):
     def backfill(
         self,
         name: str,
-        first: str,
-        last: str,
+        first: str | datetime.date,
+        last: str | datetime.date,
         parameters: Mapping[str, Any] = EMPTY,
         *,
         environment: str | None = None,
@@ -190,7 +193,7 @@ class Runs(Service):
 
         project, parameters = self._project, as_texts(parameters)
         workflow = load_workflow(project, name)
-        keys = [span.key for span in windows_from_to(workflow, first, last)]
+        keys = [span.key for span in windows_from_to(workflow, to_text(first), to_text(last))]
         active = find_environment(project, environment)
         check_parameters(project, workflow, parameters)
         from notebook_platform.orchestration.runs.backfills import Backfill

@@ -3,12 +3,15 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from functools import partial
 
 import psutil
 import pytest
 
+from notebook_platform.orchestration.runs.worker_process import WorkerProcess
 from notebook_platform.registry.findings import RegistryError
-from notebook_platform.service import NbpError
+from notebook_platform.service import NbpError, Platform
 from notebook_platform.service.runs import Foreground
 from notebook_platform_tests.projects import is_alive, parameters, wait_for
 
@@ -140,3 +143,33 @@ def test_a_backfills_output_is_queried_rolled_back_and_cleaned(platform, sandbox
     cleaned = outputs.clean(keep=1, older_than="0s")
     assert "run" in {one.kind for one in cleaned.deleted}
     assert [one.version for one in outputs.show("Days").versions] == [3]
+
+
+def test_dates_paths_and_one_task_are_taken_as_python_spells_them(sandbox):
+    sandbox.workflow("days", DAYS.replace("name: a", "name: load"))
+    runs, day = Platform(sandbox.root, str(sandbox.root)).runs, date(2026, 1, 2)
+    assert runs.backfill("days", day, day, dry_run=True).windows == ["2026-01-02"]
+    run = runs.start("days", date=day, tasks="load")
+    assert (run.window, run.state) == ("2026-01-02", "SUCCESS")
+    assert runs.report(run.run_id).file.parent == sandbox.root
+    assert runs.start(sandbox.notebook("alone.ipynb", "1")).state == "SUCCESS"
+
+
+def test_a_fault_in_the_worker_does_not_pass_for_bad_input():
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        WorkerProcess(partial(divmod, 1, 0)).result()
+
+
+def test_a_worker_whose_caller_was_killed_leaves_no_files(sandbox, tmp_path):
+    waits = f"until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    caller = f"""
+        import functools, os
+        from notebook_platform.orchestration.runs.worker_process import WorkerProcess
+        worker = WorkerProcess(functools.partial(os.system, {waits!r}))
+        os._exit(0)
+    """
+    (scratch := tmp_path / "scratch").mkdir()
+    sandbox.call("python", sandbox.write("caller.py", caller), env={"TMPDIR": str(scratch)})
+    assert list(scratch.glob("*/call"))
+    (tmp_path / "go").touch()
+    wait_for(lambda: not list(scratch.iterdir()), "the worker to clean up")

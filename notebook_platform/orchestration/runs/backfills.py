@@ -91,7 +91,7 @@ class Backfill:
                 for key in [key for key, worker in running.items() if worker.has_ended]:
                     try:
                         outcome: Result | str = running.pop(key).result()
-                    except NbpError as error:
+                    except (NbpError, RuntimeError) as error:
                         outcome = str(error)
                     yield key, outcome
                     if isinstance(outcome, str) or outcome.state is RunState.CANCELED:

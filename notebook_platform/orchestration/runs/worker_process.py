@@ -1,15 +1,17 @@
 """Makes a call in a new Python process, which can then be a run's worker."""
 
 import gc
+import os
 import pickle
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Generic, TypeVar
 
-from notebook_platform.base.atomic import write_file
+from notebook_platform.base.atomic import discard, write_file
 from notebook_platform.base.errors import NbpError
 
 T = TypeVar("T")
@@ -26,7 +28,7 @@ class WorkerProcess(Generic[T]):
         with (self._folder / "log").open("wb") as log:
             # In a session of its own, Ctrl-C reaches it once, through `cancel`.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, self._folder],
+                [sys.executable, "-P", "-m", __name__, self._folder, str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -51,13 +53,13 @@ class WorkerProcess(Generic[T]):
             if not (self._folder / "outcome").exists():
                 said = (self._folder / "log").read_text("utf-8", "replace")[-2000:]
                 raise NbpError(said.strip() or "its process was killed")
-            outcome: T | NbpError = pickle.loads((self._folder / "outcome").read_bytes())
-        if isinstance(outcome, NbpError):
+            outcome: T | Exception = pickle.loads((self._folder / "outcome").read_bytes())
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
 
-def _work(folder: Path) -> None:
+def _work(folder: Path, caller: int) -> None:
     # Importing Dagster makes a million lasting objects, which the collector would keep rescanning.
     gc.set_threshold(100_000)
     try:
@@ -66,8 +68,14 @@ def _work(folder: Path) -> None:
         outcome = error
     except KeyboardInterrupt:
         outcome = NbpError("Aborted!")
+    except Exception:
+        # A fault must not pass for bad input, and its own class may not survive a pickle.
+        outcome = RuntimeError(f"The run's worker failed.\n{traceback.format_exc()}")
     write_file(folder / "outcome", pickle.dumps(outcome))
+    # A caller that was killed would leave the run's parameters and results lying here.
+    if os.getppid() != caller:
+        discard(folder)
 
 
 if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+    _work(Path(sys.argv[1]), int(sys.argv[2]))

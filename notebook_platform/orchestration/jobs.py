@@ -9,5 +9,5 @@ from notebook_platform.registry.project import Project
 
 
 def reconstruct_job(root: str, workflows: str | None, name: str) -> dg.JobDefinition:
-    """How Dagster finds the job of a run that `nbp` started."""
+    """Rebuilds the job of a run that `nbp` started."""
     return build_job(Project(Path(root), Path(workflows) if workflows else None), name)

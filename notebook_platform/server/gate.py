@@ -38,7 +38,7 @@ class Gate:
         else:
             await _response(refusal)(scope, receive, send_with_headers)
 
-    def _refusal(self, scope: Scope) -> rules.Refusal | None:
+    def _refusal(self, scope: Scope) -> rules.HttpRefusal | None:
         headers, urls = Headers(scope=scope), self._addresses.urls()
         method = rules.WEBSOCKET if scope["type"] == "websocket" else scope["method"]
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -53,6 +53,6 @@ def check_graphql(request: Request) -> Response | None:
     return _response(refusal) if refusal else None
 
 
-def _response(refusal: rules.Refusal) -> Response:
+def _response(refusal: rules.HttpRefusal) -> Response:
     headers = {"Allow": "POST"} if refusal.status is HTTPStatus.METHOD_NOT_ALLOWED else None
     return PlainTextResponse(f"{refusal.message}\n", refusal.status, headers)

@@ -20,7 +20,7 @@ _HOST = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?", re.ASCII | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Refusal:
+class HttpRefusal:
     """A refusal is an HTTP status, with a message that gives the cause and the remedy."""
 
     status: HTTPStatus
@@ -33,13 +33,13 @@ class _Origin(NamedTuple):
     port: int
 
 
-def host_refusal(host: str, urls: Iterable[str]) -> Refusal | None:
+def host_refusal(host: str, urls: Iterable[str]) -> HttpRefusal | None:
     """Refuses a Host header that names neither loopback nor the host of one of the URLs."""
     # A page can point its own DNS name at this machine, and is then of the same origin.
     target = _origin_of(f"http://{host}") if _HOST.fullmatch(host) else None
     if target and (_is_loopback(target.name) or target.name in [o.name for o in _origins(urls)]):
         return None
-    return Refusal(
+    return HttpRefusal(
         HTTPStatus.FORBIDDEN,
         f'This server does not answer to the host "{host}". Open it as localhost, or set url: in '
         "platform.yaml to its full address, such as https://notebooks.example.com. "
@@ -49,7 +49,7 @@ def host_refusal(host: str, urls: Iterable[str]) -> Refusal | None:
 
 def origin_refusal(
     method: str, origin: str | None, host: str, urls: Iterable[str]
-) -> Refusal | None:
+) -> HttpRefusal | None:
     """Refuses a WebSocket or an unsafe method that comes from a page of another origin."""
     # Browsers always send Origin with these, so a request without one comes from no page.
     if method in _SAFE_METHODS or origin is None:
@@ -60,27 +60,27 @@ def origin_refusal(
         is_direct = page == _origin_of(f"{page.scheme}://{host}")
         if page in _origins(urls) or (is_direct and (has_port or _is_loopback(page.name))):
             return None
-    return Refusal(
+    return HttpRefusal(
         HTTPStatus.FORBIDDEN,
         f'This request comes from a page at "{origin}", and only the web UI\'s own pages may send '
         "it. If that is the UI's address behind a proxy, set it as url: in platform.yaml.",
     )
 
 
-def graphql_refusal(method: str, content_type: str, queries: Iterable[str]) -> Refusal | None:
+def graphql_refusal(method: str, content_type: str, queries: Iterable[str]) -> HttpRefusal | None:
     """Refuses a POST that is not JSON, and any other request whose URL does more than query."""
     if method == "POST":
         # A browser asks the server first before it sends JSON to another origin.
         if content_type.partition(";")[0].strip().lower() == "application/json":
             return None
-        return Refusal(
+        return HttpRefusal(
             HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
             "GraphQL takes only JSON, since any web page can post a form. "
             'Send {"query": "..."} with Content-Type: application/json.',
         )
     if all(map(_only_reads, queries)):
         return None
-    return Refusal(
+    return HttpRefusal(
         HTTPStatus.METHOD_NOT_ALLOWED,
         f"A {method} request may hold only valid GraphQL queries, since any web page can send one. "
         "Send a mutation by POST, as JSON.",

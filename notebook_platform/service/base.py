@@ -21,11 +21,11 @@ Undumped = Annotated[T, Field(exclude=True)]
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
-class Model(BaseModel):
+class ServiceModel(BaseModel):
     model_config = ConfigDict(frozen=True, from_attributes=True, defer_build=True)
 
 
-class Named(Model):
+class Named(ServiceModel):
     """A model that lists this as its last base has `name` as the first key of its dump."""
 
     name: str

@@ -14,16 +14,16 @@ from notebook_platform.compute.specification import Specification
 from notebook_platform.compute.specification import amount as amount
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.service.base import EMPTY, Model, Service, as_texts
+from notebook_platform.service.base import EMPTY, Service, ServiceModel, as_texts
 
 
-class Quota(Model):
+class Quota(ServiceModel):
     quota: int | float
     used: int | float
     free: int | float
 
 
-class TaskClaim(Model):
+class TaskClaim(ServiceModel):
     workflow: str
     task: str
     run_id: str
@@ -32,7 +32,7 @@ class TaskClaim(Model):
     since: str
 
 
-class ResourceUsage(Model):
+class ResourceUsage(ServiceModel):
     name: str
     kind: str
     cu: Quota
@@ -41,7 +41,7 @@ class ResourceUsage(Model):
     waiting: list[TaskClaim]
 
 
-class TaskSizes(Model):
+class TaskSizes(ServiceModel):
     resource: str | None
     cu: int
     gpu: float
@@ -51,7 +51,7 @@ class TaskSizes(Model):
     """This gives the sizes as a RuntimePropertyList."""
 
 
-class Compute(Service):
+class ComputeQuotas(Service):
     def usage(self) -> list[ResourceUsage]:
         """Returns each resource's quota and use, and the tasks that hold or await a share."""
         project = self._project

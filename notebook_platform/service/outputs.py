@@ -20,9 +20,9 @@ from notebook_platform.registry.models.outputs import Retention
 from notebook_platform.registry.values import Argument
 from notebook_platform.service.base import (
     EMPTY,
-    Model,
     Named,
     Service,
+    ServiceModel,
     Undumped,
     as_texts,
     require_positive,
@@ -30,7 +30,7 @@ from notebook_platform.service.base import (
 from notebook_platform.sql.parameters import bind
 
 
-class OutputVersion(Model):
+class OutputVersion(ServiceModel):
     version: int
     action: str
     restores: int | None
@@ -44,7 +44,7 @@ class OutputVersion(Model):
     bytes: int
 
 
-class _Listed(Model):
+class _Listed(ServiceModel):
     version: int | None
     name: str
 
@@ -79,7 +79,7 @@ class OutputPath(Named):
     path: Path
 
 
-class Rows(Model):
+class Rows(ServiceModel):
     columns: list[str]
     row_count: int
     rows: list[dict[str, Any]]
@@ -87,13 +87,13 @@ class Rows(Model):
     """These are the rows as lists, which keep columns of the same name apart."""
 
 
-class Deletion(Model):
+class Deletion(ServiceModel):
     kind: str
     path: str
     bytes: int
 
 
-class Cleanup(Model):
+class Cleanup(ServiceModel):
     dry_run: bool
     retention: Retention
     deleted: list[Deletion]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.registry.models.alerts import is_email_address
 from notebook_platform.registry.project import Project, find_project
-from notebook_platform.service.base import Model
+from notebook_platform.service.base import ServiceModel
 
 if TYPE_CHECKING:
-    from notebook_platform.service.compute import Compute
+    from notebook_platform.service.compute import ComputeQuotas
     from notebook_platform.service.outputs import Outputs
     from notebook_platform.service.runs import Runs
     from notebook_platform.service.schedules import Schedules
@@ -20,7 +20,7 @@ _TEMPLATE = Path(__file__).parent.parent / "templates" / "project"
 _OPTIONAL = (".gitignore", "dagster.yaml", "workspace.yaml")
 
 
-class NewProject(Model):
+class NewProject(ServiceModel):
     project: Path
     files: list[str]
 
@@ -66,10 +66,10 @@ class Platform:
         return Outputs(self.root, self.working_folder)
 
     @property
-    def compute(self) -> "Compute":
-        from notebook_platform.service.compute import Compute
+    def compute(self) -> "ComputeQuotas":
+        from notebook_platform.service.compute import ComputeQuotas
 
-        return Compute(self.root, self.working_folder)
+        return ComputeQuotas(self.root, self.working_folder)
 
     @staticmethod
     def init(folder: str | Path) -> NewProject:

@@ -22,8 +22,8 @@ from notebook_platform.registry.values import to_text
 from notebook_platform.registry.windows import window_key, windows_from_to
 from notebook_platform.service.base import (
     EMPTY,
-    Model,
     Service,
+    ServiceModel,
     T,
     Undumped,
     as_texts,
@@ -48,7 +48,7 @@ class RunSummary(Run):
     tasks: Undumped[dict[str, RunTask]] = {}
 
 
-class BackfillResult(Model):
+class BackfillResult(ServiceModel):
     workflow: str
     state: RunState | None
     """A dry run has no state."""
@@ -58,7 +58,7 @@ class BackfillResult(Model):
     """Says, by window, why a worker process gave no run."""
 
 
-class AttemptLog(Model):
+class AttemptLog(ServiceModel):
     task: str
     attempt: str
     file: Path
@@ -69,7 +69,7 @@ class AttemptLog(Model):
         return self.file.read_text("utf-8", "replace")
 
 
-class ReportFile(Model):
+class ReportFile(ServiceModel):
     run_id: str
     file: Annotated[Path, PlainSerializer(lambda file: file.absolute())]
 

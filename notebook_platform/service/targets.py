@@ -24,7 +24,7 @@ _CODE_SUFFIXES = (".ipynb", ".py", ".sql", ".r", ".scala")
 
 
 @dataclass(frozen=True)
-class Target:
+class RunTarget:
     project: Project
     workflow: Workflow
     notebook: str | None = None
@@ -34,13 +34,13 @@ class Target:
 @contextmanager
 def open_target(
     project: Project, here: Path, target: str, parameters: Mapping[str, str], tasks: Collection[str]
-) -> Iterator[Target]:
+) -> Iterator[RunTarget]:
     """Yields the workflow that is named, or a temporary one whose task is the named notebook."""
     if not names_a_notebook(project, here, target):
         file = _workflow_file(project, here, target)
         _check_task_parameters(project, file, tasks)
         check_parameters(project, file.require(), parameters)
-        yield Target(project, file.require())
+        yield RunTarget(project, file.require())
         return
     path = locate_notebook(project, here, target)
     label = Source(project.root, path).label
@@ -56,7 +56,7 @@ def open_target(
         project = Project(project.root, Path(workflows))
         workflow = load_file(project, Path(workflows, "alone.yaml")).require()
         check_parameters(project, workflow, parameters)
-        yield Target(project, workflow, label)
+        yield RunTarget(project, workflow, label)
 
 
 def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, str]) -> None:

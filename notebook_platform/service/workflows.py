@@ -15,13 +15,13 @@ from notebook_platform.registry.models.schedules import Schedule, Trigger
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.states import TaskState
 from notebook_platform.registry.values import ValueType, to_text
-from notebook_platform.service.base import EMPTY, Model, Service, Undumped
+from notebook_platform.service.base import EMPTY, Service, ServiceModel, Undumped
 
 if TYPE_CHECKING:
     from notebook_platform.sources.snapshots import Snapshot
 
 
-class WorkflowSummary(Model):
+class WorkflowSummary(ServiceModel):
     name: str
     file: str
     valid: bool
@@ -31,7 +31,7 @@ class WorkflowSummary(Model):
     starts: list[str]
 
 
-class TaskDetails(Model):
+class TaskDetails(ServiceModel):
     name: str
     kind: str
     runs: str
@@ -44,7 +44,7 @@ class TaskDetails(Model):
     outputs: list[str]
 
 
-class ParameterPreview(Model):
+class ParameterPreview(ServiceModel):
     type: ValueType
     description: str | None
     formula: Any
@@ -53,12 +53,12 @@ class ParameterPreview(Model):
     used_by: list[str]
 
 
-class StartCondition(Model):
+class StartCondition(ServiceModel):
     name: str
     when: str
 
 
-class WorkflowDetails(Model):
+class WorkflowDetails(ServiceModel):
     name: str
     description: str | None
     tasks: list[TaskDetails]
@@ -68,28 +68,28 @@ class WorkflowDetails(Model):
     definition: Undumped[Workflow]
 
 
-class Diagram(Model):
+class Diagram(ServiceModel):
     mermaid: str
 
 
-class Validation(Model):
+class Validation(ServiceModel):
     valid: bool
     diagnostics: list[Diagnostic]
     workflow_count: Undumped[int]
 
 
-class TaskDecision(Model):
+class TaskDecision(ServiceModel):
     state: TaskState
     error_code: ErrorCode | None
     reason: str
 
 
-class Explanation(Model):
+class Explanation(ServiceModel):
     workflow: str
     tasks: dict[str, TaskDecision]
 
 
-class PublishedVersion(Model):
+class PublishedVersion(ServiceModel):
     workflow: str
     version: int
     published: datetime
@@ -98,18 +98,18 @@ class PublishedVersion(Model):
     folder: Path
 
 
-class ImportedJob(Model):
+class ImportedJob(ServiceModel):
     name: str
     file: str
     notes: list[str]
 
 
-class RefusedJob(Model):
+class RefusedJob(ServiceModel):
     job: str
     reason: str
 
 
-class ImportReport(Model):
+class ImportReport(ServiceModel):
     imported: list[str]
     refused: list[RefusedJob]
     notes: list[str]
@@ -117,7 +117,7 @@ class ImportReport(Model):
     general_notes: Undumped[list[str]]
 
 
-class FormulaFunction(Model):
+class FormulaFunction(ServiceModel):
     name: str
     signature: str
     summary: str

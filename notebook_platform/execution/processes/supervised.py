@@ -116,7 +116,7 @@ class ProcessTree:
         self.end()
 
     def wait(self, seconds: float, *sockets: zmq.Socket[bytes]) -> None:
-        """Passes on output and notes an exit. Returns early on either, or on a message."""
+        """Waits for the process's output or exit, which it records, or for a socket's message."""
         poller = zmq.Poller()
         for watched in (*sockets, *self._pipes, *([] if self.exit else [self._socket.fileno()])):
             poller.register(watched, zmq.POLLIN)

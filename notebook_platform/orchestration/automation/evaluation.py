@@ -1,4 +1,4 @@
-"""What all kinds of trigger share: the cursor, the events, and one evaluation's state."""
+"""The cursor, the events and the state of one evaluation, which all kinds of trigger share."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -25,14 +25,14 @@ _KEPT_EXCLUSIONS = 50
 
 
 class Cursor(BaseModel):
-    """What a trigger has read so far.
+    """Records how far a trigger has read its events.
 
     Dagster stores it together with the tick's runs, so an event is neither lost nor doubled.
     """
 
     format: int = FORMAT
     subject: str
-    """What is watched. When that changes, watching starts afresh."""
+    """Names what the trigger watches. When that changes, the cursor starts afresh."""
     since: datetime
     """The time before which events do not count."""
     turned_on: float | None = None

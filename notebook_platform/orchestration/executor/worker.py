@@ -1,4 +1,4 @@
-"""What the executor needs of the process or pod that runs a step."""
+"""The interface of the process or pod that runs a step."""
 
 from typing import Protocol
 

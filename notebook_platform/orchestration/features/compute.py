@@ -135,8 +135,8 @@ def missing_executors(context: TaskContext, registered: int) -> TaskError:
     if spec.resource.kind == "kubernetes":
         from notebook_platform.compute.spark_driver import SparkDriver
 
-        if trouble := SparkDriver(spec).why_executors_are_missing():
-            return TaskError(trouble.code, f"{message} {trouble}")
+        if problem := SparkDriver(spec).why_executors_are_missing():
+            return TaskError(problem.code, f"{message} {problem}")
     each = f"{spec.threads(executors.size.cu)} cores and {spec.memory(executors.size.cu) >> 20} MB"
     remedy = f"Each needs {each} free on one worker. Ask for less, or add workers."
     return TaskError(ErrorCode.UNSCHEDULABLE, f"{message} {remedy}")

@@ -25,7 +25,7 @@ def job_tags(workflow: Workflow) -> dict[str, str]:
 
 
 class RunQueue(RunObserver):
-    """Applies the limit to all runs, also to those that never pass through Dagster's queue.
+    """Applies `max_concurrent_runs` to all runs, also to those that bypass Dagster's queue.
 
     It takes no lock, so it works across machines and a killed run blocks no one. A run marks its
     place as taken and then counts again: of any runs that race, the last to mark sees the others.

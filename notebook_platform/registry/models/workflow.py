@@ -54,7 +54,7 @@ else:
 
 
 class Task(_Typed):
-    """One step of a workflow. It has exactly one of the keys that say what to run."""
+    """One step of a workflow. It has exactly one key that says what to run, such as `notebook`."""
 
     arguments: Many[str] = ()
     """A script's command-line arguments. They may hold references."""

@@ -18,7 +18,7 @@ from notebook_platform.registry.editor import registry_lock
 from notebook_platform.registry.loader import load_file, load_registry, name_of, workflow_file
 from notebook_platform.registry.models.schedules import Schedule, read_moment
 from notebook_platform.registry.scalars import json_data
-from notebook_platform.service.base import Model, Named, Service, Undumped, require_positive
+from notebook_platform.service.base import Named, Service, ServiceModel, Undumped, require_positive
 from notebook_platform.service.schedules import files, selection
 from notebook_platform.service.schedules.changes import KINDS, require_future, set_keys, unset_key
 from notebook_platform.service.schedules.changes import ScheduleChanges as ScheduleChanges
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from notebook_platform.orchestration.automation.status import Status
 
 
-class ScheduleDetails(Model):
+class ScheduleDetails(ServiceModel):
     workflow: str
     name: str
     kind: str
@@ -45,7 +45,7 @@ class ScheduleDetails(Model):
     warnings: Undumped[Sequence[str]] = ()
 
 
-class DeletedSchedule(Model):
+class DeletedSchedule(ServiceModel):
     workflow: str
     name: str
     kind: Undumped[str]
@@ -53,7 +53,7 @@ class DeletedSchedule(Model):
     warnings: Undumped[Sequence[str]]
 
 
-class Clone(Model):
+class Clone(ServiceModel):
     workflow: str
     file: Path
     paused: bool
@@ -61,7 +61,7 @@ class Clone(Model):
     warnings: Undumped[list[str]]
 
 
-class FireTimes(Model):
+class FireTimes(ServiceModel):
     """Holds each time with the names of the schedules that fire then. Its dump is the times."""
 
     times: list[tuple[datetime, list[str]]]

@@ -11,13 +11,13 @@ from notebook_platform.registry.editor import Editor
 from notebook_platform.registry.findings import KeyPath
 from notebook_platform.registry.models.schedules import Schedule
 from notebook_platform.registry.scalars import Plain
-from notebook_platform.service.base import Model, as_texts
+from notebook_platform.service.base import ServiceModel, as_texts
 
 KINDS = ("cron", "every", "once")
 _KEYS = (*KINDS, "interval", "on", "at", "timezone", "start", "end", "environment", "version")
 
 
-class ScheduleChanges(Model):
+class ScheduleChanges(ServiceModel):
     """Holds the options of `nbp schedule add` and `edit`. What is left out does not change."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)

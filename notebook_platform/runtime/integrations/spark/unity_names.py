@@ -36,7 +36,7 @@ _WRITES = ("CREATE", "INSERT", "MERGE")
 
 class UnityNames:
     def __init__(self, folder: Path, is_real: Callable[[str], bool]) -> None:
-        """`is_real` tells the catalogs that Spark has, whose names stay as they are."""
+        """`is_real` returns whether Spark itself has a catalog, whose name then stays as it is."""
         self._folder = folder
         self._is_real = is_real
         self._current: str | None = None

@@ -13,7 +13,7 @@ FORMAT = 1
 
 def dump_record(data: Mapping[str, Any], indent: int | None = None) -> str:
     """Returns a record as JSON, with its format."""
-    return json.dumps({**data, "format": FORMAT}, indent=indent)
+    return json.dumps({"format": FORMAT, **data}, indent=indent)
 
 
 def load_record(

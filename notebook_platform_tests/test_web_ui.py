@@ -226,9 +226,9 @@ def test_logs_arrive_live_and_the_notebook_preview_is_sandboxed(box, ui, page, i
     assert any("RunSuccessEvent" in frame for frame in frames)
 
     link = page.locator("a[href^='/notebook']").last.get_attribute("href")
-    # This is the frame of Dagster's preview, whose button the run page does not offer.
-    frame = f"<iframe sandbox=allow-scripts src='{link}' width=900 height=500></iframe>"
-    page.evaluate("frame => document.body.insertAdjacentHTML('afterbegin', frame)", frame)
+    page.goto(f"{PLACE}/jobs/live")
+    page.get_by_text("a", exact=True).last.click()
+    page.get_by_text("View Notebook").click()
     expect(page.frame_locator("iframe").locator("#said")).to_have_text("origin: null")
     page.goto(link)
     expect(page.locator("#said")).to_have_text("origin: null")

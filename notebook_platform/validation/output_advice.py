@@ -100,7 +100,7 @@ def _makes_frame(value: ast.expr | None) -> bool:
     name = method_name(value)
     is_spark = dotted_name(value.func).startswith(("spark.sql", "spark.table", "spark.read."))
     return is_spark or (
-        bool(_FRAME_MAKER.fullmatch(name)) and name not in ("read_code", "read_bytes")
+        bool(_FRAME_MAKER.fullmatch(name)) and name not in ("read_text", "read_bytes")
     )
 
 

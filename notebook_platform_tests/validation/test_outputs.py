@@ -104,6 +104,11 @@ def test_development_leftovers_are_reported_only_where_there_are_outputs(
     assert codes(sandbox, code, task="") == []
 
 
+@pytest.mark.parametrize("method", ["read_text", "read_bytes"])
+def test_a_files_content_is_not_taken_for_a_data_set(sandbox, method):
+    assert codes(sandbox, f"note = file.{method}()\nprint(note)") == []
+
+
 def test_development_defaults_belong_in_the_parameters_cell(sandbox):
     assert codes(sandbox, parameters('location = "/tmp/dev"'), "df.to_parquet(location)") == []
 

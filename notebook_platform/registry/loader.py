@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,13 +79,20 @@ def load_file(project: Project, file: Path) -> WorkflowFile:
     parsed = parse_workflow(file, label)
     if parsed.partial is None:
         return parsed
-    findings: list[Finding] = []
-    for check in _CHECKS:
-        # A check that needs a broken platform.yaml stops early; that file's errors are added below.
-        with suppress(RegistryError):
-            findings.extend(check(parsed.partial, project))
-    parsed = parsed.with_findings(findings)
+    parsed = parsed.with_findings(run_checks(_CHECKS, parsed.partial, project))
     return replace(parsed, diagnostics=(*project.platform_file.errors, *parsed.diagnostics))
+
+
+def run_checks(
+    checks: Iterable[Callable[[Workflow, Project], Iterable[Finding]]],
+    workflow: Workflow,
+    project: Project,
+) -> Iterator[Finding]:
+    """Yields what each check finds in a workflow."""
+    for check in checks:
+        # A check that needs a broken platform.yaml stops early, and `load_file` reports that file.
+        with suppress(RegistryError):
+            yield from check(workflow, project)
 
 
 def load_registry(project: Project) -> Registry:

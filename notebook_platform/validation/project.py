@@ -1,9 +1,7 @@
 """Runs every check of `nbp validate`: the loader's, and those that read the tasks' code."""
 
-from contextlib import suppress
-
-from notebook_platform.registry.findings import Diagnostic, Finding, RegistryError
-from notebook_platform.registry.loader import Registry, WorkflowFile, load_registry
+from notebook_platform.registry.findings import Diagnostic
+from notebook_platform.registry.loader import Registry, WorkflowFile, load_registry, run_checks
 from notebook_platform.registry.models.workflow import UNREADABLE
 from notebook_platform.registry.project import Project
 from notebook_platform.validation import compute, notebooks, outputs, schedules, sources
@@ -22,8 +20,5 @@ def check_deeply(project: Project, file: WorkflowFile) -> WorkflowFile:
     """Adds the mistakes that fail a task or a launch, but leave the workflow loadable."""
     if file.partial is None:
         return file
-    findings: list[Finding] = []
-    for check in _CHECKS:
-        with suppress(RegistryError):
-            findings.extend(check(file.partial, project))
+    findings = run_checks(_CHECKS, file.partial, project)
     return file.with_findings(found for found in findings if UNREADABLE not in found.message)

@@ -28,7 +28,7 @@ def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] =
                 workflows.append(load_workflow(project, name))
     if cycle := find_cycle(calls.items()):
         finding = cycle_of_calls((), cycle[::-1])
-        raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{finding.message} {finding.hint}")
+        raise TaskError(ErrorCode.INVALID_WORKFLOW, str(finding))
 
 
 def child_parameters(

@@ -11,7 +11,7 @@ from pathlib import Path
 from notebook_platform.base.errors import TaskError
 from notebook_platform.base.text import read_text
 from notebook_platform.notebooks.analysis.api_usage import api_usage
-from notebook_platform.notebooks.formats.cells import authored_code
+from notebook_platform.notebooks.formats.cells import code_text
 from notebook_platform.notebooks.formats.reader import find_notebook, is_script, read_plain
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
@@ -119,8 +119,8 @@ def _mentions_of(file: Path, kind: CodeFormat) -> Mentions:
     if kind == "script" or file.suffix == ".ipy" or is_script(file):
         return mentions_in(read_text(file, errors="replace"))
     notebook = read_plain(file, file.name)
-    code = "\n".join(cell["source"] for _, cell in authored_code(notebook))
-    return mentions_in(code, (inclusion.target for inclusion in api_usage(notebook).inclusions))
+    included = (inclusion.target for inclusion in api_usage(notebook).inclusions)
+    return mentions_in(code_text(notebook), included)
 
 
 def _under(bases: set[Path], names: Iterable[str]) -> Iterator[Path]:

@@ -125,7 +125,7 @@ class _Import:
         while reasons:
             together = self.existing | self.workflows
             reasons = {
-                name: f"{finding.message} {finding.hint}"
+                name: str(finding)
                 for name, finding in control.check_across_workflows(together, self.project)
                 if name in self.drafts and finding.severity is Severity.ERROR
             }

@@ -14,6 +14,7 @@ import dagster as dg
 from pydantic import BaseModel
 
 from notebook_platform.base.errors import ErrorCode, NbpError
+from notebook_platform.dagster_compat.runs import root_cause
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.orchestration.state.records import as_record, from_record
@@ -229,9 +230,7 @@ def _with_event(
             # The step failed outside the task's own code, as when an IO manager raises.
             error = event.step_failure_data.error
             code = _DAGSTER_ERRORS.get(error.cls_name if error else None, ErrorCode.INTERNAL_ERROR)
-            while error and error.cause:
-                error = error.cause
-            message = error.message.strip() if error else event.message
+            message = root_cause(error) if error else event.message
             update = {"error_code": code, "message": message}
         update["state"] = TaskState.CANCELED if code is ErrorCode.CANCELED else TaskState.FAILED
         return result.model_copy(update={**update, "ended": result.ended or time})

@@ -62,7 +62,7 @@ def _call(context: TaskContext) -> Outcome:
     refuse_cycles(project, child, _callers(run))
     for finding in overwrites_in_loop(context.task, child):
         if finding.severity is Severity.ERROR:
-            raise TaskError(ErrorCode.INVALID_WORKFLOW, f"{finding.message} {finding.hint}")
+            raise TaskError(ErrorCode.INVALID_WORKFLOW, str(finding))
     earlier = _earlier_run(context, child)
     if earlier and earlier.state is RunState.SUCCESS:
         return _outcome(context, earlier)

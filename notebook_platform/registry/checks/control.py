@@ -18,7 +18,7 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
     for index, task in enumerate(workflow.tasks):
         path = ("tasks", index)
         for found in task.spec.check():
-            yield replace(found, path=(*path, task.spec.key, *found.path))
+            yield found.under(*path, task.spec.key)
         if task.for_each:
             yield from _check_loop(workflow, task, task.for_each, path)
         if task.spec.called_workflow == workflow.name:

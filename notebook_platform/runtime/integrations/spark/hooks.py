@@ -12,7 +12,11 @@ from notebook_platform.runtime.dbutils.display import display
 from notebook_platform.runtime.integrations.patches import Patch, first_argument
 from notebook_platform.runtime.integrations.spark import delta, lazy, paths, properties
 from notebook_platform.runtime.integrations.spark.driver import driver
-from notebook_platform.runtime.integrations.spark.option_hooks import check_options, record_options
+from notebook_platform.runtime.integrations.spark.option_hooks import (
+    FILE_FORMATS,
+    check_options,
+    record_options,
+)
 from notebook_platform.runtime.integrations.spark.sql_text import quote_name
 from notebook_platform.runtime.integrations.spark.statements import (
     Access,
@@ -21,7 +25,6 @@ from notebook_platform.runtime.integrations.spark.statements import (
 )
 from notebook_platform.runtime.integrations.spark.unity_names import NOTHING
 
-_FORMATS = ("csv", "json", "orc", "parquet", "text", "xml")
 _V2_WRITES = ("create", "replace", "createOrReplace", "append", "overwrite", "overwritePartitions")
 _READ, _WRITE = "TABLE {}", "INSERT INTO {}"
 _SUBQUERY = re.compile(r"\b(from|table)\b", re.IGNORECASE)
@@ -77,20 +80,20 @@ def pyspark_patches() -> list[Patch]:
         Patch(catalog, ["dropDatabase"], partial(_on_table, "DROP DATABASE {}"), since="4.2"),
         # The checks come first, so that they see local names and run while the table is locked.
         Patch(reader, ["option", "options", "format"], record_options),
-        Patch(reader, ["table", "load", "jdbc", *_FORMATS], check_read),
+        Patch(reader, ["table", "load", "jdbc", *FILE_FORMATS], check_read),
         Patch(reader, ["table"], read),
         Patch(reader, ["changes"], read, since="4.2"),
-        Patch(reader, ["load", *_FORMATS], _read_path),
+        Patch(reader, ["load", *FILE_FORMATS], _read_path),
         Patch(writer, ["option", "options", "format", "mode"], record_options),
-        Patch(writer, ["saveAsTable", "insertInto", "save", "jdbc", *_FORMATS], check_write),
+        Patch(writer, ["saveAsTable", "insertInto", "save", "jdbc", *FILE_FORMATS], check_write),
         Patch(writer, ["saveAsTable", "insertInto"], write),
-        Patch(writer, ["save", *_FORMATS], _write_path),
+        Patch(writer, ["save", *FILE_FORMATS], _write_path),
         Patch(table_writer, ["option", "options", "using"], record_options),
         Patch(table_writer, _V2_WRITES, check_write),
         Patch(table_writer, _V2_WRITES, _write_with_table_writer),
         Patch(table_writer, ["__init__"], _new_table_writer),
         Patch(stream_reader, ["option", "options", "format"], record_options),
-        Patch(stream_reader, ["table", "load", *_FORMATS], check_read),
+        Patch(stream_reader, ["table", "load", *FILE_FORMATS], check_read),
         Patch(stream_reader, ["table"], read),
         Patch(stream_reader, ["load"], _read_path),
         Patch(stream_writer, ["option", "options", "format"], record_options),

@@ -21,7 +21,8 @@ from notebook_platform.runtime.integrations.spark.statements import terms_of
 _SETTERS = {"format": "format", "using": "format", "mode": "mode"}
 _REPLACE_METHODS = ("replace", "createOrReplace")
 _CREATE_METHODS = ("saveAsTable", "toTable", "create", *_REPLACE_METHODS)
-_FORMAT_METHODS = ("csv", "jdbc", "json", "orc", "parquet", "text", "xml")
+FILE_FORMATS = ("csv", "json", "orc", "parquet", "text", "xml")
+_FORMAT_METHODS = ("jdbc", *FILE_FORMATS)
 _PATH_METHODS = ("load", "save", "start", *_FORMAT_METHODS)
 
 

@@ -55,6 +55,8 @@ def test_a_failed_run_is_read_and_repaired_and_the_caller_is_left_alone(
     sandbox.notebook(
         "half.ipynb", parameters("n = 1"), "print('n is', n)", "dbutils.notebook.exit(str(6 // n))"
     )
+    # What an earlier test froze is counted only until it is freed, which may be at any time.
+    gc.unfreeze()
     before = process_state()
     failed = platform.runs.start("half.ipynb", {"n": 0})
     assert process_state() == before

@@ -20,7 +20,11 @@ LAUNCHED, BY_HAND = range(4), range(4, 20)
 STEP_KILLED, WORKER_KILLED = (0, 4, 5), (1, 6, 7)
 LAUNCH = """
 mutation($selector: JobOrPipelineSelector!) {
-  launchRun(executionParams: {selector: $selector}) {... on LaunchRunSuccess {run {id}}}
+  launchRun(executionParams: {selector: $selector}) {
+    __typename
+    ... on LaunchRunSuccess {run {id}}
+    ... on Error {message}
+  }
 }"""
 
 
@@ -32,6 +36,15 @@ def processes_of(sandbox):
             if process.environ().get("LOAD_MARK") == str(sandbox.root) and is_alive(process.pid):
                 found.append(process)
     return found
+
+
+def all_hold(sandbox, instance, by_hand):
+    """Says whether every run's first task runs, and fails with the cause once one never will."""
+    for n, process in by_hand.items():
+        assert process.poll() is None, f"nbp run w{n} has ended: {process.communicate()[1]}"
+    for run in instance.get_runs():
+        assert not run.is_finished, "\n".join(e.message for e in instance.all_logs(run.run_id))
+    return len(list(sandbox.root.glob("held-*"))) == 20
 
 
 def test_every_run_reaches_a_true_final_state(sandbox):
@@ -65,10 +78,14 @@ def test_every_run_reaches_a_true_final_state(sandbox):
     with serving(sandbox, env=mark) as ui, open_instance(sandbox.project) as instance:
         for n in LAUNCHED:
             names = {"repositoryLocationName": LOCATION_NAME, "repositoryName": "__repository__"}
-            ui.ask(LAUNCH, selector={**names, "jobName": f"w{n}"})
+            answer = ui.ask(LAUNCH, selector={**names, "jobName": f"w{n}"})["launchRun"]
+            assert "run" in answer, answer
+        # Runs started by hand count towards the daemon's limit of ten, so they would hold these.
+        queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED])
+        wait_for(lambda: not instance.get_runs_count(queued), "the queue to empty", 400)
         by_hand = {n: sandbox.start("nbp", "run", f"w{n}", "--json", env=mark) for n in BY_HAND}
         try:
-            wait_for(lambda: len(list(sandbox.root.glob("held-*"))) == 20, "all to start", 900)
+            wait_for(lambda: all_hold(sandbox, instance, by_hand), "all to start", 900)
 
             def run_id(n):
                 return instance.get_run_ids(dg.RunsFilter(job_name=f"w{n}"))[0]

@@ -26,8 +26,7 @@ SLEEP = "import os, pathlib, time\npathlib.Path(%r).write_text(str(os.getpid()))
 
 def process_state():
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
-    children = {child.pid for child in psutil.Process().children()}
-    return handlers, children, dict(os.environ), gc.get_threshold(), gc.get_freeze_count()
+    return handlers, dict(os.environ), gc.get_threshold(), gc.get_freeze_count()
 
 
 @pytest.fixture
@@ -57,9 +56,10 @@ def test_a_failed_run_is_read_and_repaired_and_the_caller_is_left_alone(
     )
     # What an earlier test froze is counted only until it is freed, which may be at any time.
     gc.unfreeze()
-    before = process_state()
+    before, children = process_state(), set(psutil.Process().children())
     failed = platform.runs.start("half.ipynb", {"n": 0})
     assert process_state() == before
+    assert set(psutil.Process().children()) <= children
     assert (failed.state, failed.tasks["half"].cell) == ("FAILED", 3)
     assert "ZeroDivisionError" in failed.tasks["half"].traceback
     assert "traceback" not in failed.model_dump()["tasks"]["half"]

@@ -33,7 +33,8 @@ def load_definitions(
 
     The call patches Dagster in this process, in ways that change no result of your own jobs:
     a workflow's run is planned from its latest tasks, the web UI may show the notebooks in the
-    project's folder, and Dagster's SQLite storage reuses its engines and migration scripts.
+    project's folder, and Dagster's SQLite storage reuses its engines and migration scripts, and
+    waits longer for a busy table.
     """
     return build_definitions(find_project(Path(project)), executor)
 

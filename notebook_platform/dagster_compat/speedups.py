@@ -4,6 +4,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import dagster as dg
+from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 
 from notebook_platform.runtime.integrations import patches
 
@@ -39,7 +40,9 @@ def _shared_engine(stock: Any, url: str, *, poolclass: Any, connect_args: Any = 
 
 @lru_cache(maxsize=64)
 def _engine(create: Any, url: str, poolclass: Any, connect_args: tuple[Any, ...]) -> Any:
-    return create(url, poolclass=poolclass, connect_args=dict(connect_args))
+    # Dagster gives only its event log this long. A run would fail on a table busy for 5 seconds.
+    options = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS, **dict(connect_args)}
+    return create(url, poolclass=poolclass, connect_args=options)
 
 
 def warm_up(instance: dg.DagsterInstance) -> None:

@@ -28,6 +28,12 @@ def instance(tmp_path):
         yield made
 
 
+def test_a_run_waits_for_the_table_of_runs_as_long_as_for_its_events(instance):
+    for connect in (instance.run_storage.connect, instance.event_log_storage.index_connection):
+        with connect() as connection:
+            assert connection.exec_driver_sql("PRAGMA busy_timeout").scalar() == 30_000
+
+
 class Backwards(dg.Executor):
     """Fails `first`, skips `second`, leaves `third` and runs `fourth`, which Dagster never would."""
 

@@ -1,4 +1,4 @@
-"""What the runtime's patches assume of PySpark, MLflow and IPython. Look here after an upgrade.
+"""What the runtime's patches assume of PySpark, Delta, MLflow and IPython. Look here after an upgrade.
 
 None of these tests starts a JVM.
 """
@@ -7,8 +7,6 @@ import inspect
 import pkgutil
 import re
 import runpy
-import subprocess
-import sys
 import tomllib
 from importlib import import_module, metadata
 
@@ -23,7 +21,11 @@ from notebook_platform.runtime.integrations.spark import hooks
 from notebook_platform_tests.execution.attempts import run_cells
 from notebook_platform_tests.projects import REPOSITORY
 
-PATCHES = [*hooks.pyspark_patches(), *mlflow_patches(None, {"folder": "", "tags": {}})]
+PATCHES = [
+    hooks.delta_patch(),
+    *hooks.pyspark_patches(),
+    *mlflow_patches(None, {"folder": "", "tags": {}}),
+]
 TARGETS = {
     f"{patch.owner.rpartition('.')[2].rpartition(':')[2]}.{name}": (patch, name)
     for patch in PATCHES
@@ -54,6 +56,7 @@ PARAMETERS = {
     r"\w+\.(format|using|mode|_sq)": r"self \w+$",
     r"DataFrame\.mergeInto": "self table",
     r"DataFrameWriterV2\.__init__": "self df table$",
+    r"DeltaTable\.forName": "cls sparkSession tableOrViewName$",
     r"SqlAlchemyStore\.__init__": "self db_uri default_artifact_root",
     r"RegistryStore\.__init__": "self db_uri",
     r"\w+\.create_run": "self experiment_id start_time tags",
@@ -92,12 +95,12 @@ def test_a_target_has_the_parameters_that_its_wrapper_reads(target):
 def test_a_removed_target_is_an_error(target, monkeypatch):
     patch, name = TARGETS[target]
     remove(monkeypatch, owner_of(patch), name)
-    with pytest.raises(PatchError, match=rf"^(pyspark|mlflow) \d\S+ has no \S+\.{name},"):
+    with pytest.raises(PatchError, match=rf"^(pyspark|delta|mlflow) \d\S+ has no \S+\.{name},"):
         patches.apply(patch._replace(names=[name]))
 
 
 def test_every_patch_is_in_place_once_a_task_has_imported_its_module(sandbox):
-    for library in ("pyspark", "mlflow"):
+    for library in ("pyspark", "delta", "mlflow"):
         pytest.importorskip(library)
     wanted = [(patch.owner, name) for patch, name in TARGETS.values() if not patch.since]
     cell = f"""
@@ -131,30 +134,6 @@ def test_pysparks_objects_have_the_private_attributes_that_wrappers_read(owner, 
     pytest.importorskip("pyspark")
     assigned = pkgutil.resolve_name(f"pyspark.sql.{owner}").__init__.__code__.co_names
     assert set(attributes) <= set(assigned)
-
-
-def test_deltas_table_is_patched_or_refused():
-    # delta-spark is no dependency, so this is its signature in the releases 4.0 to 4.4.
-    script = """if True:
-        import sys, types
-        from notebook_platform.runtime.integrations import patches
-        from notebook_platform.runtime.integrations.spark.hooks import delta_patch
-        sys.modules["delta"] = package = types.ModuleType("delta")
-        sys.modules["delta.tables"] = tables = types.ModuleType("delta.tables")
-        package.__path__, package.__version__ = [], "4.4.1"
-        class DeltaTable:
-            @classmethod
-            def forName(cls, sparkSession, tableOrViewName):
-                return tableOrViewName
-        tables.DeltaTable = DeltaTable
-        patches.apply(delta_patch())
-        print(DeltaTable.forName(sparkSession=None, tableOrViewName="sales.orders"))
-        del tables.DeltaTable
-        patches.apply(delta_patch())
-    """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "sales.orders\n"
-    assert "PatchError: delta 4.4.1 has no delta.tables.DeltaTable," in done.stderr
 
 
 KERNEL = "notebook_platform.runtime.kernel"
@@ -239,6 +218,7 @@ def test_a_method_that_the_magics_lose_is_an_error(sandbox, removed, cell):
 PATCHED_PACKAGES = {
     *("dagster", "dagster-k8s", "dagster-postgres", "dagster-webserver", "dagstermill", "alembic"),
     *("ipython", "ipykernel", "jupyter-client", "nbclient", "papermill", "mlflow", "pyspark"),
+    "delta-spark",
 }
 
 

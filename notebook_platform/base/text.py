@@ -1,5 +1,6 @@
 """Reads the text files that users write."""
 
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal
 
@@ -16,14 +17,23 @@ class UnreadableText(NbpError):
         self.code, self.line = code, line
 
 
-def read_text(file: Path, max_bytes: int | None = None, errors: str = "strict") -> str:
-    """Returns a UTF-8 file's text, with no byte order mark and with plain line ends."""
+def read_text(
+    file: Path, max_bytes: int | None = None, errors: str = "strict", *, is_python: bool = False
+) -> str:
+    """Returns a file's text, with no byte order mark and with plain line ends.
+
+    The file is UTF-8, unless it is Python source whose coding comment names another encoding.
+    """
     try:
         if max_bytes and file.stat().st_size > max_bytes:
             raise UnreadableText("too-large", f"it is larger than {max_bytes >> 20} MiB")
+        if is_python:
+            return decode_source(file.read_bytes())
         return file.read_text("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise UnreadableText("encoding", "it is not UTF-8 text", line) from None
+        raise UnreadableText("encoding", f"it is not {error.encoding.upper()} text", line) from None
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise UnreadableText("encoding", str(error)) from None
     except OSError as error:
         raise UnreadableText("unreadable", str(error.strerror)) from error

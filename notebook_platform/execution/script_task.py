@@ -1,7 +1,6 @@
 """Runs a plain Python script."""
 
 from contextlib import suppress
-from importlib.util import decode_source
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
@@ -12,6 +11,7 @@ from notebook_platform.execution.packages.installer import venv_for
 from notebook_platform.execution.processes.supervised import Placement, ProcessTree
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import script_requirements
+from notebook_platform.notebooks.formats.reader import read_script
 
 
 def run_script(running: RunningAttempt) -> None:
@@ -48,15 +48,7 @@ def run_script(running: RunningAttempt) -> None:
 
 def _text(running: RunningAttempt) -> str:
     label = running.attempt.source.label
-    try:
-        text = decode_source(running.content.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        message = f"{label}: File Does Not Exist at Path"
-        raise TaskError(ErrorCode.FILE_DOES_NOT_EXIST, message) from None
-    except (OSError, SyntaxError, UnicodeError) as error:
-        denied = isinstance(error, PermissionError)
-        code = ErrorCode.PERMISSION_DENIED if denied else ErrorCode.INVALID_NOTEBOOK
-        raise TaskError(code, f"{label} cannot be read as a Python script: {error}") from None
+    text = read_script(running.content, label)
     # JSON can be a valid Python expression, and Databricks' magics are comments.
     has_magics = text.startswith("# Databricks notebook source") and "\n# MAGIC %" in text
     if running.content.suffix == ".ipynb" or has_magics:

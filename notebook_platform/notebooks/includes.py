@@ -18,8 +18,8 @@ from notebook_platform.notebooks.formats.cells import (
 from notebook_platform.notebooks.formats.reader import (
     find_notebook,
     is_script,
-    read_code,
     read_plain,
+    read_script,
 )
 from notebook_platform.notebooks.parameters.injection import Binding
 from notebook_platform.registry.values import Argument
@@ -73,7 +73,7 @@ class Includer:
             # Without its extension it is Databricks' %run, which shares every name.
             if target.endswith(path.suffix):
                 return found
-            return {**found, "cells": [[1, read_code(content, label), False]]}
+            return {**found, "cells": [[1, read_script(content, label), False]]}
         notebook = read_plain(content, label)
         if (language := language_of(notebook)) != "python":
             message = f"%run takes a Python or SQL notebook, and {label} is in {language}."

@@ -17,7 +17,12 @@ from notebook_platform.notebooks.analysis.requirements import (
     script_requirements,
 )
 from notebook_platform.notebooks.formats.cells import Notebook
-from notebook_platform.notebooks.formats.reader import EXTENSIONS, is_script, read_code, read_plain
+from notebook_platform.notebooks.formats.reader import (
+    EXTENSIONS,
+    is_script,
+    read_plain,
+    read_script,
+)
 from notebook_platform.notebooks.includes import Includer
 from notebook_platform.notebooks.parameters.defaults import declared_defaults
 from notebook_platform.registry.findings import Finding, Severity
@@ -111,7 +116,7 @@ class CodeReader:
         if (path, as_script) not in self._files:
             label = self._includer.label(path)
             if as_script:
-                text = read_code(path, label)
+                text = read_script(path, label)
                 script_requirements(text, label)
                 file = CodeFile(label, None, script_usage(text), text)
             else:

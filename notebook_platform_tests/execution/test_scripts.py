@@ -58,6 +58,42 @@ def test_a_missing_script_and_a_notebook_are_refused(sandbox):
     assert "Run it with notebook:" in run_file(sandbox, "task.ipynb", kind="script").message
 
 
+def test_a_coding_comment_holds_wherever_a_script_is_read(sandbox):
+    code = "# coding: latin-1\nimport os\nopen(os.environ['NBP_location'] + '/a', 'wb').write('é'.encode())"
+    (sandbox.root / "old.py").write_bytes(code.encode("latin-1"))
+    (sandbox.root / "alone.py").write_bytes("# coding: latin-1\nword = 'é'".encode("latin-1"))
+    sandbox.notebook("runs.ipynb", "%run ./alone", "dbutils.notebook.exit(word)")
+    sandbox.workflow(
+        "w",
+        """
+        window: {every: hour, start: 2026-01-01}
+        tasks: [{name: a, script: old.py, outputs: Word}, {name: b, notebook: runs.ipynb}]
+        """,
+    )
+    sandbox.nbp("validate")
+    tasks = sandbox.json("run", "w")["tasks"]
+    [written] = (sandbox.root / tasks["a"]["outputs"]["Word"]).rglob("a")
+    assert (written.read_text("utf-8"), tasks["b"]["exit_value"]) == ("é", "é")
+    sandbox.nbp("run", "alone.py")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n\nword = '\xe9'", "it is not UTF-8 text"),
+        (b"# coding: ascii\nword = '\xe9'", "it is not ASCII text"),
+        (b"# coding: klingon", "unknown encoding: klingon"),
+        (b"# coding: hex", "'hex' is not a text encoding"),
+        ("pass".encode("utf-16"), "encoding declaration"),
+    ],
+)
+def test_a_script_that_python_cannot_decode_says_why(sandbox, content, cause):
+    (sandbox.root / "job.py").write_bytes(content)
+    ran = run_file(sandbox, "job.py", kind="script")
+    assert ran.error_code == ErrorCode.INVALID_NOTEBOOK
+    assert cause in ran.message and "Save it as UTF-8" in ran.message
+
+
 def test_what_cannot_be_passed_to_a_process_is_refused(sandbox):
     assert run_script(sandbox, "", env={"A=B": "c"}).error_code == ErrorCode.INVALID_PARAMETER
     assert "too long" in run_script(sandbox, "", arguments=("x" * 3_000_000,)).message

@@ -41,7 +41,7 @@ def is_script(path: Path) -> bool:
     """Returns whether a file is plain Python, with nothing that marks it as a notebook."""
     if path.suffix.lower() != ".py":
         return False
-    text = read_code(path, str(path))
+    text = _read(path, str(path), errors="replace")
     return not (comment_mark(text) or _is_jupytext(text))
 
 
@@ -55,7 +55,7 @@ def read_notebook(path: Path, label: str) -> "NotebookNode":
 
 def read_plain(path: Path, label: str) -> dict[str, Any]:
     """Returns what `read_notebook` does as plain dictionaries, which spares importing nbformat."""
-    text = read_code(path, label)
+    text = _read(path, label)
     try:
         raw = parse_databricks_source(text, path.suffix) or _parse(text, path.suffix, label)
         if len(raw["cells"]) > MAX_CELLS:
@@ -79,10 +79,14 @@ def _invalid(message: str) -> TaskError:
     return TaskError(ErrorCode.INVALID_NOTEBOOK, message)
 
 
-def read_code(path: Path, label: str) -> str:
-    """Returns the text of a notebook's or a script's file, or raises `TaskError`."""
+def read_script(path: Path, label: str) -> str:
+    """Returns a script's text as Python reads it, or raises `TaskError`."""
+    return _read(path, label, is_python=True)
+
+
+def _read(path: Path, label: str, errors: str = "strict", *, is_python: bool = False) -> str:
     try:
-        return read_text(path, MAX_FILE_BYTES)
+        return read_text(path, MAX_FILE_BYTES, errors, is_python=is_python)
     except UnreadableText as error:
         if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
             message = f"{label}: File Does Not Exist at Path"
@@ -92,6 +96,8 @@ def read_code(path: Path, label: str) -> str:
         denied = isinstance(error.__cause__, PermissionError)
         code = ErrorCode.PERMISSION_DENIED if denied else ErrorCode.INVALID_NOTEBOOK
         remedy = {"too-large": " Clear its outputs.", "encoding": f" {_FORMATS}"}
+        if is_python:
+            remedy = {"encoding": " Save it as UTF-8, or correct its coding comment."}
         raise TaskError(
             code, f"Cannot read {label}: {error}.{remedy.get(error.code, '')}"
         ) from None

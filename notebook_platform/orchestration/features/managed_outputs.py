@@ -10,7 +10,7 @@ import dagster as dg
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.notebooks.analysis.api_usage import api_usage
-from notebook_platform.notebooks.formats.reader import read_code, read_plain
+from notebook_platform.notebooks.formats.reader import read_plain, read_script
 from notebook_platform.orchestration.context.parent_run import idempotency_key_of, inherited_window
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
@@ -92,7 +92,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     if may_lose_data(context.run.workflow, context.task):
         source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
         if context.task.spec.code_format == "script":
-            refuse_data_errors(context, [script_block(read_code(source, label), label)])
+            refuse_data_errors(context, [script_block(read_script(source, label), label)])
         else:
             notebook = read_plain(source, label)
             is_complete = not api_usage(notebook).inclusions

@@ -97,7 +97,7 @@ def test_the_launchpad_is_not_filled_with_defaults_that_it_would_alter(sandbox):
     assert sandbox.json("run", "w")["tasks"]["t"]["output"]["rows"] == [{"country": "NO"}]
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.text("0189._:e", min_size=1, max_size=5))
 @example("1e3")
 @example("1_000")

@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from notebook_platform.importers.report import Kind, Note
 
@@ -48,14 +49,17 @@ def yaml_text(data: Any) -> str:
 def _styled(value: Any) -> Any:
     """Returns a copy to dump, in which shared values get no anchors and short lists one line."""
     if isinstance(value, Mapping):
-        return CommentedMap((str(key), _styled(item)) for key, item in value.items())
+        return CommentedMap((_styled(str(key)), _styled(item)) for key, item in value.items())
     if isinstance(value, list | tuple):
         items = CommentedSeq(map(_styled, value))
         words = (isinstance(item, str) and re.fullmatch(r"[\w.@-]+", item) for item in value)
         if all(words) and len(", ".join(value)) < 70:
             items.fa.set_flow_style()
         return items
-    return str(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        # In any other style, some line breaks, such as U+0085, read back as a space.
+        return str(value) if value.isprintable() else DoubleQuotedScalarString(value)
+    return value
 
 
 def _comment(sentences: Iterable[str], indent: str = "") -> str:

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from notebook_platform.importers.report import Kind, Note
@@ -84,8 +84,9 @@ TEXTS = st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from(
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(TEXTS, TEXTS)
+@example("a\x85b", "")
 def test_any_text_of_a_job_reads_back_as_that_text(value, comment):
-    data = {"tasks": [{"name": "t", "arguments": [value], "parameters": {"p": value}}]}
+    data = {"tasks": [{"name": "t", "arguments": [value], "parameters": {f"p{value}": value}}]}
     notes = [Note(Kind.CHANGED, comment), Note(Kind.CHANGED, comment, ("t",))]
     assert json_data(Document("w", workflow_text(comment, data, notes)).data) == data
 

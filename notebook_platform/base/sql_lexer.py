@@ -98,7 +98,7 @@ DUCKDB = Dialect(
         "quoted": _quoted('"'),
         "backticks": _quoted("`"),
         "verbatim": rf"(?<![\w$])(?P<tag>\$(?:{_NAME})?\$).*?(?:(?P=tag)|\Z)",
-        "unclosed": """(?:[eE]?'|").*""",
+        "unclosed": """(?:[eE]?'|"|`).*""",
         "placeholder": rf"""{DUCKDB_PLACEHOLDER}|(?<![\w'"`\])}}:]):{_NAME}""",
     },
     inner_comment=r"/\*",

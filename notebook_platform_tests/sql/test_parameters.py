@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import duckdb
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from notebook_platform.base.errors import TaskError
@@ -48,6 +48,7 @@ def test_any_text_comes_back_as_it_was_in_every_form(database, value):
 
 @settings(derandomize=True, deadline=None, max_examples=800, database=None)
 @given(before=awkward, after=awkward, value=awkward, marker=st.sampled_from(["$x", "'$x'", ":x"]))
+@example(before="`", after="", value="`", marker="$x")
 def test_no_value_turns_any_sql_into_another_statement(database, before, after, value, marker):
     try:
         statements = bound(f"SELECT {before}{marker}{after}", x=f"{value}; CALL injected(); --")

@@ -1,4 +1,4 @@
-"""Removes repeated work from Dagster's path through a run. None of it changes a result."""
+"""Removes repeated work from Dagster's SQLite storage, and lets it wait longer for a lock."""
 
 from functools import cache, lru_cache
 from typing import Any

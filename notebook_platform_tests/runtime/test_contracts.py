@@ -136,6 +136,20 @@ def test_pysparks_objects_have_the_private_attributes_that_wrappers_read(owner, 
     assert set(attributes) <= set(assigned)
 
 
+def test_deltas_table_is_patched_or_refused(monkeypatch):
+    tables = pytest.importorskip("delta.tables")
+    # The real method needs a JVM.
+    echo = classmethod(lambda cls, sparkSession, tableOrViewName: tableOrViewName)
+    monkeypatch.setattr(tables.DeltaTable, "forName", echo)
+    patches.apply(hooks.delta_patch())
+    found = tables.DeltaTable.forName(sparkSession=None, tableOrViewName="sales.orders")
+    assert found == "sales.orders"
+    monkeypatch.delattr(tables, "DeltaTable")
+    version = re.escape(metadata.version("delta-spark"))
+    with pytest.raises(PatchError, match=rf"^delta {version} has no delta\.tables\.DeltaTable,"):
+        patches.apply(hooks.delta_patch())
+
+
 KERNEL = "notebook_platform.runtime.kernel"
 OVERRIDES = {
     "shell:TaskShell": {

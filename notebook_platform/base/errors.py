@@ -31,6 +31,7 @@ class ErrorCode(StrEnum):
     PERMISSION_DENIED = "PermissionDenied"
     OUTPUT_NOT_WRITTEN = "OutputNotWritten"
     OUTPUT_ERROR = "OutputError"
+    CHECK_FAILED = "CheckFailed"
     INPUT_NOT_FOUND = "InputNotFound"
     SQL_ERROR = "SqlError"
     ITERATION_FAILED = "IterationFailed"

@@ -151,8 +151,10 @@ class Catalog:
                 elif has_expired(batch_id):
                     self.storage.remove(path)
 
-    def roll_back(self, name: str, number: int) -> Version:
-        """Publishes a new version that holds what an earlier one did."""
+    def roll_back(
+        self, name: str, number: int, keep: Callable[[Write], bool] = lambda write: True
+    ) -> Version:
+        """Publishes a new version that holds an earlier one's writes, or some of them."""
         # `nbp clean` marks versions as gone and then looks for holds; here the order is the
         # reverse. So either this sees the mark, or that sees the hold or the new version.
         self.finish_batches(name)
@@ -163,7 +165,8 @@ class Catalog:
                 target = self.state_at(self.kept_version(name, number))
                 kept = {"name", "workflow", "task", "columns", "kinds"}
                 facts = target.version.model_dump(include=kept)
-                change = Change(target.writes, {**facts, "action": "rollback", "restores": number})
+                writes = tuple(filter(keep, target.writes))
+                change = Change(writes, {**facts, "action": "rollback", "restores": number})
                 return self._append(name, self._last_version(name), lambda current: change)
             finally:
                 self.storage.remove(hold)

@@ -48,6 +48,7 @@ def change_of(submission: Submission, current: OutputState | None) -> Change:
         "window": write.window.key if write.window else None,
         "columns": columns,
         "kinds": kinds,
+        "checks": submission.checks,
     }
     return Change((*kept, write), facts)
 

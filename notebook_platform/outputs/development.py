@@ -31,7 +31,7 @@ def development_parameters(
             span = windows.window_of_key(workflow, str(windows.default_key(workflow)))
     variables = active.variables | span.variables
     tables = Tables(active, aliases=workflow.output_aliases if workflow else None)
-    for name in task.inputs if task else ():
+    for name in task.input_names if task else ():
         table = tables.get(name)
         folder = table.folder if table else view_of(tables.catalog, name, (), ())
         variables[input_name(name)] = str(lasting_folder(folder))

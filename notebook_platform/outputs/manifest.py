@@ -4,9 +4,11 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from notebook_platform.base.records import FORMAT
+from notebook_platform.outputs.check_results import CheckResult
+from notebook_platform.outputs.records import Record
 from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.windows import Span
 
@@ -14,14 +16,6 @@ TableFormat = Literal["parquet", "csv", "json"]
 LATE_COMMIT = timedelta(hours=1)
 """How long a worker that is cut off, or has been declared dead, might still commit."""
 _STAMP = "%Y%m%dT%H%M%S"
-
-
-class Record(BaseModel):
-    """A stored record. Where a field has an alias, that is its key in the file."""
-
-    model_config = ConfigDict(
-        frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True
-    )
 
 
 class Write(Record):
@@ -40,6 +34,8 @@ class Write(Record):
     rows: int | None = None
     schema_digest: str = ""
     """A hash of the columns' names and types."""
+    reads_itself: bool = False
+    """Whether its task built it on the output's earlier data."""
 
 
 class Version(Record):
@@ -67,6 +63,7 @@ class Version(Record):
     """The DuckDB type of each column in the newest write."""
     kinds: dict[str, str]
     """The kind of values that each column has held so far, such as `number` or `text`."""
+    checks: tuple[CheckResult, ...] = ()
 
 
 class Submission(Record):
@@ -80,6 +77,7 @@ class Submission(Record):
     columns: dict[str, str]
     kinds: dict[str, str]
     allow_schema_change: bool
+    checks: tuple[CheckResult, ...] = ()
 
 
 class Batch(Record):

@@ -8,8 +8,11 @@ from pathlib import Path
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog, data_folder
-from notebook_platform.outputs.commit_rules import OutputState, change_of, stays
+from notebook_platform.outputs.check_results import CheckResult
+from notebook_platform.outputs.commit_rules import change_of, next_version
 from notebook_platform.outputs.manifest import Submission, Version, Write, new_write_id
+from notebook_platform.outputs.proposal import Proposal, Rule
+from notebook_platform.outputs.reader import table_of
 from notebook_platform.outputs.staged_files import seal
 from notebook_platform.outputs.tabular import Profile, profile
 from notebook_platform.registry.models.outputs import Mode, Output
@@ -48,6 +51,8 @@ class Draft:
         self.profile = Profile()
         self.together: Sequence[Draft] = (self,)
         """All the attempt's drafts. Committing one commits them all."""
+        self.rules: list[Rule] = []
+        self._checks: tuple[CheckResult, ...] = ()
         self._version: Version | None = None
         self._stored = self._may_be_published = False
         with catalog.storage.named_errors(f'make a folder for the output "{output.name}"'):
@@ -65,38 +70,6 @@ class Draft:
     @property
     def _folder(self) -> str:
         return data_folder(self.output.name, self.write.id)
-
-    def starting_point(self) -> OutputState | None:
-        """Returns the output as its own task reads it: without what earlier attempts wrote.
-
-        A task that adds only the rows that are not there yet would find none to add, and its
-        write would then replace the one that holds them. One that adds to a total would add twice.
-        """
-        name = self.output.name
-        current = self.catalog.current(name)
-        if current is None:
-            return None
-        if self.write.mode is Mode.APPEND:
-            kept = (old for old in current.writes if stays(old, self.write, name))
-            return OutputState(current.version, tuple(kept))
-        if not self._is_from_earlier_attempt(current.version):
-            return current
-        for version in self.catalog.history(name):
-            if not self._is_from_earlier_attempt(version):
-                return self.catalog.state_at(version)
-        if self.catalog.oldest_kept(name) == 1:
-            return None
-        raise TaskError(
-            ErrorCode.INPUT_NOT_FOUND,
-            f'The version of "{name}" that this run started from is no longer kept. '
-            "Start a new run.",
-        )
-
-    def _is_from_earlier_attempt(self, version: Version) -> bool:
-        return any(
-            write.id == version.write_id and write.idempotency_key == self.write.idempotency_key
-            for write in version.added
-        )
 
     def seal(self) -> None:
         """Lists and profiles the staged files, and raises if they cannot be published."""
@@ -127,6 +100,8 @@ class Draft:
     def commit(self) -> Version:
         if self._version is None:
             for draft in self.together:
+                draft._apply_rules()
+            for draft in self.together:
                 # A commit that reports a failure may still have reached the storage.
                 draft._may_be_published = True
             versions = self.catalog.publish([draft._submission() for draft in self.together])
@@ -134,6 +109,20 @@ class Draft:
                 draft._version = version
         assert self._version
         return self._version
+
+    def _apply_rules(self) -> None:
+        current = self.catalog.current(self.output.name)
+        change = change_of(self._submission(), current)
+        version = next_version(current, change)
+        proposal = Proposal(
+            self.write,
+            current,
+            lambda: table_of(self.catalog, version, [self.write]),
+            lambda: table_of(self.catalog, version, change.writes),
+        )
+        for rule in self.rules:
+            rule(proposal)
+        self._checks = tuple(proposal.checks)
 
     def close(self) -> None:
         """Deletes whatever is certain not to be published."""
@@ -152,4 +141,5 @@ class Draft:
             columns=self.profile.columns,
             kinds=self.profile.kinds,
             allow_schema_change=self.output.allow_schema_change,
+            checks=self._checks,
         )

@@ -72,6 +72,8 @@ class Tables:
         self.catalog = Catalog(environment)
         self.own: dict[str, Callable[[], OutputState | None]] = {}
         """For each output that the task writes, by lower-case name: a function that reads it."""
+        self.only: dict[str, Callable[[OutputState], OutputState]] = {}
+        """For each output that the task reads in part: a function that picks the writes."""
         self.aliases = aliases or {}
         self._upstream = upstream or {}
         self._read: dict[str, Table] = {}
@@ -89,6 +91,8 @@ class Tables:
                 state = self._state(key)
                 if state is None:
                     return None
+                if key in self.only:
+                    state = self.only[key](state)
                 self._read[key] = table_of(self.catalog, state.version, state.writes)
             return self._read[key]
 

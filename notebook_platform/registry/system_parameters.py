@@ -17,7 +17,7 @@ def input_name(output: str) -> str:
 
 def path_names(task: Task) -> set[str]:
     names = {location_name(name) for output in task.outputs for name in output.names}
-    return names | set(map(input_name, task.inputs)) | ({"location"} if names else set())
+    return names | set(map(input_name, task.input_names)) | ({"location"} if names else set())
 
 
 def names_for(task: Task) -> set[str]:

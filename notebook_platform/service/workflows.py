@@ -247,7 +247,7 @@ def _task_details(task: Task) -> TaskDetails:
         disabled=task.disabled,
         retries=task.retries,
         timeout=task.timeout,
-        inputs=task.inputs,
+        inputs=task.input_names,
         outputs=[output.name for output in task.outputs],
     )
 

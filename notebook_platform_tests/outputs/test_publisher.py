@@ -282,31 +282,6 @@ def test_a_task_reads_what_its_own_upstream_published_despite_an_overlapping_run
     assert Tables(catalog.environment, {"orders": mine.address}).get("orders").version == 1
 
 
-@pytest.mark.parametrize(
-    ("mode", "window", "run", "seen"),
-    [
-        ("append", None, "b", ["a"]),
-        ("append", None, "c", ["a", "b"]),
-        ("append", "2026-01-02", "c", ["a"]),
-        ("replace", None, "b", ["a"]),
-        ("replace", None, "c", ["b"]),
-        ("replace_range", "2026-01-02", "b", ["a"]),
-        ("replace_range", "2026-01-02", "c", ["a", "b"]),
-    ],
-)
-def test_work_that_is_done_again_does_not_build_on_itself(catalog, mode, window, run, seen):
-    publish(catalog, [1], mode, window=window and "2026-01-01", run="a")
-    for _ in range(2):
-        publish(catalog, [2], mode, window=window, run="b")
-    start = draft(catalog, {}, mode, window=window, run=run).starting_point()
-    assert [write.idempotency_key for write in start.writes] == seen
-
-
-def test_a_repair_of_the_first_run_starts_from_nothing(catalog):
-    publish(catalog, [1], run="a")
-    assert draft(catalog, {}, run="a").starting_point() is None
-
-
 def test_rollback_is_a_new_version_that_later_ones_build_on(catalog):
     for number in (1, 2, 3):
         publish(catalog, [number], "append")

@@ -41,7 +41,7 @@ def output_zones(workflows: Iterable[Workflow]) -> dict[str, str]:
 
 def asset_ins(workflow: Workflow, task: Task, zones: Mapping[str, str]) -> dict[str, dg.AssetIn]:
     """Returns the lineage of a task's inputs, without the outputs that it writes itself."""
-    keys = set(map(workflow.output_key, task.inputs)) - {output.key for output in task.outputs}
+    keys = set(map(workflow.output_key, task.input_names)) - {output.key for output in task.outputs}
     # Dagster would name each after its key, which may be reserved or spell an upstream task's.
     return {
         f"managed__{key}": dg.AssetIn(

@@ -8,21 +8,18 @@ from typing import Any
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.execution.attempt import Attempt, Outcome
-from notebook_platform.notebooks.analysis.api_usage import api_usage
-from notebook_platform.notebooks.formats.reader import read_plain, read_script
+from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.parent_run import idempotency_key_of, inherited_window
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import input_folders, output_windows
 from notebook_platform.orchestration.io_manager import (
     IO_MANAGER_KEY,
-    TASK_TABLES,
     ManagedOutputIOManager,
     writers_of,
 )
 from notebook_platform.orchestration.state import tags
 from notebook_platform.outputs.catalog import Catalog
-from notebook_platform.outputs.input_folders import private_folder
 from notebook_platform.outputs.publisher import Draft, Producer
 from notebook_platform.outputs.reader import Tables
 from notebook_platform.registry import windows
@@ -30,14 +27,7 @@ from notebook_platform.registry.models.outputs import Output
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import time_members
-from notebook_platform.registry.system_parameters import input_name, location_name
-from notebook_platform.validation.output_code import (
-    CodeBlock,
-    data_errors,
-    may_lose_data,
-    notebook_blocks,
-    script_block,
-)
+from notebook_platform.registry.system_parameters import location_name
 
 _tables: dict[tuple[str, str, str], Tables] = {}
 """What each running attempt reads. A loop's iterations share their task's."""
@@ -86,29 +76,6 @@ def _fresh_tables(context: TaskContext) -> Tables:
     return Tables(run.environment, published, run.workflow.output_aliases)
 
 
-def prepare(context: TaskContext, attempt: Attempt) -> None:
-    attempt.files_root = context.run.environment.files_root
-    attempt.has_window = context.run.workflow.window is not None
-    if may_lose_data(context.run.workflow, context.task):
-        source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
-        if context.task.spec.code_format == "script":
-            refuse_data_errors(context, [script_block(read_script(source, label), label)])
-        else:
-            notebook = read_plain(source, label)
-            is_complete = not api_usage(notebook).inclusions
-            refuse_data_errors(context, notebook_blocks(notebook, label), is_complete=is_complete)
-
-
-def refuse_data_errors(
-    context: TaskContext, blocks: list[CodeBlock], *, is_complete: bool = True
-) -> None:
-    """Raises `TaskError` for code that would lose or double its output's data."""
-    # `nbp validate` may never have been run, and it cannot read code in Git.
-    workflow, task = context.run.workflow, context.task
-    for found in data_errors(workflow, task, blocks, is_complete=is_complete, only_certain=True):
-        raise TaskError(ErrorCode.INVALID_WORKFLOW, str(found))
-
-
 class Staging:
     """The drafts of one attempt's outputs."""
 
@@ -127,6 +94,9 @@ class Staging:
         dagster, run = self._context.dagster, self._context.run
         for draft in self._drafts:
             draft.together = self._drafts
+        for draft in self._drafts:
+            # A refusal that is raised in the IO manager would not be the task's own failure.
+            draft.commit()
             name = _out_name(draft.output)
             if name in dagster.op_execution_context.selected_output_names:
                 yield dg.Output(draft, output_name=name)
@@ -162,22 +132,13 @@ def staged(context: TaskContext) -> Iterator[Staging]:
             mode = output.mode_with(run.workflow.window)
             drafts.append(Draft(tables.catalog, output, mode, producer))
             stack.callback(drafts[-1].close)
-            tables.own[output.key] = drafts[-1].starting_point
             variables.update(
                 dict.fromkeys(map(location_name, output.names), str(drafts[-1].location))
             )
         if drafts:
             variables["location"] = str(drafts[0].location)
-        for name in task.inputs:
-            # Dagster would load it before the op, and from the step that writes it. But that step
-            # may have failed, be another job's, or be this one.
-            wanted = dg.build_input_context(
-                asset_key=[name], definition_metadata={TASK_TABLES: tables}
-            )
-            folder = ManagedOutputIOManager(run.project).load_input(wanted)
-            if task.spec.has_process:
-                folder = stack.enter_context(private_folder(folder))
-            variables[input_name(name)] = str(folder)
+        output_windows.apply(context, tables, drafts)
+        input_folders.provide(context, tables, stack)
         yield Staging(context, drafts)
 
 

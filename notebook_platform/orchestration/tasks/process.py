@@ -9,7 +9,7 @@ from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import (
     compute,
     dagstermill,
-    managed_outputs,
+    data_errors,
     mlflow,
     pinned_code,
     spark,
@@ -23,7 +23,7 @@ from notebook_platform.validation.task_code import CodeReader
 _PREPARATIONS = (
     pinned_code.prepare,
     compute.prepare,
-    managed_outputs.prepare,
+    data_errors.prepare,
     spark.prepare,
     mlflow.prepare,
 )

@@ -18,7 +18,7 @@ from notebook_platform.execution.sql_record import SHOWN_ROWS, SqlRecord
 from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import managed_outputs, pinned_code
+from notebook_platform.orchestration.features import data_errors, managed_outputs, pinned_code
 from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.sql import Query
@@ -65,7 +65,7 @@ def _statements(context: TaskContext, sql: Query) -> list[Statement]:
         text = read_sql(source.as_pinned(source.path), str(sql.file))
     if sql.dialect == "databricks":
         text = from_databricks(text)
-    managed_outputs.refuse_data_errors(context, [CodeBlock(str(sql.file or "The SQL"), text)])
+    data_errors.refuse_data_errors(context, [CodeBlock(str(sql.file or "The SQL"), text)])
     system = {name: Argument(text, text) for name, text in context.system_parameters.items()}
     values = system | references.arguments_of(context)
     try:

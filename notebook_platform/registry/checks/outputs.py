@@ -55,7 +55,7 @@ def _check_zone(workflow: Workflow) -> Iterator[Finding]:
 def _check_inputs(
     workflow: Workflow, task: Task, path: KeyPath, writers: Mapping[str, tuple[str, Task]]
 ) -> Iterator[Finding]:
-    for position, name in enumerate(task.inputs):
+    for position, name in enumerate(task.input_names):
         writer = writers[name.lower()][1] if name.lower() in writers else task
         if not IDENTIFIER.fullmatch(name):
             message = f'"{name}" is not the name of a managed output.'
@@ -109,7 +109,7 @@ def check_across_workflows(
     reads: dict[tuple[_TaskId, _TaskId], KeyPath] = {}
     for name, workflow in workflows.items():
         for index, task in enumerate(workflow.tasks):
-            for position, read in enumerate(task.inputs):
+            for position, read in enumerate(task.input_names):
                 path = ("tasks", index, "inputs", position)
                 if (key := workflow.output_key(read)) in writers:
                     writer = writers[key][0][0]

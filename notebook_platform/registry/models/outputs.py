@@ -9,7 +9,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from notebook_platform.registry.models.base import Duration, Lower, Model, Name, TimeZone, short_for
+from notebook_platform.registry.models.base import (
+    Duration,
+    Lower,
+    Many,
+    Model,
+    Name,
+    TimeZone,
+    short_for,
+)
+from notebook_platform.registry.models.csv import CsvOptions
+from notebook_platform.registry.models.output_checks import Check
 from notebook_platform.registry.models.secrets import Secret
 from notebook_platform.registry.names import safe_name
 
@@ -65,6 +75,14 @@ class Output(Model):
     """Publish even when the task wrote no file, as for a day with no data."""
     allow_schema_change: bool = False
     """Publish even when the file format or a column's type differs from the data that stays."""
+    snapshot: bool = False
+    """A whole copy for each window is meant, so the task's code need not read its window."""
+    date_column: str | None = None
+    """A column of dates or times. A row whose value is outside the window fails the task."""
+    checks: Many[Check] = ()
+    """Rules that the data must meet before it is published."""
+    csv: CsvOptions = CsvOptions()
+    """How its CSV files are written, where they leave that open."""
 
     @property
     def key(self) -> str:
@@ -79,6 +97,18 @@ class Output(Model):
 
 
 DeclaredOutput = Annotated[Output, short_for("name", str | Output)]
+
+
+class Input(Model):
+    """A managed output that a task reads. A bare name is short for `{name: name}`."""
+
+    name: Name
+    """The output's name or alias."""
+    windows: Annotated[Literal["all", "through", "current"], Lower] = "all"
+    """Which of its windows the task reads: all, those up to the run's own, or only that one."""
+
+
+DeclaredInput = Annotated[Input, short_for("name", str | Input)]
 
 
 def _period(value: Any) -> Any:

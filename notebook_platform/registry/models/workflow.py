@@ -13,7 +13,7 @@ from notebook_platform.registry.models.base import Duration, Lower, Many, Model,
 from notebook_platform.registry.models.compute import Compute
 from notebook_platform.registry.models.conditions import ALL_SUCCESS, RunCondition, Upstream
 from notebook_platform.registry.models.control import ForEach
-from notebook_platform.registry.models.outputs import DeclaredOutput, Window
+from notebook_platform.registry.models.outputs import DeclaredInput, DeclaredOutput, Window
 from notebook_platform.registry.models.parameters import DeclaredParameter, ParameterName
 from notebook_platform.registry.models.schedules import Schedule, Trigger
 from notebook_platform.registry.references import texts_in
@@ -88,7 +88,7 @@ class Task(_Typed):
     """Environment variables for the task. They may hold references."""
     spark: dict[str, str] = {}
     """Spark settings for this task's session."""
-    inputs: Many[Name] = ()
+    inputs: Many[DeclaredInput] = ()
     """Managed outputs that the task reads. Each gives a variable `input_<name>`."""
     outputs: Many[DeclaredOutput] = ()
     """Managed outputs that the task writes. Each gives a variable `location_<name>`."""
@@ -129,6 +129,10 @@ class Task(_Typed):
             yield from texts_in(getattr(self, key), (key,))
         yield from texts_in(self.for_each and self.for_each.inputs, ("for_each", "inputs"))
         yield from (((self.spec.key, *path), text) for path, text in self.spec.texts())
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(one.name for one in self.inputs)
 
     @property
     def upstreams(self) -> tuple[str, ...]:

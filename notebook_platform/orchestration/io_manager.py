@@ -48,7 +48,7 @@ class ManagedOutputIOManager(dg.IOManager):
                 f"{context.step_key} cannot store a {type(obj).__name__} as a managed output. "
                 "Only a workflow's task can write one: give this asset another IO manager."
             )
-        metadata = _version_metadata(obj.catalog, obj.commit()) | _write_metadata(obj)
+        metadata = version_metadata(obj.catalog, obj.commit()) | _write_metadata(obj)
         context.add_output_metadata(metadata)
 
     def load_input(self, context: dg.InputContext) -> Any:
@@ -129,12 +129,12 @@ def report_rollback(instance: dg.DagsterInstance, catalog: Catalog, version: Ver
         dg.AssetMaterialization(
             dg.AssetKey(version.name.lower()),
             description=f"Rolled back to version {version.restores}.",
-            metadata=_version_metadata(catalog, version),
+            metadata=version_metadata(catalog, version),
         )
     )
 
 
-def _version_metadata(catalog: Catalog, version: Version) -> dict[str, Any]:
+def version_metadata(catalog: Catalog, version: Version) -> dict[str, Any]:
     metadata: dict[str, Any] = {
         "version": version.number,
         "environment": catalog.environment.name,

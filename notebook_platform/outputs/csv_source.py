@@ -1,0 +1,102 @@
+"""A CSV file as DuckDB's reader sees it, and the errors that name it."""
+
+import io
+import re
+import shutil
+import tempfile
+import weakref
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs.sql_text import literal, text_literal
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_HEAD_ROWS = 100
+_SHOWN_CHARACTERS = 80
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+
+
+class CsvError(TaskError):
+    """A CSV file cannot be read as it is. `cause` leaves out the options that would settle it."""
+
+    cause = ""
+
+
+def shown(text: str) -> str:
+    return repr(text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS))
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file of UTF-8 text, which is read with no guess of DuckDB's."""
+
+    connection: "DuckDBPyConnection"
+    file: Path
+    label: str
+    quote: str = '"'
+    escape: str = '"'
+
+    @property
+    def _compression(self) -> str | None:
+        return _COMPRESSIONS.get(self.file.suffix.lower())
+
+    def reader(self, width: int, **options: Any) -> str:
+        """Returns a call of `read_csv` that gives the text columns `c0`, `c1` and so on."""
+        settings = {
+            "auto_detect": False,
+            "header": False,
+            "hive_partitioning": False,
+            "compression": self._compression or "none",
+            "quote": self.quote,
+            "escape": self.escape,
+        } | options
+        unglobbed = re.sub(r"[*?\[]", r"[\g<0>]", str(self.file))
+        columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(width))
+        listed = ", ".join(f"{name} = {literal(value)}" for name, value in settings.items())
+        return f"read_csv({text_literal(unglobbed)}, columns = {{{columns}}}, {listed})"
+
+    def open(self, encoding: str = "utf-8-sig", newline: str | None = None) -> io.TextIOWrapper:
+        import pyarrow as pa
+
+        stream = pa.input_stream(self.file, self._compression)
+        return io.TextIOWrapper(stream, encoding, newline=newline)
+
+    def rewritten(self, encoding: str = "utf-8", newline: str | None = None) -> "Source":
+        """Returns a copy in UTF-8 that lasts as long as the connection.
+
+        With no `newline`, its lines all end alike.
+        """
+        folder = Path(tempfile.mkdtemp(prefix="nbp-csv-"))
+        weakref.finalize(self.connection, shutil.rmtree, folder, ignore_errors=True)
+        file = folder / "copy.csv"
+        with self.open(encoding, newline) as text, file.open("w", -1, "utf-8", newline="") as copy:
+            shutil.copyfileobj(text, copy)
+        return replace(self, file=file)
+
+    def lines(self, skip: int) -> list[str]:
+        """Returns the first lines after `skip`."""
+        with self.open() as text:
+            return [line.rstrip("\n") for line in islice(text, skip, skip + _HEAD_ROWS)]
+
+    def rows(self, delimiter: str, skip: int, width: int) -> list[list[str]]:
+        """Returns the first rows after `skip`, however ragged. `width` is a first estimate."""
+        lenient = {"strict_mode": False, "null_padding": True, "parallel": False}
+        # No value is null, so a null is a cell that the row lacks.
+        reader = self.reader(width + 1, delim=delimiter, skip=skip, nullstr="\x01", **lenient)
+        head = self.connection.execute(f"FROM {reader} LIMIT {_HEAD_ROWS}").fetchall()
+        rows = [[cell for cell in row if cell is not None] for row in head]
+        is_cut = any(len(row) > width for row in rows)
+        return self.rows(delimiter, skip, width * 4) if is_cut else rows
+
+    def error(self, cause: str, options: str = "") -> CsvError:
+        """Returns an error that names the file. `options` says what to put under `csv:`."""
+        whole = f"Cannot read {self.label}: {cause}"
+        remedy = f" Under `csv:` on the output, set {options}." if options else ""
+        error = CsvError(ErrorCode.OUTPUT_ERROR, whole + remedy)
+        error.cause = whole
+        return error

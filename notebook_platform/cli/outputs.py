@@ -12,10 +12,11 @@ from notebook_platform.cli.shared import (
     platform,
     print_json,
     print_table,
+    styled_state,
 )
 from notebook_platform.execution.sql_record import cell_text
 from notebook_platform.registry.models.outputs import Retention
-from notebook_platform.service.outputs import OutputVersion
+from notebook_platform.service.outputs import OutputDetails, OutputVersion
 
 _HEADINGS = ("VERSION", "PUBLISHED", "ROWS", "FILES", "SIZE")
 _LABELS = {
@@ -71,7 +72,7 @@ def list_outputs(environment: str | None, as_json: bool) -> None:
 @environment_option
 @json_option
 def show_output(name: str, number: int | None, environment: str | None, as_json: bool) -> None:
-    """Show an output's columns, windows and kept versions."""
+    """Show an output's columns, windows, checks and kept versions."""
     output = platform().outputs.show(name, number, environment=environment)
     if as_json:
         print_json(output)
@@ -82,9 +83,20 @@ def show_output(name: str, number: int | None, environment: str | None, as_json:
     if output.columns:
         click.echo()
         print_table(("COLUMN", "TYPE"), output.columns.items())
+    if output.checks:
+        click.echo()
+        _print_checks(output)
     click.echo()
     rows = ((*_cells(one), _change(one), (one.run_id or "")[:8]) for one in output.versions)
     print_table((*_HEADINGS, "CHANGE", "RUN"), rows)
+
+
+def _print_checks(output: OutputDetails) -> None:
+    rows = ((one.rule, styled_state(one.state), one.message) for one in output.checks)
+    print_table(("CHECK", "RESULT", "DETAIL"), rows)
+    for one in output.checks:
+        if one.examples:
+            click.echo(f"\n{one.describe(output.name)}")
 
 
 def _change(version: OutputVersion) -> str:

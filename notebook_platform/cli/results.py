@@ -6,6 +6,7 @@ import click
 
 from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_state
 from notebook_platform.registry.states import RunState, TaskState
+from notebook_platform.service.checks import checks_in, tally, warnings_in
 from notebook_platform.service.runs import SHORT_ID, RunResult, TaskResult
 
 _TRACEBACK_LINES = 30
@@ -24,7 +25,9 @@ def elapsed(started: datetime | None, ended: datetime | None) -> str:
 def detail(task: TaskResult) -> str:
     """Returns one line on how a task ended."""
     values = ", ".join(f"{key}={value}" for key, value in task.values.items())
-    text = " ".join((task.message or task.exit_value or values).split())
+    checks = tally(one for _, one in checks_in(task.output)) if task.error_code is None else ""
+    said = task.message or task.exit_value or values
+    text = " ".join("; ".join(filter(None, (checks, said))).split())
     return text if len(text) <= 160 else f"{text[:157]}..."
 
 
@@ -43,8 +46,11 @@ def print_tasks(result: RunResult) -> None:
 
 
 def print_ending(result: RunResult) -> None:
-    """Prints each failure with its cell and error, and then the run's state."""
+    """Prints each warning, each failure with its cell and error, and then the run's state."""
     short = result.run_id[:SHORT_ID]
+    for name, task in result.tasks.items():
+        for output, check in warnings_in(task.output):
+            click.secho(f"\n{result.workflow}/{name} warns: {check.describe(output)}", fg="yellow")
     failed = {name: task for name, task in result.tasks.items() if task.state is TaskState.FAILED}
     for name, task in failed.items():
         click.echo()

@@ -77,6 +77,8 @@ def counted(number: int, noun: str) -> str:
 
 STATE_COLOURS = {
     "SUCCESS": "green",
+    "PASSED": "green",
+    "WARNING": "yellow",
     "FAILED": "red",
     "UPSTREAM_FAILED": "yellow",
     "CANCELED": "yellow",

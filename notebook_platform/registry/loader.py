@@ -17,6 +17,7 @@ from notebook_platform.registry.checks import (
     control,
     graph,
     options,
+    output_checks,
     outputs,
     references,
     schedules,
@@ -41,6 +42,7 @@ _CHECKS = (
     sources.check,
     alerts.check,
     outputs.check,
+    output_checks.check,
     compute.check,
 )
 _FILE_NAME = re.compile(r"[^.].*\.ya?ml", re.IGNORECASE)

@@ -18,6 +18,7 @@ from notebook_platform.execution.attempt import LOG_FILE
 from notebook_platform.orchestration.context.pinned_workflow import pinned_folder
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.outputs.check_results import CheckResult, checks_in
 from notebook_platform.registry.loader import workflow_file
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
@@ -47,6 +48,8 @@ class Section:
     result: TaskResult
     is_kept: bool
     """This is true if a repair took the task's result from an earlier run."""
+    checks: list[tuple[str, CheckResult]]
+    """Each check's result comes after the name of its output."""
     blocks: list[Block]
     iterations: list[Iteration]
     iterations_left_out: int
@@ -99,6 +102,7 @@ class Report:
             task=workflow.task_by_name.get(task_name) if workflow else None,
             result=result,
             is_kept=result.run_id not in (None, self.run.run_id),
+            checks=checks_in(result.output),
             blocks=[] if listed else self._blocks(name, result, ""),
             iterations=iterations,
             iterations_left_out=len(listed) - len(iterations),

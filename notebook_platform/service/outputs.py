@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.check_results import CheckResult
 from notebook_platform.outputs.environments import environment_names, find_environment
 from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version
@@ -66,6 +67,8 @@ class _Placed(Named):
 class OutputDetails(OutputVersion, _Placed):
     columns: dict[str, str]
     windows: list[str]
+    checks: list[CheckResult]
+    """These are the results from when the version was published. A rollback has none."""
     versions: list[OutputVersion]
     address: Undumped[str]
 
@@ -124,7 +127,7 @@ class Outputs(Service):
     def show(
         self, name: str, version: int | None = None, *, environment: str | None = None
     ) -> OutputDetails:
-        """Returns a version's columns and windows, and all the versions that are kept."""
+        """Returns a version's columns, windows and checks, and all the versions that are kept."""
         catalog = self._catalog(environment)
         found = _version(catalog, name, version)
         return OutputDetails(
@@ -132,6 +135,7 @@ class Outputs(Service):
             environment=catalog.environment.name,
             columns=found.columns,
             windows=sorted(one.window.key for one in catalog.state_at(found).writes if one.window),
+            checks=found.checks,
             versions=map(_facts, catalog.history(name)),
             address=catalog.storage.address(name.lower()),
         )

@@ -4,9 +4,23 @@ from notebook_platform.registry.findings import Diagnostic
 from notebook_platform.registry.loader import Registry, WorkflowFile, load_registry, run_checks
 from notebook_platform.registry.models.workflow import UNREADABLE
 from notebook_platform.registry.project import Project
-from notebook_platform.validation import compute, notebooks, outputs, schedules, sources
+from notebook_platform.validation import (
+    compute,
+    notebooks,
+    output_checks,
+    outputs,
+    schedules,
+    sources,
+)
 
-_CHECKS = (notebooks.check, schedules.check, sources.check, outputs.check, compute.check)
+_CHECKS = (
+    notebooks.check,
+    schedules.check,
+    sources.check,
+    outputs.check,
+    output_checks.check,
+    compute.check,
+)
 
 
 def validate(project: Project, registry: Registry | None = None) -> list[Diagnostic]:

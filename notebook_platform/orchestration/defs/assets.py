@@ -8,7 +8,7 @@ import dagster as dg
 
 from notebook_platform.orchestration.context.run_config import LoadedWorkflow, settings_key
 from notebook_platform.orchestration.defs.partitions import asset_ins, partitions_of
-from notebook_platform.orchestration.features import dagstermill, managed_outputs
+from notebook_platform.orchestration.features import dagstermill, managed_outputs, output_checks
 from notebook_platform.orchestration.features.settings import Settings
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.tasks.op import TASK_OUTPUT, execute_task, task_key
@@ -78,6 +78,7 @@ def _asset(
         outs={**outputs, TASK_OUTPUT: own},
         ins=asset_ins(workflow, task, zones),
         deps=upstream,
+        check_specs=output_checks.check_specs(task),
         group_name=safe_name(workflow.name),
         partitions_def=partitions,
         resource_defs=resources,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
-from notebook_platform.alerts.messages import Fact, Failure, Message, Tone, compose
+from notebook_platform.alerts.messages import MAX_FAILURES, Fact, Failure, Message, Tone, compose
 from notebook_platform.alerts.outbox import Outbox, PendingAlert
 from notebook_platform.alerts.thresholds import Timeline, breaches, duration_in_words
 from notebook_platform.alerts.transport import readable_platform
@@ -13,6 +13,7 @@ from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.features import alert_sender
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.outputs.check_results import warnings_in
 from notebook_platform.registry.models.alerts import Alert
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.states import TaskState
@@ -60,10 +61,11 @@ class Alerter(RunObserver):
 
     def task_ended(self, task: Task, result: TaskResult) -> None:
         self._ended.add(task.name)
+        self._raise_check_warning(task.name, result)
         if task.name in self._alerts:
             self._stop_watching(task.name, result.started)
             self._raise_task_end(task.name, result)
-            self._dispatch()
+        self._dispatch()
 
     def tick(self) -> None:
         if not self._alerts:
@@ -83,9 +85,11 @@ class Alerter(RunObserver):
         workflow = self.run_context.workflow
         tasks = result.tasks_of(workflow.name, workflow.task_by_name)
         # A worker that was killed has not reported its tasks.
-        for name in filter(None, self._alerts):
-            if name in tasks and tasks[name].run_id == self.run_context.run_id:
-                self._raise_task_end(name, tasks[name])
+        for name, one in tasks.items():
+            if one.run_id == self.run_context.run_id:
+                self._raise_check_warning(name, one)
+                if name in self._alerts:
+                    self._raise_task_end(name, one)
         failures = [_failure(name, one) for name, one in tasks.items() if one.state == "FAILED"]
         facts = [("Reason", result.message), _duration(result)]
         self._raise_end(None, result.state, facts, failures)
@@ -139,6 +143,15 @@ class Alerter(RunObserver):
         failures = [_failure(name, result)] if result.state is TaskState.FAILED else []
         facts = [("Reason", None if failures else result.message), _duration(result)]
         self._raise_end(name, result.state, facts, failures)
+
+    def _raise_check_warning(self, name: str, result: TaskResult) -> None:
+        event = "check_warning"
+        alerts = [*self._alerts_on(None, event), *self._alerts_on(name, event)]
+        if alerts and result.state is TaskState.SUCCESS and (found := warnings_in(result.output)):
+            facts: list[Fact] = [("Check", one.headline(output)) for output, one in found]
+            facts[MAX_FAILURES:] = [("Checks not shown", len(facts[MAX_FAILURES:]))]
+            message = self._message(name, "published data that failed a check", "warning", facts)
+            self._raise(name, event, alerts, message)
 
     def _raise_end(
         self, subject: _Subject, state: str, facts: Sequence[Fact], failures: Sequence[Failure]

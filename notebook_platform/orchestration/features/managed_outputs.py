@@ -12,7 +12,7 @@ from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.parent_run import idempotency_key_of, inherited_window
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import input_folders, output_windows
+from notebook_platform.orchestration.features import input_folders, output_checks, output_windows
 from notebook_platform.orchestration.io_manager import (
     IO_MANAGER_KEY,
     ManagedOutputIOManager,
@@ -20,6 +20,7 @@ from notebook_platform.orchestration.io_manager import (
 )
 from notebook_platform.orchestration.state import tags
 from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.check_results import as_task_output
 from notebook_platform.outputs.publisher import Draft, Producer
 from notebook_platform.outputs.reader import Tables
 from notebook_platform.registry import windows
@@ -82,8 +83,9 @@ class Staging:
     def __init__(self, context: TaskContext, drafts: list[Draft]) -> None:
         self._context = context
         self._drafts = drafts
+        self._checker = output_checks.Checker(context, drafts)
 
-    def publish(self, outcome: Outcome) -> Iterator[dg.Output[Draft]]:
+    def publish(self, outcome: Outcome) -> Iterator[dg.Output[Any] | dg.AssetCheckEvaluation]:
         """Checks and stores every output before the IO manager commits the first."""
         for step in (Draft.seal, Draft.store):
             for draft in self._drafts:
@@ -94,9 +96,15 @@ class Staging:
         dagster, run = self._context.dagster, self._context.run
         for draft in self._drafts:
             draft.together = self._drafts
-        for draft in self._drafts:
+        try:
             # A refusal that is raised in the IO manager would not be the task's own failure.
-            draft.commit()
+            versions = list(map(self._checker.commit, self._drafts))
+        except TaskError:
+            yield from self._checker.unpublished_evaluations()
+            raise
+        finally:
+            outcome.output = outcome.output | as_task_output(self._checker.results)
+        for draft in self._drafts:
             name = _out_name(draft.output)
             if name in dagster.op_execution_context.selected_output_names:
                 yield dg.Output(draft, output_name=name)
@@ -111,6 +119,11 @@ class Staging:
                     )
                 )
             outcome.published[draft.output.name] = draft.address
+        for version in versions:
+            yield from output_checks.evaluations_of(version)
+        # Dagster gives each check an output of the op, and would log that these are missing.
+        for spec in dagster.assets_def.check_specs:
+            yield dg.Output(None, spec.get_python_identifier())
 
 
 @contextmanager

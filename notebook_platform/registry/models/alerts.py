@@ -42,8 +42,11 @@ class Alert(Model):
 
     to: Many[Annotated[str, AfterValidator(_recipient)]] = Field(min_length=1)
     """Names under `destinations` in platform.yaml, and e-mail addresses."""
-    on: Many[Annotated[Literal["start", "success", "failure", "canceled"], Lower]] = ()
-    """The events to report. A task's failure is reported after its last attempt."""
+    on: Many[
+        Annotated[Literal["start", "success", "failure", "canceled", "check_warning"], Lower]
+    ] = ()
+    """The events to report. A task's failure is reported after its last attempt, and
+    `check_warning` when it publishes data that failed a check with `severity: warn`."""
     running_longer_than: Duration | None = Field(default=None, gt=0)
     """Report when it has run for this long and has not ended."""
     queued_longer_than: Duration | None = Field(default=None, gt=0)

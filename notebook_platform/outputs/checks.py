@@ -91,8 +91,8 @@ class _CheckedTable:
             counts = ", ".join(f"count(*) FILTER ({test})" for test in tests)
             [(rows, *offences)] = self._fetch(f"SELECT count(*), {counts} FROM {self._table}")
             return [
-                self._unique(check, rows) if check.unique else self._row_wise(check, rows, *found)
-                for check, *found in zip(checks, tests, offences, strict=True)
+                self._unique(check, rows) if check.unique else self._row_wise(check, rows, test, n)
+                for check, test, n in zip(checks, tests, offences, strict=True)
             ]
         except _CannotRun as error:
             if len(checks) == 1:

@@ -149,6 +149,8 @@ def test_checks_that_were_not_selected_still_guard_the_data(sandbox):
     second = run_selection(sandbox, "log", [["log", "a"]], [])
     assert second.tasks["a"].error_code == "CheckFailed"
     assert not evaluations(sandbox, second.run_id)["unique_n"].passed
+    alone = run_selection(sandbox, "log", [], [("log", "min_rows_1")])
+    assert "Materialize the output itself" in alone.tasks["a"].message
 
 
 def test_empty_outputs_files_bad_sql_limits_and_retries(sandbox):

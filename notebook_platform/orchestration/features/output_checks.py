@@ -84,6 +84,12 @@ class Checker:
         self._drafts = [draft for draft in drafts if draft.output.checks]
         self.results: dict[str, list[CheckResult]] = {}
         """The latest results of each output that has been checked, by its name."""
+        if self._drafts and not context.dagster.selected_asset_keys:
+            # Whoever asks only for checks does not expect the task to run and publish.
+            raise TaskError(
+                ErrorCode.INVALID_WORKFLOW,
+                "Checks run when their output is written. Materialize the output itself.",
+            )
         for draft in self._drafts:
             _refuse_bad_sql(draft.output)
             draft.rules.append(partial(self._rule, draft.output))

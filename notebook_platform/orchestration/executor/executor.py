@@ -247,21 +247,32 @@ class _RunLoop:
     def _finish(self, key: str) -> None:
         worker, event = self._workers.pop(key), self._last_events.pop(key, None)
         self._kill_at.pop(key, None)
-        if scheduler := self._scheduler_of.get(key):
+        scheduler = self._scheduler_of.get(key)
+        if scheduler and not (event and event.is_step_success):
+            event = scheduler.recovered(key) or event
+        if event and event.is_step_failure:
+            self._send(event)
+        if scheduler:
             scheduler.attempt_ended(key, event or worker.failure())
         else:
             self._plan.end(event or self._plan.report_death(key, worker.failure().message))
 
     def _read_events(self) -> None:
         for event in self._history.refresh():
-            self._unsent.append(event)
-            self._has_failure |= event.is_step_failure
+            is_running = event.step_key in self._workers
+            # Dagster fails a run for each failure that it is sent, and this one may be recovered.
+            if not (is_running and event.is_step_failure):
+                self._send(event)
             if event.is_successful_output:
                 self._plan.handle_event(event)
-            elif event.step_key in self._workers and (
+            elif is_running and (
                 event.is_step_success or event.is_step_failure or event.is_step_up_for_retry
             ):
                 self._last_events[str(event.step_key)] = event
+
+    def _send(self, event: dg.DagsterEvent) -> None:
+        self._unsent.append(event)
+        self._has_failure |= event.is_step_failure
 
     def _stored_run(self) -> dg.DagsterRun | None:
         return self._context.instance.get_run_by_id(self._context.run_id)

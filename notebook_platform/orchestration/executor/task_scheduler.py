@@ -19,6 +19,7 @@ from notebook_platform.orchestration.context.run_config import (
 )
 from notebook_platform.orchestration.features.observers import Observers
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
+from notebook_platform.orchestration.runs.recovery import recover
 from notebook_platform.orchestration.runs.repair_checks import check_kept
 from notebook_platform.orchestration.state.history import History, WorkflowRecord, task_metadata
 from notebook_platform.orchestration.state.results import TaskResult
@@ -128,6 +129,13 @@ class TaskScheduler:
         task, number = self.tasks[key], self._attempts[key]
         self._progress.attempt_started(task.name, number, self.folder(key))
         self.observers.tell(lambda observer: observer.attempt_started(task, number))
+
+    def recovered(self, key: str) -> dg.DagsterEvent | None:
+        """Returns the success of a step that did not report one, if its attempt has published."""
+        place = (self.workflow.name, self.tasks[key].name, self._attempts[key])
+        success = recover(self.run_context.project, self._history, *place)
+        self._read_events()
+        return success
 
     def attempt_ended(self, key: str, event: dg.DagsterEvent | Exception) -> None:
         """Ends or retries a task, given its step's last event or else its worker's error."""

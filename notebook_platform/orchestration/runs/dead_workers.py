@@ -17,18 +17,20 @@ from pathlib import Path
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, NbpError
+from notebook_platform.dagster_compat.events import every_step_succeeded, report_run_succeeded
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.execution.attempt import NOTEBOOK_FILE
 from notebook_platform.orchestration.context.pinned_workflow import pinned_run_context
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.features.alert_sender import finish_deliveries
 from notebook_platform.orchestration.features.observers import Observers
+from notebook_platform.orchestration.runs.recovery import recover
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History, run_result, task_metadata
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
-from notebook_platform.registry.states import TaskState
+from notebook_platform.registry.states import RunState, TaskState
 
 _MESSAGE = "the run's worker process died"
 _watched_here: set[Path] = set()
@@ -112,17 +114,36 @@ def _close(project: Project, instance: dg.DagsterInstance, run_id: str) -> None:
     if run is None:
         return
     history = History(instance, run)
+    _recover_tasks(project, history)
     was_canceled = run.status in (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
     if not was_canceled:
         _fail_started_tasks(project, history)
     if not run.is_finished and was_canceled:
         instance.report_run_canceled(run)
+    elif not run.is_finished and _has_succeeded(history):
+        report_run_succeeded(instance, run, f"Every task had succeeded when {_MESSAGE}.")
     elif not run.is_finished:
         instance.report_run_failed(run, f"{_MESSAGE.capitalize()}.")
     result = run_result(instance, run_id)
     for name in history.workflows or filter(None, [run.tags.get(tags.WORKFLOW)]):
         with suppress(NbpError):
             _tell_observers(pinned_run_context(project, instance, run, name), history, result)
+
+
+def _recover_tasks(project: Project, history: History) -> None:
+    for record in history.workflows.values():
+        for task in record.tasks:
+            result = history.task(record.workflow, task)
+            if result.state is not TaskState.SUCCESS:
+                recover(project, history, record.workflow, task, result.attempts)
+    history.refresh()
+
+
+def _has_succeeded(history: History) -> bool:
+    """Returns whether the worker had nothing left to do, which leaves a repair nothing either."""
+    result = history.result(dg.DagsterRunStatus.SUCCESS)
+    is_clean = result.state is RunState.SUCCESS and result.message is None
+    return is_clean and every_step_succeeded(history.instance, history.run)
 
 
 def _tell_observers(run_context: RunContext, history: History, result: RunResult) -> None:

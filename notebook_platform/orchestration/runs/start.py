@@ -105,6 +105,8 @@ def start_repair(
         name for name in workflow.task_by_name if name not in known or known[name].state.is_failure
     }
     tasks = workflow.with_descendants(unfinished) - unselected
+    if not any(one.state.is_failure for one in known.values()) and not tasks:
+        raise NbpError(f"Every task of the run {run_id} succeeded, so there is nothing to repair.")
     if not tasks:
         raise NbpError(f'What failed is no longer in "{workflow.name}". Start a new run.')
 

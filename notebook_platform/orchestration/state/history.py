@@ -1,7 +1,7 @@
 """Reads what became of a run from Dagster's event log, which is the only record of it.
 
-Beside Dagster's own step events, the log holds two kinds of engine event with a JSON record: one
-about each workflow in the run, and one for each attempt or decision of a task.
+Beside Dagster's own step events, the log holds engine events with a JSON record: one about each
+workflow in the run, one for each attempt or decision of a task, and one before a task publishes.
 """
 
 from collections.abc import Mapping
@@ -17,12 +17,13 @@ from notebook_platform.base.errors import ErrorCode, NbpError
 from notebook_platform.dagster_compat.runs import root_cause
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
-from notebook_platform.orchestration.state.records import as_record, from_record
+from notebook_platform.orchestration.state.records import as_record, for_display, from_record
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.states import RunState, TaskState
 
 NOTEBOOK_FILE_LABEL = "Notebook file"
+ANNOUNCEMENT = "nbp publishing"
 _WORKFLOW_RECORD = "nbp workflow"
 _TASK_RECORD = "nbp result"
 _Kind = dg.DagsterEventType
@@ -75,6 +76,18 @@ def link_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
     return {label: dg.MetadataValue.url(url) for label, url in (links | result.links).items()}
 
 
+def asset_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
+    """Returns the metadata of the materialization of a task's own asset."""
+    metadata = link_metadata(result, run)
+    if result.notebook:
+        metadata[NOTEBOOK_FILE_LABEL] = dg.MetadataValue.notebook(result.notebook)
+    if result.values:
+        metadata["Task values"] = for_display(result.values)
+    if result.started and result.ended:
+        metadata["Seconds"] = round((result.ended - result.started).total_seconds(), 3)
+    return metadata
+
+
 def notebook_url(path: str, run: dg.DagsterRun) -> str:
     location = run.remote_job_origin.location_name if run.remote_job_origin else LOCATION_NAME
     return f"/notebook?{urlencode({'path': path, 'repoLocName': location})}"
@@ -87,6 +100,8 @@ class History:
         self.instance = instance
         self.run = run
         self.workflows: dict[str, WorkflowRecord] = {}
+        self.announcements: dict[str, Any] = {}
+        """The record of what each step last set out to publish."""
         self._by_step: dict[str, TaskResult] = {}
         self._unplanned: set[str] = set()
         self._failure: str | None = None
@@ -109,6 +124,11 @@ class History:
         """The history of the run that this one repairs."""
         parent = self.run.parent_run_id and self.instance.get_run_by_id(self.run.parent_run_id)
         return History(self.instance, parent) if parent else None
+
+    @property
+    def run_ids(self) -> list[str]:
+        """The ids of this run and of those that it repairs."""
+        return [self.run.run_id, *(self.earlier.run_ids if self.earlier else ())]
 
     def task(self, workflow: str, task: str) -> TaskResult:
         """Returns a task's result in this run or, where a repair kept it, in an earlier one."""
@@ -190,6 +210,8 @@ class History:
             record = WorkflowRecord.model_validate(stored)
             self.workflows[record.workflow] = record
             self._unplanned.update(step_key(record.workflow, name) for name in record.not_planned)
+        elif event.step_key and ANNOUNCEMENT in metadata:
+            self.announcements[event.step_key] = metadata[ANNOUNCEMENT]
         elif event.step_key:
             before = self._by_step.get(event.step_key) or TaskResult(run_id=self.run.run_id)
             self._by_step[event.step_key] = _with_event(before, event, metadata, time)

@@ -6,12 +6,13 @@ A task's own result is written only when the task ends, so it would not survive 
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features.loop_outputs import KeptFiles
 from notebook_platform.orchestration.state.history import link_metadata
 from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
@@ -21,6 +22,12 @@ from notebook_platform.registry.values import to_text
 
 _RECORD = "nbp iteration"
 _Kind = dg.DagsterEventType
+
+
+class Iteration(NamedTuple):
+    result: TaskResult
+    files: KeptFiles | None = None
+    """What it wrote, if it succeeded in a task with outputs."""
 
 
 def item_keys(items: Sequence[Any]) -> list[str]:
@@ -39,18 +46,20 @@ def label(index: int, item: Any) -> str:
     return f"iteration {index + 1} ({text if len(text) <= 60 else text[:57] + '...'})"
 
 
-def record(context: TaskContext, key: str, message: str, result: TaskResult) -> None:
-    run_context, run = context.run, context.dagster.run
+def record(context: TaskContext, key: str, message: str, iteration: Iteration) -> None:
+    run_context, run, (result, files) = context.run, context.dagster.run, iteration
     data = result.model_dump(mode="json", exclude_defaults=True)
     stored = {"key": key, "basis": upstream_fingerprint(context), "result": data}
+    if files:
+        stored["files"] = files.model_dump()
     metadata = {**link_metadata(result, run), _RECORD: as_record(stored)}
     step = step_key(run_context.workflow.name, context.task.name)
     report_for_step(run_context.instance, run, step, message, metadata)
 
 
-def earlier_results(context: TaskContext) -> dict[str, TaskResult]:
+def earlier_results(context: TaskContext) -> dict[str, Iteration]:
     """Returns each iteration's latest result since the loop last began from nothing, by key."""
-    found: dict[str, TaskResult] = {}
+    found: dict[str, Iteration] = {}
     if not may_resume(context):
         return found
     run, fingerprint = context.run, upstream_fingerprint(context)
@@ -67,5 +76,7 @@ def earlier_results(context: TaskContext) -> dict[str, TaskResult]:
                 stored = from_record(metadata, run_id)
                 if stored["basis"] != fingerprint:
                     return found
-                found.setdefault(stored["key"], TaskResult.model_validate(stored["result"]))
+                result = TaskResult.model_validate(stored["result"])
+                files = KeptFiles.model_validate(stored["files"]) if "files" in stored else None
+                found.setdefault(stored["key"], Iteration(result, files))
     return found

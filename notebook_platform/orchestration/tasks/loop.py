@@ -13,9 +13,11 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.references import resolve
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import loop_outputs
 from notebook_platform.orchestration.state.history import notebook_url
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import iterations
+from notebook_platform.orchestration.tasks.iterations import Iteration
 from notebook_platform.orchestration.tasks.outcomes import result_of
 from notebook_platform.orchestration.tasks.retries import should_retry
 from notebook_platform.orchestration.tasks.runners import run_task, runner_of
@@ -47,21 +49,28 @@ def run(context: TaskContext) -> Outcome:
     assert loop is not None
     items = _items(context, loop)
     if not items:
+        loop_outputs.gather(context, [])
         empty: dict[str, Any] = {key: [] for key in _expected_keys(context)}
         return Outcome(message="the list is empty", values=empty, output={"iterations": []})
     keys, earlier = iterations.item_keys(items), iterations.earlier_results(context)
 
-    def iterate(index: int) -> TaskResult:
-        before = earlier.get(keys[index])
-        if before and before.state is TaskState.SUCCESS:
-            return before
+    def iterate(index: int) -> Iteration:
+        before, files = earlier.get(keys[index]) or (None, None)
+        if before and before.state is TaskState.SUCCESS and loop_outputs.are_intact(context, files):
+            return Iteration(before, files)
         return _iterate(context, index, items[index], keys[index], before)
 
     # The quota may hold fewer iterations at once than the loop asks for.
     width = context.grant.spec.copies if context.grant else loop.concurrency
     with ThreadPoolExecutor(width, "iteration") as pool:
-        results = list(pool.map(iterate, range(len(items))))
-    return _outcome(context, items, results)
+        ended = list(pool.map(iterate, range(len(items))))
+    outcome = _outcome(context, items, [one.result for one in ended])
+    if outcome.error_code is None:
+        try:
+            loop_outputs.gather(context, [one.files for one in ended])
+        except TaskError as error:
+            return Outcome(error.code, error.message, output=outcome.output, links=outcome.links)
+    return outcome
 
 
 def _items(context: TaskContext, loop: Loop) -> list[Any]:
@@ -75,14 +84,14 @@ def _items(context: TaskContext, loop: Loop) -> list[Any]:
 
 def _iterate(
     context: TaskContext, index: int, item: Any, key: str, before: TaskResult | None
-) -> TaskResult:
+) -> Iteration:
     task, started = context.task, datetime.now(UTC)
     label = iterations.label(index, item)
     executions = before.executions if before else 0
     for attempt in count(1):
         if context.cancel.is_set():
             break
-        outcome = run_task(
+        outcome, files = loop_outputs.run_iteration(
             replace(
                 context,
                 iteration=index + 1,
@@ -94,7 +103,8 @@ def _iterate(
                 folder=context.folder / "iterations" / str(index + 1) / f"attempt-{attempt}",
                 references={**context.references, "input": item},
                 system_parameters=dict(context.system_parameters),
-            )
+            ),
+            run_task,
         )
         before = result_of(outcome, context.run.run_id, attempt, executions + attempt)
         before.started = started
@@ -102,11 +112,12 @@ def _iterate(
         again = asked or should_retry(task, outcome.error_code, attempt)
         ending = f"{before.state}: {before.message}" if outcome.error_code else "succeeded."
         retrying = " It will be retried." if again else ""
-        iterations.record(context, key, f"{task.name}, {label}: {ending}{retrying}", before)
+        ended = Iteration(before, files)
+        iterations.record(context, key, f"{task.name}, {label}: {ending}{retrying}", ended)
         if not again:
-            return before
+            return ended
         context.cancel.wait(outcome.retry_delay_asked or task.retry_delay)
-    return before if before and attempt > 1 else _NOT_STARTED
+    return Iteration(before if before and attempt > 1 else _NOT_STARTED)
 
 
 def _outcome(context: TaskContext, items: Sequence[Any], results: Sequence[TaskResult]) -> Outcome:

@@ -20,16 +20,16 @@ from notebook_platform.orchestration.context.run_config import (
 )
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import managed_outputs
+from notebook_platform.orchestration.features import loop_outputs, managed_outputs
+from notebook_platform.orchestration.runs import recovery
 from notebook_platform.orchestration.state.history import (
-    NOTEBOOK_FILE_LABEL,
     History,
+    asset_metadata,
     link_metadata,
     task_metadata,
 )
 from notebook_platform.orchestration.state.materializations import materializations
 from notebook_platform.orchestration.state.ownership import is_own
-from notebook_platform.orchestration.state.records import for_display
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import loop
 from notebook_platform.orchestration.tasks.outcomes import outcome_of, result_line, result_of
@@ -56,7 +56,9 @@ def execute_task(
     _stop_on_signals(cancel)
     run_context, history = _context_and_history(dagster, loaded)
     context = _task_context(dagster, run_context, history, task, cancel)
-    outcome = Outcome()
+    workflow, outcome = run_context.workflow.name, Outcome()
+    asset = task_key(workflow, task.name)
+    started = history.task(workflow, task.name).started or context.started
     try:
         context.folder.mkdir(parents=True, exist_ok=True)
         allocator = getattr(dagster.resources, settings_key(loaded.workflow.name))
@@ -65,29 +67,34 @@ def execute_task(
             outcome = loop.run(context) if task.for_each else run_task(context)
             if outcome.error_code is None and cancel.is_set():
                 outcome.error_code, outcome.message = ErrorCode.CANCELED, "it was canceled"
-            if outcome.error_code is None:
-                yield from staging.publish(outcome)
+            if outcome.error_code is None and task.outputs:
+                recovery.announce(context, _result(context, outcome, started), asset)
+                with loop_outputs.kept_until_decided(context):
+                    yield from staging.publish(outcome)
     except Exception as error:
+        history.refresh()
+        if recovery.report_commit(
+            run_context.project, history, workflow, task.name, context.attempt
+        ):
+            dagster.log.warning(f"After {task.name} had published: {outcome_of(error).message}")
+            return
         failure = outcome_of(error)
         outcome.error_code, outcome.message = failure.error_code, failure.message
         outcome.traceback = failure.traceback
 
-    before = history.task(run_context.workflow.name, task.name)
-    result = result_of(outcome, run_context.run_id, context.attempt, context.executions)
-    result.started = before.started or context.started
+    result = _result(context, outcome, started)
     report_from_step(
         dagster, result_line(task, result), task_metadata(result, dagster.run, is_final=False)
     )
     if outcome.error_code is None:
-        metadata = _asset_metadata(result, dagster.run)
+        metadata = asset_metadata(result, dagster.run)
         if TASK_OUTPUT in dagster.op_execution_context.selected_output_names:
             has_value = runner_of(task).outputs_notebook(task)
             value = outcome.notebook.read_bytes() if outcome.notebook and has_value else None
             yield dg.Output(value, TASK_OUTPUT, metadata=metadata)
         else:
-            key = task_key(run_context.workflow.name, task.name)
             yield dg.AssetMaterialization(
-                key, metadata=metadata, partition=run_context.partition_key
+                asset, metadata=metadata, partition=run_context.partition_key
             )
         return
     description = "\n\n".join(filter(None, (result_line(task, result), result.traceback)))
@@ -99,6 +106,12 @@ def execute_task(
             context.attempt, outcome.retry_delay_asked or task.retry_delay
         ) from failure_event
     raise failure_event
+
+
+def _result(context: TaskContext, outcome: Outcome, started: datetime) -> TaskResult:
+    result = result_of(outcome, context.run.run_id, context.attempt, context.executions)
+    result.started = started
+    return result
 
 
 def _stop_on_signals(cancel: threading.Event) -> None:
@@ -171,14 +184,3 @@ def _last_success(run_context: RunContext, history: History, task: str) -> TaskR
             if is_alike and result.state is TaskState.SUCCESS:
                 return result
     return None
-
-
-def _asset_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
-    metadata = link_metadata(result, run)
-    if result.notebook:
-        metadata[NOTEBOOK_FILE_LABEL] = dg.MetadataValue.notebook(result.notebook)
-    if result.values:
-        metadata["Task values"] = for_display(result.values)
-    if result.started and result.ended:
-        metadata["Seconds"] = round((result.ended - result.started).total_seconds(), 3)
-    return metadata

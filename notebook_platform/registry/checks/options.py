@@ -31,10 +31,6 @@ def _check_keys_apply(task: Task, path: KeyPath) -> Iterator[Finding]:
         message = f'"{task.name}" is a {task.spec.key} task, which writes nothing itself.'
         hint = "Declare the output on the task that writes it."
         yield Finding((*path, "outputs"), "misplaced-key", message, hint, at_key=True)
-    elif task.outputs and task.for_each:
-        message = "A loop cannot declare outputs: its iterations fail and are repaired one by one."
-        hint = "Loop over a child workflow that appends, or publish in a task after the loop."
-        yield Finding((*path, "outputs"), "misplaced-key", message, hint, at_key=True)
     for key in _GENERAL_KEYS:
         if getattr(task, key) and key not in task.spec.accepts:
             message = f"{key}: has no effect on a {task.spec.key} task."

@@ -15,7 +15,7 @@ def found(sandbox, keys):
 @pytest.mark.parametrize(
     ("keys", "severity", "message"),
     [
-        ("sql: SELECT 1, for_each: [1, 2], outputs: [O]", "error", "A loop cannot declare outputs"),
+        ("workflow: child, for_each: [1, 2], outputs: [O]", "error", "writes nothing itself"),
         ("workflow: child, outputs: [O]", "error", "writes nothing itself"),
         (f"{CONDITION}, outputs: [O]", "error", "writes nothing itself"),
         ("notebook: n.ipynb, arguments: [a]", "error", "Only a script"),

@@ -14,6 +14,7 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.dagster_compat import compute_logs
 from notebook_platform.dagster_compat.plan import GatedPlan, execute_step_command
 from notebook_platform.execution.processes.supervised import attempt_is_over
+from notebook_platform.orchestration.runs.dead_workers import signs_of_life
 
 STOP_SECONDS = 8
 """How long a worker that is told to stop has before it is killed."""
@@ -38,7 +39,9 @@ class LocalWorker:
             body = partial(execute_step_command, list(arguments))
         method = multiprocessing.get_context("fork" if can_fork() else "spawn")
         self._process = method.Process(  # type: ignore[attr-defined]
-            target=_work, args=(body, dict(env), os.getpid(), folder is not None), name=key
+            target=_work,
+            args=(body, dict(env), os.getpid(), folder is not None, signs_of_life()),
+            name=key,
         )
         self._process.start()
         self.sentinel: int | None = self._process.sentinel
@@ -61,7 +64,10 @@ class LocalWorker:
         self._process.kill()
 
 
-def _work(body: Callable[[], None], env: dict[str, str], parent: int, is_task: bool) -> None:
+def _work(
+    body: Callable[[], None], env: dict[str, str], parent: int, is_task: bool, held: object
+) -> None:
+    """Runs a step. While it has `held`, its run is not closed, since it may yet publish."""
     # Ctrl-C must reach only the run worker, which then stops its steps in an orderly way.
     os.setsid()
     os.environ.update(env)

@@ -1,6 +1,6 @@
 """Gives a run its final state when its worker dies.
 
-The worker holds a file lock, which its forks share. A watchdog closes the run as soon as the worker
+The worker holds a file lock, which its steps share. A watchdog closes the run as soon as the worker
 and its steps are gone; where the watchdog died too, the free lock tells whoever looks next.
 """
 
@@ -11,6 +11,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from operator import methodcaller
 from pathlib import Path
 
@@ -33,7 +34,12 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState, TaskState
 
 _MESSAGE = "the run's worker process died"
-_watched_here: set[Path] = set()
+_watched_here: dict[Path, list[Connection]] = {}
+
+
+def signs_of_life() -> list[Connection]:
+    """Returns the open files that put off closing this process's runs, for a step to hold too."""
+    return [file for files in _watched_here.values() for file in files]
 
 
 def _lock_file(project: Project, run_id: str) -> Path:
@@ -66,7 +72,8 @@ def watched(project: Project, instance: dg.DagsterInstance, run_id: str) -> Iter
             os.close(writing)
             _watch(reading, project, instance, run_id)
         os.close(reading)
-        _watched_here.add(path)
+        # Unlike a plain file, a connection can be handed to a process that is not a fork.
+        _watched_here[path] = [Connection(writing), Connection(os.dup(lock.fileno()))]
         try:
             yield
         except KeyboardInterrupt:
@@ -75,10 +82,11 @@ def watched(project: Project, instance: dg.DagsterInstance, run_id: str) -> Iter
                 instance.report_run_canceled(run)
             raise
         finally:
-            _watched_here.remove(path)
+            files = _watched_here.pop(path)
             os.kill(watchdog, signal.SIGKILL)
             os.waitpid(watchdog, 0)
-            os.close(writing)
+            for file in files:
+                file.close()
             path.unlink(missing_ok=True)
 
 

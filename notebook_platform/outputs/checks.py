@@ -152,7 +152,7 @@ class _CheckedTable:
             test_of_null = f"{_bracketed(check.expect)} IS NULL"
             [(nulls,)] = self._fetch(f"SELECT count(*) FROM {self._table} WHERE {test_of_null}")
             if nulls:
-                note = f" For {nulls:,} it gives NULL. To allow that, add OR <column> IS NULL."
+                note = f" For {nulls:,} it gives NULL. Allow that with OR ... IS NULL."
         examples = self._examples(check, f"FROM {self._table} WHERE {test}")
         return _counted(check, rows, failed, examples, note)
 

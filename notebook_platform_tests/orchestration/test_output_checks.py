@@ -1,14 +1,18 @@
 """Checks in whole runs, seen from Dagster, from `nbp` and from an alert's recipient."""
 
+import html
 import re
 import signal
 from pathlib import Path
 
 import dagster as dg
 import pytest
+from markdown_it import MarkdownIt
 
+from notebook_platform.orchestration.features.output_checks import check_specs
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.instance import open_instance
+from notebook_platform.registry.models.workflow import Task
 from notebook_platform_tests.outputs.publishers import catalog_of, query
 from notebook_platform_tests.projects import states, wait_for
 from notebook_platform_tests.servers.inboxes import WebhookServer
@@ -120,10 +124,17 @@ def test_outputs_show_gives_the_results_of_the_version(shop):
 
 
 def test_the_report_shows_results_and_examples_as_text(shop):
-    html = (shop.root / shop.json("report", shop.refused["run_id"])["file"]).read_text()
+    page = (shop.root / shop.json("report", shop.refused["run_id"])["file"]).read_text()
     for shown in ("<code>not_null: id, day</code>", "Warning", "<td>&lt;b&gt;[REDACTED]</td>"):
-        assert shown in html
-    assert "the-secret-value" not in html
+        assert shown in page
+    assert "the-secret-value" not in page
+
+
+def test_a_checks_description_is_not_read_as_markdown():
+    outputs = [{"name": "A", "checks": {"expect": "a_b*2 < 3*b AND c <> '<i>[x](y)_'"}}]
+    [spec] = check_specs(Task.model_validate({"name": "a", "sql": "SELECT 1", "outputs": outputs}))
+    shown = MarkdownIt().renderInline(spec.description)
+    assert shown == html.escape("expect: a_b*2 < 3*b AND c <> '<i>[x](y)_'", quote=False)
 
 
 def run_selection(box, workflow, assets, checks):

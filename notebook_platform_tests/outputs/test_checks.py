@@ -60,7 +60,7 @@ def test_a_failure_shows_its_rows_with_the_checked_column_first_and_explains_nul
     [result] = results({"expect": "amount >= 0"})
     assert result.describe("Orders").splitlines() == [
         "Orders (expect: amount >= 0): 2 of 5 rows failed. For 1 it gives NULL. "
-        "To allow that, add OR <column> IS NULL.",
+        "Allow that with OR ... IS NULL.",
         f"    amount=-5, id=2, {ODD}=b",
         f"    amount=NULL, id=2, {ODD}=c",
     ]

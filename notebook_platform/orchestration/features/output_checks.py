@@ -1,10 +1,10 @@
 """Runs a task's checks before it publishes, and makes them Dagster asset checks."""
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -38,7 +38,7 @@ def check_specs(task: Task) -> list[dg.AssetCheckSpec]:
     # None is `blocking`: a failure fails the task, and leaves the published data fit for use.
     # None has partitions either, since each judges all the output's windows together.
     return [
-        dg.AssetCheckSpec(check.key, asset=output.key, description=indent(check.rule, "    "))
+        dg.AssetCheckSpec(check.key, asset=output.key, description=_as_markdown(check.rule))
         for output in task.outputs
         for check in output.checks
     ]
@@ -61,8 +61,13 @@ def _evaluation(
         result.passed,
         {label: value for label, value in metadata.items() if value is not None},
         severity=_SEVERITIES[result.severity],
-        description=result.message,
+        description=_as_markdown(result.message),
     )
+
+
+def _as_markdown(line: str) -> str:
+    """Returns a line that the web UI shows as it is, although it reads it as Markdown."""
+    return re.sub(r"[\\`*~&\[]|<(?=\S)|\b_|_\b", r"\\\g<0>", line)
 
 
 def _table(result: CheckResult) -> dg.MetadataValue[Any] | None:

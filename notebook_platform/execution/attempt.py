@@ -46,6 +46,8 @@ class Attempt:
     """Secrets that reach the task through `env` or `arguments`."""
     files_root: Path | None = None
     """The folder that `dbfs:/` stands for, by default `.nbp/files`."""
+    input_folders: tuple[Path, ...] = ()
+    """Folders whose hard links become copies when the task writes to them or takes them away."""
     memory_limit: int | None = None
     """The bytes that the process tree may use, past which the attempt ends with `OutOfMemory`."""
     secret_scopes: frozenset[str] | None = None

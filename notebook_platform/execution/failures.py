@@ -45,6 +45,8 @@ class Exit:
     """The process was ended for passing the task's memory limit."""
     out_of_memory: bool = False
     """The operating system killed the process for memory."""
+    input_error: str | None = None
+    """The reason why the supervisor could not go on guarding the task's inputs."""
 
 
 @dataclass

@@ -68,6 +68,7 @@ class RunningAttempt:
             self.scratch,
             attempt.memory_limit,
             self.log.write,
+            attempt.input_folders,
         )
 
     def close(self) -> None:

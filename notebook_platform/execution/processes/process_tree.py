@@ -1,9 +1,9 @@
-"""Finds, measures and ends the processes of a task."""
+"""Finds, measures, pauses and ends the processes of a task."""
 
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -11,6 +11,7 @@ import psutil
 MARK_VARIABLE = "NBP_PROCESS_TREE"
 """The variable by which a task's processes are found where no supervisor has adopted them."""
 TERMINATION_GRACE = 1.0
+_PAUSE_LIMIT = 5.0
 
 
 def descendants() -> list[psutil.Process]:
@@ -54,6 +55,44 @@ def end_all(find: Callable[[], list[psutil.Process]]) -> None:
                 continue
         asked |= processes
         time.sleep(0.02)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Stops all descendants, on Linux. A system call that one waits in starts anew afterwards."""
+    seen: set[psutil.Process] = set()
+    stopped = []
+    try:
+        # Parents come first: one that has called `vfork` cannot stop while its child is stopped.
+        while found := [process for process in descendants() if process not in seen]:
+            seen.update(found)
+            for process in found:
+                with suppress(psutil.Error):
+                    if not _is_stopped(process):
+                        process.suspend()
+                        stopped.append(process)
+                        _wait_until_stopped(process)
+        yield
+    finally:
+        for process in reversed(stopped):
+            with suppress(psutil.Error):
+                process.resume()
+
+
+def _wait_until_stopped(process: psutil.Process) -> None:
+    # A thread that waits for a hung disk does not stop.
+    deadline = time.monotonic() + _PAUSE_LIMIT
+    while not _is_stopped(process) and time.monotonic() < deadline:
+        time.sleep(0.0005)
+
+
+def _is_stopped(process: psutil.Process) -> bool:
+    for thread in process.threads():
+        with suppress(OSError):
+            status = Path(f"/proc/{process.pid}/task/{thread.id}/stat").read_bytes()
+            if status.rpartition(b")")[2].split()[0] not in b"TtZX":
+                return False
+    return True
 
 
 def memory_in_use(processes: list[psutil.Process], limit: int) -> int:

@@ -17,8 +17,9 @@ from pathlib import Path
 
 import zmq
 
+from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.deadline import POLL_INTERVAL
-from notebook_platform.execution.failures import Exit
+from notebook_platform.execution.failures import Exit, Failure
 from notebook_platform.execution.processes import process_tree, supervisor
 from notebook_platform.execution.processes.warm_kernels import (
     FORKED_KERNEL,
@@ -42,6 +43,7 @@ class Placement:
     memory_limit: int | None
     on_output: Callable[[str, str], None]
     """Called with what is written to descriptors 1 and 2, as `stdout` or `stderr`."""
+    input_folders: Sequence[Path] = ()
 
     def with_env(self, env: Mapping[str, str]) -> "Placement":
         return replace(self, env={**self.env, **env})
@@ -91,6 +93,7 @@ class ProcessTree:
             "mark": self._mark,
             "lock": str(self._lock),
             "scratch": str(place.scratch),
+            "input_folders": list(map(str, place.input_folders)),
         }
         # The lock travels with its descriptor, so it is held from now until the supervisor exits.
         theirs = [os.open(self._lock, os.O_CREAT | os.O_RDWR, 0o644)]
@@ -180,6 +183,8 @@ class ProcessTree:
                 os.close(self._pipes.popitem()[0])
             if self._own_supervisor:
                 self._own_supervisor.wait()
+        if self.exit.input_error:
+            raise Failure(ErrorCode.OUTPUT_ERROR, self.exit.input_error)
         return self.exit
 
 

@@ -18,7 +18,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from notebook_platform.base.locks import LEASE_SIGNAL
 from notebook_platform.execution.processes import process_tree
+from notebook_platform.execution.processes.input_guard import InputGuard
 
 INTERRUPT = b"i"
 END = b"e"
@@ -44,17 +46,23 @@ def supervise(step: socket.socket, program: Program) -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     kills_before = process_tree.out_of_memory_kills()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    guard = InputGuard(request["input_folders"])
+    if guard.error:
+        Path(request["lock"]).unlink(missing_ok=True)
+        _tell(step, {"status": None, "input_error": guard.error})
+        return
     if (pid := os.fork()) == 0:
         step.detach()
         _become(program, request, stdout, stderr)
     os.close(stdout)
     os.close(stderr)
-    watch = _Watch(step, pid, request["memory_limit"])
+    watch = _Watch(step, pid, request["memory_limit"], guard)
     try:
         _tell(step, {"pid": pid})
         watch.until_over()
     finally:
         watch.end_tree(request["mark"])
+        guard.close()
     killed = watch.status == -signal.SIGKILL and not watch.killed
     Path(request["lock"]).unlink(missing_ok=True)
     if watch.abandoned:
@@ -64,6 +72,7 @@ def supervise(step: socket.socket, program: Program) -> None:
         "peak_memory": watch.peak_memory,
         "over_limit": watch.over_limit,
         "out_of_memory": killed and process_tree.out_of_memory_kills() > kills_before,
+        "input_error": guard.error,
     }
     _tell(step, report)
 
@@ -97,7 +106,10 @@ def _become(program: Program, request: dict[str, Any], stdout: int, stderr: int)
 
 
 class _Watch:
-    def __init__(self, step: socket.socket, pid: int, memory_limit: int | None) -> None:
+    def __init__(
+        self, step: socket.socket, pid: int, memory_limit: int | None, guard: InputGuard
+    ) -> None:
+        self.guard = guard
         self.step = step
         self.pid = pid
         self.memory_limit = memory_limit
@@ -111,13 +123,19 @@ class _Watch:
         signals, wake = socket.socketpair()
         wake.setblocking(False)
         signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        routine = {signal.SIGCHLD, LEASE_SIGNAL}
+        for number in (*routine, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, frame: None)
+        # A writer may have come before there was a handler.
+        signal.raise_signal(LEASE_SIGNAL)
         interval = MEMORY_INTERVAL if self.memory_limit else None
         with signals, wake:
             while self._reap() and self.status is None and not self._is_over_limit():
                 ready = select.select([self.step, signals], [], [], interval)[0]
-                if signals in ready and set(signals.recv(1024)) != {signal.SIGCHLD}:
+                received = set(signals.recv(1 << 16)) if signals in ready else set()
+                if LEASE_SIGNAL in received:
+                    self.guard.answer_writers()
+                if received - routine or self.guard.error:
                     break
                 if self.step in ready and not self._obey():
                     break

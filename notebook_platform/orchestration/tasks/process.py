@@ -10,6 +10,7 @@ from notebook_platform.orchestration.features import (
     compute,
     dagstermill,
     data_errors,
+    input_folders,
     mlflow,
     pinned_code,
     spark,
@@ -24,6 +25,7 @@ _PREPARATIONS = (
     pinned_code.prepare,
     compute.prepare,
     data_errors.prepare,
+    input_folders.prepare,
     spark.prepare,
     mlflow.prepare,
 )

@@ -125,6 +125,17 @@ def test_iterations_that_share_a_folder_lose_none_of_their_writes(sandbox, publi
     assert contents(sandbox.root / "input") == dict.fromkeys(NAMES, "old++")
 
 
+@pytest.mark.parametrize("moved", ["deep/a", "deep", "."])
+def test_a_link_that_is_moved_away_becomes_a_copy_at_once(sandbox, published, moved):
+    """Another notebook may write it next, or the machine may stop."""
+    code = f"""
+(folder / "{moved}").rename(root / "away")
+while (root / "away" / os.path.relpath("deep/a", "{moved}")).stat().st_nlink > 1:
+    time.sleep(0.01)
+"""
+    run_script(sandbox, START + code, task={"timeout": 120}, **with_input(published)).succeeded()
+
+
 def test_a_write_through_the_tasks_own_hard_link_fails_it(sandbox, published):
     code = 'os.link(folder / "write", root / "mine"); append(root / "mine")'
     ran = run_cells(sandbox, START + code, **with_input(published))
@@ -166,6 +177,16 @@ def test_an_input_may_have_more_files_than_a_process_may_open(sandbox):
     assert [file.name for file in sandbox.root.glob("input/*") if file.stat().st_nlink == 1] == [
         "7"
     ]
+
+
+def test_a_task_that_changes_many_files_gets_the_rest_at_once(sandbox):
+    for number in range(120):
+        sandbox.write(f"many/{number}", "old")
+    code = "for number in range(110): append(folder / str(number))"
+    run_script(sandbox, START + code, **with_input(sandbox.root / "many")).succeeded()
+    assert set(contents(sandbox.root / "many").values()) == {"old"}
+    assert list(contents(sandbox.root / "input").values()).count("old+") == 110
+    assert (sandbox.root / "input" / "119").stat().st_nlink == 1
 
 
 def test_root_in_a_container_reads_links_and_keeps_its_rights(sandbox):

@@ -18,12 +18,14 @@ import psutil
 
 from notebook_platform.base.atomic import draft_of
 from notebook_platform.base.files import copy_file, entries_in
-from notebook_platform.base.locks import try_lease
+from notebook_platform.base.locks import LEASE_SIGNAL, try_lease
 from notebook_platform.execution.processes import process_tree
 
 # Lower numbers stay free for `select`, and for making copies when there are no others left.
 _FIRST_DESCRIPTOR = 256
 _RENEWAL_LIMIT = 2.0
+_SINGLE_COPIES = 100
+"""A task that changes more files gets all the others at once, since each pause takes time."""
 
 
 class InputGuard:
@@ -44,6 +46,10 @@ class InputGuard:
                 with self._noting_errors(entry.path), suppress(FileNotFoundError):
                     if entry.is_file(follow_symlinks=False) and os.access(entry, os.W_OK):
                         self._lease(entry.path)
+        for folder in self._ways_out():
+            # `close` finds a moved link in any case, only later.
+            with suppress(OSError):
+                self._watch(folder)
         _limit_descriptors(soft, hard)
 
     def _lease(self, path: str) -> None:
@@ -61,21 +67,45 @@ class InputGuard:
         finally:
             os.close(opened)
 
-    def answer_writers(self) -> None:
-        """Replaces each link whose file somebody waits to write, be it this task or another."""
-        wanted = self._wanted()
-        if not wanted:
+    def _ways_out(self) -> set[str]:
+        """Returns the folders from which a link, or a folder that holds one, can be moved."""
+        found, inner = set[str](), set(self._leases.values())
+        while inner:
+            parents = {path.rpartition("/")[0] for path in inner} - found
+            found |= parents
+            inner = {path for path in parents if f"{path}/".startswith(self._folders)}
+        return found
+
+    def _watch(self, folder: str) -> None:
+        """Asks for the lease's signal whenever something leaves a folder, too."""
+        opened = os.open(folder, os.O_RDONLY)
+        try:
+            descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, _FIRST_DESCRIPTOR)
+        finally:
+            os.close(opened)
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, LEASE_SIGNAL)
+        fcntl.fcntl(descriptor, fcntl.F_NOTIFY, fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
+
+    def answer(self) -> None:
+        """Replaces each link that was moved away, or whose file any task waits to write."""
+        wanted, moved = self._wanted(), self._moved()
+        if not (wanted or moved):
             return
-        if wanted <= self._copied and _is_descendant_waiting() and self._wanted() <= self._copied:
-            self.error = (
-                f"The task tried to change the published file behind {self._leases[min(wanted)]}, "
-                "by a hard link or a path outside its input folder. Make a copy and change that."
-            )
-            return
+        if wanted <= self._copied and _is_descendant_waiting():
+            # Asked again, since the one that waits may have just come for another file.
+            wanted = self._wanted()
+            if wanted and wanted <= self._copied:
+                self.error = (
+                    "The task tried to change the published file behind "
+                    f"{self._leases[min(wanted)]}, by a hard link or a path outside its input "
+                    "folder. Make a copy and change that."
+                )
         # The pause takes the writer out of `open`, where it would wait for only 45 seconds.
         with process_tree.paused():
-            wanted = self._wanted()
-            for descriptor in wanted:
+            due = self._wanted() | moved
+            if len(self._copied) >= _SINGLE_COPIES:
+                due |= self._leases.keys() - self._copied
+            for descriptor in due:
                 with self._noting_errors(self._leases[descriptor]):
                     self._replace_by_copy(descriptor)
             if self.error:
@@ -84,11 +114,15 @@ class InputGuard:
                     with suppress(psutil.Error):
                         process.kill()
             else:
-                self._copied |= wanted
-                self._renew(wanted)
+                self._copied |= due
+                self._renew(due)
 
     def _wanted(self) -> set[int]:
         return {one for one in self._leases if fcntl.fcntl(one, fcntl.F_GETLEASE) != fcntl.F_RDLCK}
+
+    def _moved(self) -> set[int]:
+        links = self._leases.keys() - self._copied
+        return {one for one in links if not _path_of(one).startswith(self._folders)}
 
     def _renew(self, descriptors: set[int]) -> None:
         """Lets other tasks' writers go on, and watches for one that comes by another path."""
@@ -108,14 +142,13 @@ class InputGuard:
 
     def close(self) -> None:
         """Replaces the links that the task moved out of its folders, since those outlast it."""
-        for descriptor, origin in self._leases.items():
-            if not _path_of(descriptor).startswith(self._folders):
-                with self._noting_errors(origin):
-                    try:
-                        self._replace_by_copy(descriptor)
-                    except OSError:
-                        Path(_path_of(descriptor)).unlink()
-                        raise
+        for descriptor in self._moved():
+            with self._noting_errors(self._leases[descriptor]):
+                try:
+                    self._replace_by_copy(descriptor)
+                except OSError:
+                    Path(_path_of(descriptor)).unlink()
+                    raise
 
     def _replace_by_copy(self, descriptor: int) -> None:
         # The iterations of a loop share their folders, and a second copy would undo a write.

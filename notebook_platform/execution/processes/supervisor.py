@@ -134,7 +134,7 @@ class _Watch:
                 ready = select.select([self.step, signals], [], [], interval)[0]
                 received = set(signals.recv(1 << 16)) if signals in ready else set()
                 if LEASE_SIGNAL in received:
-                    self.guard.answer_writers()
+                    self.guard.answer()
                 if received - routine or self.guard.error:
                     break
                 if self.step in ready and not self._obey():

@@ -23,6 +23,13 @@ class StepEvents:
             message = f"Materialized value {asset.to_user_string()}."
             self._report(kind, StepMaterializationData(materialization), message)
 
+    def evaluate(self, evaluation: dg.AssetCheckEvaluation) -> None:
+        kind, key = _Kind.ASSET_CHECK_EVALUATION, evaluation.asset_check_key
+        # The step may also have judged other data, as in an earlier attempt.
+        logged = (event.asset_check_evaluation_data for event in self._logged(kind))
+        if all((one.asset_check_key, one.metadata) != (key, evaluation.metadata) for one in logged):
+            self._report(kind, evaluation, f"Evaluated the check {key.to_user_string()}.")
+
     def output(self, name: str) -> None:
         """Lets the steps that wait for this output run, here and in a re-execution."""
         kind = _Kind.STEP_OUTPUT

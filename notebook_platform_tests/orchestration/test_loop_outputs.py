@@ -28,6 +28,8 @@ if task == "retried" and not os.path.exists("tried"):
     sys.exit(1)
 if task == "refused" and not os.path.exists("mended"):
     (location / "cut.parquet").write_text("PAR1")
+if task == "checked" and not os.path.exists("mended"):
+    (location / "data.csv").write_text("n\\n1\\n")
 """
 LINKS = """
 import os, pathlib, pandas as pd
@@ -62,6 +64,7 @@ def write_workflow(box, edited):
         script("edited", edited),
         script("lost", [1, 2, 9]),
         script("refused", [1]),
+        script("checked", [1, 2], outputs=[{"name": "checked", "checks": [{"unique": ["n"]}]}]),
     ]
     box.workflow("w", json.dumps({"tasks": tasks}))
 
@@ -147,6 +150,8 @@ def test_the_files_outlast_a_mishap_during_publishing(project, name, code):
 def test_files_that_were_refused_are_written_anew(project):
     assert project.tasks["refused"]["error_code"] == "OutputError"
     assert rows(project, "refused") == [1]
+    assert project.tasks["checked"]["error_code"] == "CheckFailed"
+    assert rows(project, "checked") == [1, 2]
 
 
 def test_no_copy_stays_once_it_is_published(project):

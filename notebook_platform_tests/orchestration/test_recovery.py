@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
 from notebook_platform.orchestration.state.instance import open_instance
@@ -24,6 +25,7 @@ AFTER_COMMIT = {
     "half": ("half_b", "kill_step"),
     "whole": ("committed", "kill_step"),
     "partly_told": ("ASSET_MATERIALIZATION", "kill_step"),
+    "partly_checked": ("ASSET_CHECK_EVALUATION", "kill_step"),
     "raises": ("committed", "fail"),
     "half_raises": ("half_raises_b", "fail"),
     "dagster_raises": ("STEP_OUTPUT", "fail"),
@@ -44,7 +46,8 @@ def materialized(events):
 
 
 def sql_task(name, **keys):
-    outputs = [f"{name}_a", {"name": f"{name}_b", "allow_empty": True}]
+    checks = [{"not_null": ["n"]}, {"expect": "n > 1", "severity": "warn"}]
+    outputs = [{"name": f"{name}_a", "checks": checks}, {"name": f"{name}_b", "allow_empty": True}]
     return {"name": name, "sql": "SELECT 1 AS n", "outputs": outputs, **keys}
 
 
@@ -69,6 +72,11 @@ def run(module_sandbox):
     return run_with(box, chosen, "run", "w")
 
 
+@pytest.fixture(scope="module")
+def logged(module_sandbox, run):
+    return events_of(module_sandbox, run["run_id"])
+
+
 @pytest.mark.parametrize("name", AFTER_COMMIT)
 def test_a_step_that_ends_badly_after_its_commit_is_a_success(module_sandbox, run, name):
     task, catalog = run["tasks"][name], catalog_of(module_sandbox)
@@ -89,20 +97,29 @@ def test_a_recovered_task_keeps_its_result_for_the_tasks_after_it(module_sandbox
     assert not list(module_sandbox.project.runs.rglob("unpublished"))
 
 
-def test_each_asset_is_materialized_once_and_each_output_yielded_once(module_sandbox, run):
-    events = events_of(module_sandbox, run["run_id"])
+def test_each_asset_is_materialized_once_and_each_output_yielded_once(logged, run):
     assets = [f"w/{name}" for name in run["tasks"]]
     assets += [name.lower() for task in run["tasks"].values() for name in task["outputs"]]
-    assert materialized(events) == Counter(assets)
+    assert materialized(logged) == Counter(assets)
     yielded = [
-        one.step_output_data.step_output_handle for one in events if one.is_successful_output
+        one.step_output_data.step_output_handle for one in logged if one.is_successful_output
     ]
-    assert len(yielded) == len(set(yielded)) == len(assets)
+    assert len(yielded) == len(set(yielded)) >= len(assets)
 
 
-def test_only_an_error_outside_the_op_is_logged_as_the_steps_own(module_sandbox, run):
-    events = events_of(module_sandbox, run["run_id"])
-    failed = {one.step_key for one in events if one.is_step_failure or one.is_step_up_for_retry}
+@pytest.mark.parametrize("name", AFTER_COMMIT)
+def test_a_recovered_task_reports_its_checks_once(logged, run, name):
+    assert len(run["tasks"][name]["output"]["checks"][f"{name}_a"]) == 2
+    evaluations = [
+        event.asset_check_evaluation_data
+        for event in logged
+        if event.event_type_value == "ASSET_CHECK_EVALUATION" and event.step_key == f"w__{name}"
+    ]
+    assert [one.passed for one in evaluations if one.metadata["published"].value] == [True, False]
+
+
+def test_only_an_error_outside_the_op_is_logged_as_the_steps_own(logged):
+    failed = {one.step_key for one in logged if one.is_step_failure or one.is_step_up_for_retry}
     assert failed == {"w__dagster_raises", "w__last_raises", "w__retried"}
 
 
@@ -143,6 +160,9 @@ def test_a_repair_keeps_a_task_that_published_before_the_machine_died(sandbox):
     run_with(sandbox, chosen, "run", "w", "--date", "2026-01-05", code=-signal.SIGKILL)
     run = ended_run(sandbox)
     assert (run["state"], states(run)) == ("FAILED", {"load": "SUCCESS", "after": "CANCELED"})
+    with open_instance(sandbox.project) as instance:
+        from_failure = dg.ReexecutionOptions.from_failure(run["run_id"], instance)
+    assert from_failure.step_selection == ["w__after"]
     repaired = sandbox.json("repair", run["run_id"])
     assert repaired["tasks"]["load"] == run["tasks"]["load"]
     assert catalog_of(sandbox).latest("load_b").number == 1

@@ -113,7 +113,7 @@ def kept_until_decided(context: TaskContext) -> Iterator[None]:
         yield
     except TaskError as error:
         # A failure of the storage has a cause, and like a cancel it says nothing of the files.
-        if error.code is not ErrorCode.CANCELED and error.__cause__ is None:
+        if error.code not in (ErrorCode.CANCELED, ErrorCode.TIMEOUT) and error.__cause__ is None:
             discard_kept(*place)
         raise
     discard_kept(*place)

@@ -15,7 +15,7 @@ from notebook_platform.dagster_compat.events import StepEvents
 from notebook_platform.dagster_compat.plan import report_from_step
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import loop_outputs
+from notebook_platform.orchestration.features import loop_outputs, output_checks
 from notebook_platform.orchestration.io_manager import version_metadata
 from notebook_platform.orchestration.state.history import (
     ANNOUNCEMENT,
@@ -26,6 +26,7 @@ from notebook_platform.orchestration.state.history import (
 from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.outputs.catalog import Catalog, data_folder
+from notebook_platform.outputs.check_results import as_task_output
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.manifest import Version
 from notebook_platform.registry.names import step_key
@@ -111,6 +112,9 @@ def report_commit(
         result.outputs[write.name] = address
         metadata = version_metadata(catalog, version) | {"path": dg.MetadataValue.path(address)}
         events.materialize(dg.AssetMaterialization(write.name.lower(), None, metadata, partition))
+        for evaluation in output_checks.evaluations_of(version):
+            events.evaluate(evaluation)
+    result.output |= as_task_output({one.name: one.checks for one in versions})
     metadata = asset_metadata(result, run)
     events.materialize(dg.AssetMaterialization(announced.asset, None, metadata, partition))
     for name in announced.step_outputs:

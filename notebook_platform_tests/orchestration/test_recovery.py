@@ -5,8 +5,8 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-import dagster as dg
 import pytest
+from dagster._core.execution.plan.state import KnownExecutionState
 
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform_tests.orchestration.mishaps import run_with
@@ -161,8 +161,9 @@ def test_a_repair_keeps_a_task_that_published_before_the_machine_died(sandbox):
     run = ended_run(sandbox)
     assert (run["state"], states(run)) == ("FAILED", {"load": "SUCCESS", "after": "CANCELED"})
     with open_instance(sandbox.project) as instance:
-        from_failure = dg.ReexecutionOptions.from_failure(run["run_id"], instance)
-    assert from_failure.step_selection == ["w__after"]
+        stored = instance.get_run_by_id(run["run_id"])
+        from_failure, _ = KnownExecutionState.build_resume_retry_reexecution(instance, stored)
+    assert from_failure == ["w__after"]
     repaired = sandbox.json("repair", run["run_id"])
     assert repaired["tasks"]["load"] == run["tasks"]["load"]
     assert catalog_of(sandbox).latest("load_b").number == 1

@@ -53,7 +53,7 @@ tasks:
     notebook: notebooks/load.ipynb
     parameters: {rates: {a: 0.5}, day: 2026-01-31, share: 0.5, token: "{{secrets/shop/token}}"}
     config: {depth: 1}
-    outputs: [{name: Orders, mode: replace_range, alias: Sold, allow_empty: true}]
+    outputs: [{name: Orders, mode: replace_range, alias: Sold, allow_empty: true, date_column: day}]
     retries: 2
     retry_delay: 30s
     retry_on_timeout: true
@@ -76,7 +76,7 @@ tasks:
   - name: total
     sql: {file: queries/total.sql, dialect: databricks, max_rows: 10}
     depends_on: [load]
-    outputs: [Totals]
+    outputs: [{name: Totals, snapshot: true}]
   - name: report
     notebook: notebooks/report
     depends_on: [export, total]

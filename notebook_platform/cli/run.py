@@ -71,12 +71,16 @@ def _finish(run: Run, as_json: bool) -> None:
 @parameters_option
 @click.option("--env", "environment", metavar="NAME", help="An environment of platform.yaml.")
 @click.option("--missing", is_flag=True, help="Leave out windows whose last whole run succeeded.")
+@click.option(
+    "--replay", is_flag=True, help="First take outputs that build on themselves back to --from."
+)
 @click.option("--dry-run", is_flag=True, help="List the windows, and run nothing.")
 @json_option
 def backfill_command(as_json: bool, **options: Any) -> None:
     """Run a workflow once for each window, oldest first and max_concurrent_runs at a time.
 
-    A failed window does not stop the others. Exits with 1 unless all succeed.
+    A failed window does not stop the others, unless they build on it: then they run one at a time.
+    Exits with 1 unless all succeed.
     """
     result = platform().runs.backfill(**options, foreground=_Terminal())
     if as_json:
@@ -91,7 +95,12 @@ def backfill_command(as_json: bool, **options: Any) -> None:
         succeeded = sum(run.state is RunState.SUCCESS for run in result.runs)
         click.echo(f"\n{succeeded} of {len(result.windows)} windows succeeded.")
         if result.state is RunState.FAILED:
-            click.echo("Run the rest with the same command and --missing.")
+            change = "--missing in place of --replay" if options["replay"] else "--missing"
+            click.echo(f"Run the rest with the same command and {change}.")
+            place = f" --env {options['environment']}" if options["environment"] else ""
+            for name, version in result.taken_back.items():
+                undo = f"nbp outputs rollback {name} --to {version}{place}"
+                click.echo(f'Until then "{name}" lacks those windows. To undo the replay: {undo}')
     if result.state is RunState.FAILED:
         raise SystemExit(1)
 

@@ -4,8 +4,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from notebook_platform.base.errors import NbpError
-from notebook_platform.outputs.environments import find_environment
+from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.outputs.input_folders import lasting_folder
+from notebook_platform.outputs.input_windows import partial_inputs, pickers
+from notebook_platform.outputs.own_output import last_window
 from notebook_platform.outputs.reader import Tables
 from notebook_platform.outputs.views import view_of
 from notebook_platform.registry import windows
@@ -24,13 +27,8 @@ def development_parameters(
     from tempfile import mkdtemp
 
     active = find_environment(project, environment)
-    span = windows.day_of(datetime.now(UTC))
-    if workflow and workflow.window:
-        span = windows.first_window(workflow)
-        with suppress(NbpError):
-            span = windows.window_of_key(workflow, str(windows.default_key(workflow)))
-    variables = active.variables | span.variables
-    tables = Tables(active, aliases=workflow.output_aliases if workflow else None)
+    variables = active.variables | _window(Catalog(active), workflow, task).variables
+    tables = development_tables(active, workflow, task)
     for name in task.input_names if task else ():
         table = tables.get(name)
         folder = table.folder if table else view_of(tables.catalog, name, (), ())
@@ -44,3 +42,29 @@ def development_parameters(
     if task is None:
         variables["location"] = mkdtemp(prefix="location-", dir=scratch)
     return variables
+
+
+def development_tables(
+    environment: ActiveEnvironment, workflow: Workflow | None, task: Task | None
+) -> Tables:
+    """Returns the outputs, each with the windows that the task would read of it."""
+    tables = Tables(environment, aliases=workflow.output_aliases if workflow else None)
+    if workflow and task:
+        window = _window(tables.catalog, workflow, task)
+        tables.only.update(pickers(environment.project, workflow, task, window))
+    return tables
+
+
+def _window(catalog: Catalog, workflow: Workflow | None, task: Task | None) -> windows.Span:
+    """Returns the window that closed last, or the last that the inputs with `windows:` reach."""
+    moment = datetime.now(UTC)
+    if not (workflow and workflow.window):
+        return windows.day_of(moment)
+    for key in partial_inputs(workflow, task) if task else ():
+        if (state := catalog.current(key)) and (last := last_window(state.writes)):
+            covered = windows.covering(workflow, last, last)[1]
+            is_whole = covered.bounds_beside(last)[1] <= last.bounds_beside(covered)[1]
+            moment = min(moment, covered.end if is_whole else covered.start)
+    with suppress(NbpError):
+        return windows.window_of_key(workflow, str(windows.default_key(workflow, moment)))
+    return windows.first_window(workflow)

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from notebook_platform.base.errors import NbpError
-from notebook_platform.registry.models.outputs import Period, Window
+from notebook_platform.registry.models.outputs import Output, Period, Window
 from notebook_platform.registry.models.workflow import Workflow
 
 DAY_KEY = "%Y-%m-%d"
@@ -38,6 +38,23 @@ class Span:
             "fromTime": self.start.isoformat(),
             "toTime": self.end.isoformat(),
         }
+
+    def bounds_beside(self, other: "Span") -> tuple[datetime, datetime]:
+        """Returns its bounds in the form that compares with those of another window.
+
+        An hour is matched by the instant. A date is the same window in every time zone.
+        """
+        if "hour" in (self.every, other.every):
+            return self.start, self.end
+        return self.start.replace(tzinfo=None), self.end.replace(tzinfo=None)
+
+    def is_before(self, other: "Span") -> bool:
+        return self.bounds_beside(other)[1] <= other.bounds_beside(self)[0]
+
+
+def date_column_of(output: Output) -> str | None:
+    """Returns an output's `date_column`. `none` says that nothing in it is the window's date."""
+    return None if str(output.date_column).lower() == "none" else output.date_column
 
 
 def zone_of(workflow: Workflow) -> ZoneInfo:
@@ -134,6 +151,16 @@ def window_of_key(workflow: Workflow, key: str) -> Span:
             f"this run was made. Start a new run, such as with --date {span.key}."
         )
     return span
+
+
+def covering(workflow: Workflow, first: Span, last: Span) -> tuple[Span, Span]:
+    """Returns the workflow's first and last window in a range of any workflow's windows."""
+    zone, own = zone_of(workflow), first_window(workflow)
+    bounds = first.bounds_beside(own)[0], last.bounds_beside(own)[1] - _INSTANT
+    start, end = (
+        window_at(workflow, one if one.tzinfo else one.replace(tzinfo=zone)) for one in bounds
+    )
+    return start, end
 
 
 def day_of(moment: datetime) -> Span:

@@ -54,6 +54,8 @@ class BackfillResult(ServiceModel):
     """A dry run has no state."""
     windows: list[str]
     runs: list[Run]
+    taken_back: dict[str, int] = {}
+    """For each output that a replay takes back, the version that it had before."""
     errors: Undumped[dict[str, str]]
     """Says, by window, why a worker process gave no run."""
 
@@ -184,26 +186,47 @@ class Runs(Service):
         *,
         environment: str | None = None,
         missing: bool = False,
+        replay: bool = False,
         dry_run: bool = False,
         foreground: Foreground = _NEW_PROCESS,
     ) -> BackfillResult:
-        """Runs a workflow for each window in a range. `missing` skips those that succeeded."""
+        """Runs a workflow for each window in a range. `missing` skips those that succeeded.
+
+        `replay` first takes the outputs that build on themselves back to before the range.
+        """
+        from notebook_platform.outputs.catalog import Catalog
         from notebook_platform.outputs.environments import find_environment
         from notebook_platform.service.targets import check_parameters
 
         project, parameters = self._project, as_texts(parameters)
         workflow = load_workflow(project, name)
-        keys = [span.key for span in windows_from_to(workflow, to_text(first), to_text(last))]
+        if replay and missing:
+            raise NbpError("A replay runs every window of its range, so leave out --missing.")
+        spans = windows_from_to(workflow, to_text(first), to_text(last))
         active = find_environment(project, environment)
         check_parameters(project, workflow, parameters)
+        from notebook_platform.orchestration.io_manager import report_rollback
         from notebook_platform.orchestration.runs.backfills import Backfill
+        from notebook_platform.orchestration.runs.replay import WindowOrder, check_start
 
+        catalog = Catalog(active)
+        order = WindowOrder(catalog, workflow)
+        plan = order.plan_replay(spans[0], spans[-1]) if replay else {}
+        if plan:
+            check_start(project, workflow, parameters)
         results: dict[str, RunResult] = {}
         errors = {}
         with self._instance() as instance:
             backfill = Backfill(instance, active, workflow, parameters)
-            keys = [key for key in keys if not (missing and backfill.has_succeeded(key))]
-            if not dry_run and min(workflow.max_concurrent_runs, len(keys)) > 1:
+            keys = [
+                span.key
+                for span in spans
+                if not missing or order.is_taken_back(span) or not backfill.has_succeeded(span.key)
+            ]
+            for version in () if dry_run else order.take_back(plan, spans[0]):
+                report_rollback(instance, catalog, version)
+            at_once = 1 if order.is_needed else min(workflow.max_concurrent_runs, len(keys))
+            if not dry_run and at_once > 1:
                 start = partial(self.start, workflow.name, parameters, environment=active.name)
                 start = partial(start, foreground=Foreground())
                 for key, outcome in backfill.run_side_by_side(keys, start):
@@ -213,12 +236,19 @@ class Runs(Service):
                     else:
                         results[key] = outcome
             elif not dry_run:
-                results.update(backfill.run_in_turn(keys, foreground.execute))
+                results.update(
+                    backfill.run_in_turn(keys, foreground.execute, stops_at_failure=order.is_needed)
+                )
         runs = [results[key] for key in keys if key in results]
         is_done = sum(run.state is RunState.SUCCESS for run in runs) == len(keys)
         state = None if dry_run else RunState.SUCCESS if is_done else RunState.FAILED
         return BackfillResult(
-            workflow=workflow.name, state=state, windows=keys, runs=runs, errors=errors
+            workflow=workflow.name,
+            state=state,
+            windows=keys,
+            runs=runs,
+            errors=errors,
+            taken_back={name: had for name, (had, _) in plan.items()},
         )
 
     def list(self, workflow: str | None = None, *, limit: int = 20) -> Sequence[RunSummary]:

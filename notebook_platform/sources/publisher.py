@@ -6,10 +6,11 @@ from pathlib import Path
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.sources.mirror import CODE_SUFFIXES, Mirror
+from notebook_platform.sources.mirror import Mirror
 from notebook_platform.sources.repositories import start_fetches
 from notebook_platform.sources.run_code import RunCode
 from notebook_platform.sources.snapshots import Snapshot, SnapshotDraft, project_files
+from notebook_platform.sources.used_code import CODE_SUFFIXES
 
 
 def publish(project: Project, workflow: Workflow, message: str | None = None) -> Snapshot:

@@ -27,6 +27,7 @@ ALLOW = "nbp: allow"
 _SQL_CELL = re.compile(r"\s*%%?sql\b")
 _FILE_APPENDS = ("a", "a+", "ab", "at", "ab+", "a+b")
 _PATH_MAKERS = {"Path", "UPath", "str", "join", "joinpath", "format", "get", "getArgument"}
+_DECLARES_WIDGET = re.compile(r"widgets\.(text|dropdown|combobox|multiselect)$")
 _HOUR_REFERENCE = re.compile(r"backfill\.(hour|iso_datetime|timestamp_ms)")
 
 
@@ -101,7 +102,7 @@ def _replaced(workflow: Workflow, task: Task) -> set[str]:
 def _dates_only(task: Task, blocks: Sequence[CodeBlock]) -> Iterator[Finding]:
     given = texts_in([task.parameters, task.arguments, task.env])
     texts = [*(text for _, text in given), *(block.source for block in blocks)]
-    read = [(block, set(_words_read(block))) for block in blocks]
+    read = [(block, set(words_read(block))) for block in blocks]
     if any(map(_HOUR_REFERENCE.search, texts)) or any(words & {*TIME_NAMES} for _, words in read):
         return
     for block, words in read:
@@ -116,20 +117,27 @@ def _dates_only(task: Task, blocks: Sequence[CodeBlock]) -> Iterator[Finding]:
             return
 
 
-def _words_read(block: CodeBlock) -> Iterator[str]:
+def words_read(block: CodeBlock) -> Iterator[str]:
     if block.tree is None:
-        yield from re.findall(r"(?:[$:]|\{\s*)(\w+)", block.sql)
+        yield from re.findall(r"""(?:[$:]|\{\s*|getArgument\(\s*['"])(\w+)""", block.sql)
         return
     nodes = list(ast.walk(block.tree))
     unread = {node.value for node in nodes if isinstance(node, ast.Expr)}
     for node in nodes:
-        if isinstance(node, ast.Call) and dotted_name(node.func).endswith("widgets.text"):
-            unread.update(node.args)
+        if isinstance(node, ast.Call) and _DECLARES_WIDGET.search(dotted_name(node.func)):
+            unread.update(node.args, (keyword.value for keyword in node.keywords))
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+            yield node.attr
         elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in unread:
-            # A widget's name, or a placeholder in a query or a shell command.
-            yield from re.findall(r"\w+", node.value)
+            # A widget's or a variable's name, or a placeholder in a query or a shell command.
+            yield from words_in(node.value)
+
+
+def words_in(text: str) -> list[str]:
+    """Returns a text's words, with `NBP_name` as the parameter that it stands for."""
+    return re.findall(r"(?:NBP_)?(\w+)", text)
 
 
 def _appends(

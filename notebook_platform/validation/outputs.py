@@ -16,6 +16,7 @@ from notebook_platform.registry.system_parameters import names_for
 from notebook_platform.registry.values import Argument
 from notebook_platform.sql.dialect import from_databricks
 from notebook_platform.sql.parameters import bind, read_sql
+from notebook_platform.validation.ignored_window import exposed_outputs, ignored_window
 from notebook_platform.validation.output_advice import advice
 from notebook_platform.validation.output_code import (
     CodeBlock,
@@ -25,6 +26,7 @@ from notebook_platform.validation.output_code import (
     script_block,
 )
 from notebook_platform.validation.task_code import CodeReader, TaskCode
+from notebook_platform.validation.whole_code import local_code
 
 _ANY_VALUE = Argument("x", "x")
 
@@ -39,6 +41,9 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
             findings = _sql_findings(workflow, task, sql, project)
         elif (task.outputs or may_lose_data(workflow, task)) and (code := reader.code_of(task)):
             findings = _code_findings(workflow, task, code)
+        if exposed_outputs(workflow, task):
+            ignored = ignored_window(project, workflow, task, local_code(project, task))
+            findings = (*findings, ignored) if ignored else findings
         yield from (found.under("tasks", index, task.spec.key) for found in dict.fromkeys(findings))
 
 

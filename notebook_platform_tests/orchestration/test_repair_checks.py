@@ -13,7 +13,7 @@ TASKS = """
 parameters: {n: x}
 tasks:
   - {name: a, sql: SELECT 1}
-  - {name: b, depends_on: a, sql: "SELECT $n::INT", outputs: B}
+  - {name: b, depends_on: a, sql: "SELECT $n::INT, $fromDate", outputs: B}
   - {name: tidy, depends_on: b, run_if: ALL_DONE, sql: SELECT 1}
 """
 

@@ -29,3 +29,18 @@ def test_a_notebook_of_no_task_gets_today(sandbox):
     values = development_parameters(sandbox.project)
     assert values["fromDate"] == values["toDate"] >= before
     assert list(Path(values["location"]).iterdir()) == []
+
+
+def test_a_session_takes_the_last_window_that_its_partial_inputs_hold(sandbox, catalog):
+    for day in (2, 3):
+        publish(catalog, {f"{day}.txt": "a"}, "replace_range", window=f"2026-01-0{day}")
+    sandbox.workflow(
+        "report",
+        """
+        window: {every: day, start: 2026-01-01, timezone: America/New_York}
+        tasks: [{name: a, sql: SELECT 1, inputs: {name: Orders, windows: current}}]
+        """,
+    )
+    workflow = load_workflow(sandbox.project, "report")
+    values = development_parameters(sandbox.project, workflow, workflow.tasks[0])
+    assert (values["toDate"], files_in(Path(values["input_orders"]))) == ("2026-01-03", ["3.txt"])

@@ -19,7 +19,7 @@ DAYS = """
 window: {every: day, start: 2026-01-01}
 max_concurrent_runs: 2
 parameters: {n: 1}
-tasks: [{name: a, sql: SELECT $n AS n, outputs: Days}]
+tasks: [{name: a, sql: SELECT $n AS n, outputs: {name: Days, snapshot: true}}]
 """
 SLEEP = "import os, pathlib, time\npathlib.Path(%r).write_text(str(os.getpid()))\ntime.sleep(600)"
 

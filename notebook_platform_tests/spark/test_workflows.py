@@ -14,7 +14,7 @@ WORKFLOW = """
     tasks:
       - name: land
         notebook: land.ipynb
-        outputs: [Raw_Events, Orders, Notes, Ticks, Model]
+        outputs: [{name: Raw_Events, date_column: none}, Orders, Notes, Ticks, Model]
       - name: process
         notebook: process.ipynb
         depends_on: land

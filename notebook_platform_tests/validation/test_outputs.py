@@ -70,7 +70,7 @@ def test_sql_comments_and_strings_are_not_taken_for_code(sandbox, sql, expected)
 
 def test_a_windowed_output_may_be_appended_to(sandbox):
     top = "window: {every: day, start: 2026-01-01}"
-    assert codes(sandbox, 'df.write.mode("append").save(location)', top=top) == []
+    assert codes(sandbox, 'days[fromDate].write.mode("append").save(location)', top=top) == []
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,10 @@ from notebook_platform.execution.attempt import Attempt
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.formats.reader import read_plain, read_script
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import pinned_code
+from notebook_platform.registry import windows
+from notebook_platform.registry.findings import Severity
+from notebook_platform.validation.ignored_window import exposed_outputs, ignored_window
 from notebook_platform.validation.output_code import (
     CodeBlock,
     data_errors,
@@ -12,6 +16,7 @@ from notebook_platform.validation.output_code import (
     notebook_blocks,
     script_block,
 )
+from notebook_platform.validation.whole_code import WholeCode, whole_code
 
 
 def prepare(context: TaskContext, attempt: Attempt) -> None:
@@ -35,3 +40,19 @@ def refuse_data_errors(
     workflow, task = context.run.workflow, context.task
     for found in data_errors(workflow, task, blocks, is_complete=is_complete, only_certain=True):
         raise TaskError(ErrorCode.INVALID_WORKFLOW, str(found))
+
+
+def refuse_ignored_window(context: TaskContext) -> None:
+    """Raises `TaskError` for a task that would write rows that are not its window's."""
+    run, task = context.run, context.task
+    if not (window := run.window) or not exposed_outputs(run.workflow, task):
+        return
+    found = ignored_window(run.project, run.workflow, task, code_of(context))
+    is_due = window == windows.closed_window(run.workflow, run.trigger_time)
+    if found and (found.severity is Severity.ERROR or not is_due):
+        raise TaskError(ErrorCode.INVALID_WORKFLOW, str(found))
+
+
+def code_of(context: TaskContext) -> WholeCode:
+    source = pinned_code.source_of(context) if context.task.spec.code else None
+    return whole_code(context.task, source)

@@ -49,7 +49,11 @@ class Backfill:
         return False
 
     def run_in_turn(
-        self, keys: Sequence[str], follow: Callable[[Callable[[], RunResult]], RunResult]
+        self,
+        keys: Sequence[str],
+        follow: Callable[[Callable[[], RunResult]], RunResult],
+        *,
+        stops_at_failure: bool,
     ) -> Iterator[tuple[str, RunResult]]:
         """Runs the windows one by one in this process, and yields each with its result."""
         # Only the first run pays for imports.
@@ -64,7 +68,9 @@ class Backfill:
         for key in keys:
             result = follow(partial(start, tags={tags.PARTITION: key}))
             yield key, result
-            if result.state is RunState.CANCELED:
+            if result.state is RunState.CANCELED or (
+                stops_at_failure and result.state is not RunState.SUCCESS
+            ):
                 return
 
     def run_side_by_side(

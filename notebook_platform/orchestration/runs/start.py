@@ -49,9 +49,7 @@ def start_run(
     tasks: Collection[str] = (),
     run_id: str | None = None,
 ) -> RunResult:
-    for name, parameter in workflow.parameters.items():
-        if parameter.is_required and name not in parameters:
-            raise NbpError(missing_parameter(workflow, name))
+    require_parameters(workflow, parameters)
     for name in set(tasks) - workflow.task_by_name.keys():
         hint = suggest(name, workflow.task_by_name)
         raise NbpError(f'"{workflow.name}" has no task "{name}". {hint}')
@@ -61,6 +59,12 @@ def start_run(
     if workflow.window and PARTITION not in tags:
         tags = {**tags, PARTITION: str(windows.default_key(workflow))}
     return _execute(project, instance, workflow, config, tags, tasks, None, run_id)
+
+
+def require_parameters(workflow: Workflow, parameters: Mapping[str, Any]) -> None:
+    for name, parameter in workflow.parameters.items():
+        if parameter.is_required and name not in parameters:
+            raise NbpError(missing_parameter(workflow, name))
 
 
 def repaired_workflow(

@@ -32,8 +32,12 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
                 message = "replace_range replaces a window's data, and this workflow has no window."
                 hint = "Add window: {every: day, start: ...}, or use replace or append."
                 yield Finding((*path, "mode"), "needs-window", message, hint)
+            for key in ("snapshot", "date_column"):
+                if getattr(output, key) and workflow.window is None:
+                    yield _needs_window((*path, key))
     for index, task in enumerate(workflow.tasks):
         yield from _check_inputs(workflow, task, ("tasks", index, "inputs"), writers)
+        yield from _check_input_windows(workflow, task, ("tasks", index, "inputs"))
         yield from _check_shadowing(workflow, task, ("tasks", index, "parameters"))
     yield from _check_environments(workflow, project)
 
@@ -65,6 +69,30 @@ def _check_inputs(
             message = f'"{task.name}" reads "{name}" without waiting for "{writer.name}".'
             hint = f'Add "{writer.name}", which writes it, to depends_on.'
             yield Finding((*path, position), "not-an-ancestor", message, hint)
+
+
+def _needs_window(path: KeyPath) -> Finding:
+    message = f"{path[-1]}: refers to the run's window, and this workflow has no window."
+    hint = (
+        "Add window: {every: day, start: ...}, or remove the key. "
+        "A child workflow that has a window runs its caller's."
+    )
+    return Finding(path, "needs-window", message, hint)
+
+
+def _check_input_windows(workflow: Workflow, task: Task, path: KeyPath) -> Iterator[Finding]:
+    chosen: dict[str, str] = {}
+    for position, one in enumerate(task.inputs):
+        key, place = workflow.output_key(one.name), (*path, position)
+        if chosen.setdefault(key, one.windows) != one.windows:
+            message = f'"{one.name}" is listed twice, with different windows.'
+            yield Finding(place, "input-windows", message, "A task sees it in one way. Keep one.")
+        elif one.windows != "all" and workflow.window is None:
+            yield _needs_window((*place, "windows"))
+        elif one.windows == "current" and any(output.key == key for output in task.outputs):
+            message = f'"{task.name}" is about to write the current window of "{one.name}".'
+            hint = "Remove windows:. A task sees the earlier windows of its own output."
+            yield Finding((*place, "windows"), "input-windows", message, hint)
 
 
 def _check_shadowing(workflow: Workflow, task: Task, path: KeyPath) -> Iterator[Finding]:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from notebook_platform.outputs import csv_files, tabular
+from notebook_platform.registry.models.csv import CsvOptions
 from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.spark.sessions import SMALL, Failure, SparkProcess, require_spark
 
@@ -216,6 +218,25 @@ def test_a_sql_cell_runs_each_statement_with_its_widgets(one):
 def test_a_check_in_the_middle_of_a_sql_cell_fails_it(one):
     with pytest.raises(Failure, match="too few"):
         sql_cell(one, "SELECT assert_true(count(*) > 5, 'too few') FROM range(2); SELECT 1")
+
+
+def test_csv_in_an_output_is_read_as_spark_was_told_to_write_it(one, tmp_path):
+    one.run(f"""
+        from notebook_platform.runtime.session import current
+        current().system_parameters["location"] = out = {str(tmp_path)!r}
+        said = [("name", "kind", 1), ('a "b", c\\\\', None, 1), ("d\\\\e", "x", 1)]
+        said = spark.createDataFrame(said, ["a", "b", "p"]).coalesce(1)
+        said.drop("p").write.csv(out, header=True)
+        said.drop("p").write.mode("append").csv(out, sep=";", nullValue="NA", compression="gzip")
+        saver = said.write.format("csv").option("HEADER", "true").option("escape", '"')
+        saver.partitionBy("p").option("path", f"file:{{out}}/more").save()
+        del current().system_parameters["location"]
+    """)
+    with tabular.connect() as connection:
+        files = list(tmp_path.rglob("part-*"))
+        queries = [csv_files.select(connection, file, "it", CsvOptions(), {}) for file in files]
+        tables = [connection.sql(query).fetchall() for query in queries]
+    assert tables == [[("name", "kind"), ('a "b", c\\', None), ("d\\e", "x")]] * 3
 
 
 def test_dbfs_paths_mean_the_same_to_spark_and_dbutils(one, project):

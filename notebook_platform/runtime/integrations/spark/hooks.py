@@ -11,6 +11,7 @@ from typing import Any
 from notebook_platform.runtime.dbutils.display import display
 from notebook_platform.runtime.integrations.patches import Patch, first_argument
 from notebook_platform.runtime.integrations.spark import delta, lazy, paths, properties
+from notebook_platform.runtime.integrations.spark.csv_writes import note_options
 from notebook_platform.runtime.integrations.spark.driver import driver
 from notebook_platform.runtime.integrations.spark.option_hooks import (
     FILE_FORMATS,
@@ -87,6 +88,7 @@ def pyspark_patches() -> list[Patch]:
         Patch(writer, ["option", "options", "format", "mode"], record_options),
         Patch(writer, ["saveAsTable", "insertInto", "save", "jdbc", *FILE_FORMATS], check_write),
         Patch(writer, ["saveAsTable", "insertInto"], write),
+        Patch(writer, ["save", "csv"], note_options),
         Patch(writer, ["save", *FILE_FORMATS], _write_path),
         Patch(table_writer, ["option", "options", "using"], record_options),
         Patch(table_writer, _V2_WRITES, check_write),

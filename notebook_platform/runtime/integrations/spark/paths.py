@@ -26,18 +26,20 @@ def for_spark(path: Any) -> Any:
     return path
 
 
+def locations() -> list[Path]:
+    """Returns the folders of the task's outputs."""
+    given = current().system_parameters.items()
+    return [Path(value) for name, value in given if name.partition("_")[0] == "location"]
+
+
 @contextmanager
 def room_for(path: object) -> Iterator[None]:
     """Lets Spark write to an output's empty folder, though it refuses any path that exists.
 
     With no path, as when it was given as an option, this holds for all the task's outputs.
     """
-    folders = [
-        Path(value)
-        for name, value in current().system_parameters.items()
-        if name == "location" or name.startswith("location_")
-        if path is None or Path(str(path).removeprefix("file:")) == Path(value)
-    ]
+    target = Path(str(path).removeprefix("file:"))
+    folders = [folder for folder in locations() if path is None or folder == target]
     for folder in folders:
         with suppress(OSError):
             folder.rmdir()

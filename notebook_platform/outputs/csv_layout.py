@@ -7,6 +7,7 @@ its reader tries each delimiter here, and only a plain title is ever skipped.
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from notebook_platform.outputs.csv_source import Source, shown
 from notebook_platform.registry.models.csv import CsvOptions
@@ -28,6 +29,11 @@ class Layout:
     """The number of lines above the table."""
     rows: Rows
     """Its first rows, from the header on."""
+
+
+class _Title(NamedTuple):
+    height: int
+    is_sure: bool
 
 
 def find_layout(source: Source, options: CsvOptions, known: Collection[str]) -> Layout | None:
@@ -57,12 +63,17 @@ def find_layout(source: Source, options: CsvOptions, known: Collection[str]) -> 
     is_settled = options.skip is not None or options.header is False
     if is_settled or _filled(first) > 1 or not first[0] or first[0].strip().casefold() in known:
         return best
-    titled = [
-        read(layout.delimiter, below)
-        for layout in ([best] if split else tried.values())
-        if (below := _title_height(source, layout, lines))
-    ]
-    return max(titled, key=lambda layout: _fit(layout.rows), default=best)
+    candidates = [best] if split else tried.values()
+    titles = {one.delimiter: title for one in candidates if (title := _title(one, lines, known))}
+    if not titles:
+        return best
+    height = min(title.height for title in titles.values())
+    if sure := [read(one, height) for one, title in titles.items() if title == (height, True)]:
+        return max(sure, key=lambda layout: _fit(layout.rows))
+    raise source.error(
+        f"line {skip + 1}, {shown(lines[0])}, may be a title or the only column's name.",
+        f"skip: {skip + height} for a title, or else skip: {skip}",
+    )
 
 
 def _filled(row: list[str]) -> int:
@@ -77,30 +88,30 @@ def _fit(rows: Rows) -> tuple[bool, bool, int]:
     return is_uncut, sum(agreeing) >= 0.9 * len(agreeing), len(header)
 
 
-def _title_height(source: Source, layout: Layout, lines: list[str]) -> int:
-    """Returns how many lines stand above the header, or 0 if the first is the header."""
+def _title(layout: Layout, lines: list[str], known: Collection[str]) -> _Title | None:
+    """Returns the lines of one cell each that may stand above the header."""
     rows = layout.rows
     at = next((number for number, row in enumerate(rows) if _filled(row) > 1), None)
     # The reader gives no row for an empty line.
     numbers = [number for number, line in enumerate(lines) if line]
     if not at or at >= len(numbers):
-        return 0
+        return None
     header, *body = (row for row in rows[at:] if _filled(row))
+    height = numbers[at]
+    if all(name.strip().casefold() in known for name in header):
+        return _Title(height, is_sure=True)
     whole = [row for row in body if len(row) == len(header)]
-    height, is_near = numbers[at], sum(map(_filled, rows[:at])) <= _TITLE_LINES
     has_gap = not lines[height - 1].strip(' "' + layout.delimiter)
     has_names = bool(whole) and not any(map(_FIGURE.fullmatch, header))
     if 2 * len(whole) < len(body) or not _fit([header])[0] or not (has_gap or has_names):
-        return 0
+        return None
     columns = ([cell for cell in column if cell.strip()] for column in zip(*whole, strict=True))
     has_figures = any(column and all(map(_FIGURE.fullmatch, column)) for column in columns)
+    is_near = sum(map(_filled, rows[:at])) <= _TITLE_LINES
     is_table = has_figures and (at == 1 or len(header) > 2)
-    if is_near and (has_gap or is_table or (at == 1 and len(rows[0]) > 1)):
-        return height
+    is_padded = len(rows[0]) > 1 and (at == 1 or has_gap)
+    if is_near and ((has_gap and whole) or is_table or is_padded):
+        return _Title(height, is_sure=True)
     # One column of lists, such as Action|Comedy, is far more common than a title above pipes.
-    if not has_figures and (layout.delimiter == "|" or not is_near or whole != body):
-        return 0
-    raise source.error(
-        f"line {layout.skip + 1}, {shown(lines[0])}, may be a title or the only column's name.",
-        f"skip: {layout.skip + height} for a title, or else skip: {layout.skip}",
-    )
+    is_list = layout.delimiter == "|" or not is_near or whole != body
+    return None if is_list and not has_figures else _Title(height, is_sure=False)

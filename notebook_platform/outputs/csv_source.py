@@ -22,9 +22,12 @@ _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 
 
 class CsvError(TaskError):
-    """A CSV file cannot be read as it is. `cause` leaves out the options that would settle it."""
+    """A CSV file cannot be read as it is. `options` says what to put under `csv:`."""
 
-    cause = ""
+    def __init__(self, label: str, cause: str, options: str = "") -> None:
+        self.cause = f"Cannot read {label}: {cause}"
+        remedy = f" Under `csv:` on the output, set {options}." if options else ""
+        super().__init__(ErrorCode.OUTPUT_ERROR, self.cause + remedy)
 
 
 def shown(text: str) -> str:
@@ -66,17 +69,31 @@ class Source:
         stream = pa.input_stream(self.file, self._compression)
         return io.TextIOWrapper(stream, encoding, newline=newline)
 
-    def rewritten(self, encoding: str = "utf-8", newline: str | None = None) -> "Source":
-        """Returns a copy in UTF-8 that lasts as long as the connection.
-
-        With no `newline`, its lines all end alike.
-        """
-        folder = Path(tempfile.mkdtemp(prefix="nbp-csv-"))
+    def _temporary(self, name: str) -> Path:
+        """Returns a path for a file that lasts as long as the connection."""
+        folder = tempfile.mkdtemp(prefix="nbp-csv-")
         weakref.finalize(self.connection, shutil.rmtree, folder, ignore_errors=True)
-        file = folder / "copy.csv"
+        return Path(folder, name)
+
+    def downloaded(self, address: str) -> "Source":
+        file = self._temporary(self.file.name)
+        blob = self.connection.execute("SELECT content FROM read_blob(?)", [address])
+        file.write_bytes(blob.fetchall()[0][0])
+        return replace(self, file=file)
+
+    def rewritten(self, encoding: str = "utf-8", newline: str | None = None) -> "Source":
+        """Returns a copy in UTF-8. With no `newline`, its lines all end alike."""
+        file = self._temporary("copy.csv")
         with self.open(encoding, newline) as text, file.open("w", -1, "utf-8", newline="") as copy:
             shutil.copyfileobj(text, copy)
         return replace(self, file=file)
+
+    def has_mixed_line_ends(self) -> bool:
+        """Reads the whole file, which also shows if it is cut off or is not UTF-8."""
+        with self.open() as text:
+            while text.read(2**20):
+                pass
+            return isinstance(text.newlines, tuple)
 
     def lines(self, skip: int) -> list[str]:
         """Returns the first lines after `skip`."""
@@ -94,9 +111,4 @@ class Source:
         return self.rows(delimiter, skip, width * 4) if is_cut else rows
 
     def error(self, cause: str, options: str = "") -> CsvError:
-        """Returns an error that names the file. `options` says what to put under `csv:`."""
-        whole = f"Cannot read {self.label}: {cause}"
-        remedy = f" Under `csv:` on the output, set {options}." if options else ""
-        error = CsvError(ErrorCode.OUTPUT_ERROR, whole + remedy)
-        error.cause = whole
-        return error
+        return CsvError(self.label, cause, options)

@@ -12,7 +12,9 @@ VALUE = "<value>"
 """Stands for the value, without its padding, in a spelling's SQL."""
 PADDING = " \t\u00a0"
 
-_WHOLE = r"-?(?:0|[1-9]\d*)"
+# Spreadsheets in some languages write a typographic minus.
+_MINUS = "[-\u2212]"
+_WHOLE = rf"{_MINUS}?(?:0|[1-9]\d*)"
 _SPACES = " '\u00a0\u202f\u2019"
 _NOT_FINITE = "-?(?:inf|Inf|Infinity)|NaN|nan"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
@@ -39,8 +41,8 @@ class Spelling:
     """A regular expression that Python and DuckDB read alike."""
     conversion: str | None = None
     """SQL for the value, or null where it has none. Without it, the column stays text."""
-    condition: str = "true"
-    """More SQL that each value must meet."""
+    condition: str = ""
+    """SQL that each value must meet. By default, it must convert."""
     doubt: str = ""
     """Why such a column cannot be read."""
     remedy: str = ""
@@ -52,30 +54,40 @@ class Spelling:
     @property
     def test(self) -> str:
         """SQL that says whether the value is spelled in this way."""
-        converts = f"{self.conversion or VALUE} IS NOT NULL AND {self.condition}"
+        condition = self.condition or f"{self.conversion or VALUE} IS NOT NULL"
         matches = f"regexp_full_match({VALUE}, {text_literal(self.pattern)})"
-        return f"CASE WHEN {matches} THEN coalesce({converts}, false) ELSE false END"
+        return f"CASE WHEN {matches} THEN {condition} END"
+
+
+def unpadded(cell: str) -> str:
+    """Returns SQL for a cell's value, which is null if the cell is blank."""
+    return f"nullif(trim({cell}, {text_literal(PADDING)}), '')"
 
 
 @cache
-def spellings(options: CsvOptions, delimiter: str, *, is_number: bool) -> tuple[Spelling, ...]:
+def spellings(
+    options: CsvOptions, delimiters: frozenset[str], *, is_number: bool
+) -> tuple[Spelling, ...]:
     """Returns the spellings to try in order. `is_number` says that the column has been one."""
     # So the country NO and the grade F stay text.
     boolean = Spelling("(?i)true|false", f"TRY_CAST({VALUE} AS BOOLEAN)")
-    numbers = _numbers(options.decimal, delimiter, is_number=is_number)
+    numbers = _numbers(options.decimal, delimiters, is_number=is_number)
     return boolean, *_declared_dates(options.date_format), *numbers, *_dates(options.date_format)
 
 
 def _grouped(marks: str) -> str:
-    return rf"-?[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
+    return rf"{_MINUS}?[1-9]\d{{0,2}}(?:[{marks}]\d{{3}})+"
 
 
 def _without(marks: str) -> str:
-    return f"translate({VALUE}, {text_literal(marks)}, '')"
+    return f"translate({VALUE}, chr(8722) || {text_literal(marks)}, '-')"
 
 
-def _numbers(decimal: str | None, delimiter: str, *, is_number: bool) -> Iterator[Spelling]:
+def _numbers(
+    decimal: str | None, delimiters: frozenset[str], *, is_number: bool
+) -> Iterator[Spelling]:
     yield from _integers(_WHOLE, VALUE)
+    yield from _integers(_WHOLE, _without(""))
     if not is_number:
         # Codes such as 7E2. A program that writes a float adds a point or the exponent's sign.
         yield Spelling(rf"{_WHOLE}(?:[eE]\d+)?")
@@ -91,14 +103,14 @@ def _numbers(decimal: str | None, delimiter: str, *, is_number: bool) -> Iterato
         remedy='decimal: "." or decimal: ","',
     )
     # Semicolons are what a spreadsheet saves where a point separates thousands.
-    if delimiter == ";":
+    if ";" in delimiters:
         yield replace(either, pattern=f"{_WHOLE}|{_grouped('.')}")
     yield from _fractions(".", "")
     # These may as well be telephone numbers or IP addresses.
     yield Spelling(f"{_WHOLE}|{_grouped(_SPACES + '.')}")
     yield replace(either, pattern=f"{_WHOLE}|{_grouped(',')}")
     yield from _fractions(".", _SPACES + ",")
-    if delimiter == "," and not is_number:
+    if "," in delimiters and not is_number:
         doubt = "which may be a number with a decimal comma, or a list"
         yield Spelling(rf"{_WHOLE}(?:,\d+)?", doubt=doubt, remedy='decimal: ","')
     yield from _fractions(",", _SPACES + ".")
@@ -116,10 +128,14 @@ def _fractions(mark: str, thousands: str) -> Iterator[Spelling]:
     text = text if mark == "." else f"replace({text}, ',', '.')"
     plain = rf"{whole}(?:[{mark}]\d+)?|-?[{mark}]\d+"
     scientific = rf"{_WHOLE}(?:[{mark}]\d+)?[eE][+-]?\d{{1,3}}"
+    pattern = f"{plain}|{scientific}|{_NOT_FINITE}"
     double = f"TRY_CAST({text} AS DOUBLE)"
-    yield Spelling(f"{plain}|{scientific}|{_NOT_FINITE}", double, _is_exact(text, double))
-    fits = f"length(rtrim(split_part({text}, '.', 2), '0')) <= 18"
-    yield Spelling(plain, f"TRY_CAST({text} AS DECIMAL(38, 18))", fits)
+    yield Spelling(
+        pattern if thousands else pattern.replace(_MINUS, "-"), double, _is_exact(text, double)
+    )
+    decimal = f"TRY_CAST({text} AS DECIMAL(38, 18))"
+    fits = f"length(rtrim(split_part({text}, '.', 2), '0')) <= 18 AND {decimal} IS NOT NULL"
+    yield Spelling(plain, decimal, fits)
 
 
 def _is_exact(text: str, double: str) -> str:
@@ -128,8 +144,8 @@ def _is_exact(text: str, double: str) -> str:
     def digits(number: str) -> str:
         return f"trim(regexp_replace({number}, '[eE].*|[.-]', '', 'g'), '0')"
 
-    # Every number of 15 digits survives, unless it is too small or too large.
-    is_short = f"strlen({text}) <= 15 AND abs({double}) BETWEEN 1e-300 AND 1e300"
+    # Every number of 15 digits survives, unless its exponent is out of range.
+    is_short = f"strlen({text}) <= 15 AND NOT contains({text}, 'e') AND NOT contains({text}, 'E')"
     printed = f"format('{{:.' || (least(length({digits(text)}), 99) - 1) || 'e}}', {double})"
     return (
         f"CASE WHEN {is_short} THEN true WHEN {double}::VARCHAR = {text} THEN true "
@@ -185,8 +201,7 @@ def _dates(declared: tuple[str, ...]) -> Iterator[Spelling]:
         yield replace(spelling, condition=f"{day_first} = {month_first}")
     yield Spelling(
         either,
-        day_first,
-        f"{month_first} IS NOT NULL",
+        condition=f"{day_first} IS NOT NULL AND {month_first} IS NOT NULL",
         doubt="and no value shows whether the day or the month comes first",
         remedy='date_format: "%d/%m/%Y" or date_format: "%m/%d/%Y"',
     )

@@ -8,15 +8,25 @@ from typing import Any
 import duckdb
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.reader import Tables
 from notebook_platform.outputs.sql_text import identifier, text_literal
+from notebook_platform.sql.csv_tables import CsvTables
 from notebook_platform.sql.results import QueryResult, json_value
+from notebook_platform.sql.table_names import table_names
 
 _RESULT = "memory._nbp.result"
 _MISSING_TABLE = re.compile(r'Table with name "?(?:[\w"]+\.)*?"?(\w+)"? does not exist')
 _LISTS_TABLES = re.compile(
     r"\b(show\s+(all\s+)?tables|information_schema|duckdb_(views|columns))\b", re.IGNORECASE
+)
+_IF_NOT_EXISTS = re.compile(
+    r'\s*create\s+(?:table|view)\s+if\s+not\s+exists\s+(?:[\w"]+\.)*"?(\w+)', re.IGNORECASE
+)
+_BEGINS = re.compile(r"\s*(begin|start)\b", re.IGNORECASE)
+_KEEPS_A_QUERY = re.compile(
+    r"\s*(create\s+(or\s+replace\s+)?(\w+\s+){0,2}(view|macro|function)|prepare)\b", re.IGNORECASE
 )
 
 
@@ -32,22 +42,69 @@ class SqlSession:
         self._connection.execute(
             f"CREATE SCHEMA _nbp; CREATE SCHEMA IF NOT EXISTS {self._schema}; USE {self._schema}; "
             f"SET TimeZone = {text_literal(zone)}; "
+            # Else a missing table could be taken for one of this module's variables.
+            "SET python_enable_replacements = false; "
             f"SET file_search_path = {text_literal(str(self._environment.project.root))}"
         )
+        self._csv_tables = CsvTables(self._connection, self._environment.project.root)
 
     def attach(self, statements: Iterable[str]) -> None:
-        """Makes tables of the outputs that the statements mention, and reads no other."""
-        text = "\n".join(statements)
+        """Makes tables of the outputs that the statements mention, and reads no other.
+
+        To read its own output has consequences for a task, so that waits until DuckDB misses the
+        table. It cannot wait if SQL lists the tables, or if the miss would end a transaction.
+        """
+        codes = [DUCKDB.without_comments(statement) for statement in statements]
+        text = "\n".join(codes)
         words = set(re.findall(r"\w+", text.lower()))
+        lists_tables = _LISTS_TABLES.search(text) is not None
         for name in {*self._tables.catalog.keys(), *self._tables.aliases}:
-            if name in words or _LISTS_TABLES.search(text):
-                # The word may be a column's, so a failure counts only once the table is used.
-                try:
-                    if table := self._tables.get(name):
-                        view = f"{self._schema}.{identifier(name)}"
-                        self._connection.execute(f"CREATE VIEW {view} AS {table.query}")
-                except (TaskError, duckdb.Error) as error:
-                    self._unreadable[name] = str(error)
+            if not self._is_own(name):
+                if name in words or lists_tables:
+                    self._attach(name)
+            elif name in words and (lists_tables or self._transaction_uses(name, codes)):
+                self._attach(name)
+
+    def _transaction_uses(self, name: str, codes: list[str]) -> bool:
+        """Says whether statements that begin a transaction name a table."""
+        return any(map(_BEGINS.match, codes)) and any(
+            any(table_names(self._connection, code, rf"\b{name}")) for code in codes
+        )
+
+    def _is_own(self, name: str) -> bool:
+        return self._tables.aliases.get(name, name) in self._tables.own
+
+    def _attach(self, name: str) -> bool:
+        """Makes a table of an output, and says whether it could."""
+        # The word may be a column's, so a failure counts only once the table is used.
+        try:
+            if table := self._tables.get(name):
+                view = f"{self._schema}.{identifier(name)}"
+                self._connection.execute(f"CREATE VIEW IF NOT EXISTS {view} AS {table.query}")
+                return True
+        except (TaskError, duckdb.Error) as error:
+            self._unreadable[name] = str(error)
+        return False
+
+    def _bound(self, statement: str) -> Any:
+        """Hands a statement to DuckDB, with the files and the own outputs that it uses."""
+        code = DUCKDB.without_comments(statement)
+        created = _IF_NOT_EXISTS.match(code)
+        name = created[1].lower() if created else ""
+        if self._is_own(name) and not self._attach(name) and name in self._unreadable:
+            raise TaskError(ErrorCode.SQL_ERROR, self._unreadable[name])
+        is_kept = _KEEPS_A_QUERY.match(code) is not None
+        statement = self._csv_tables.rewritten(statement, is_kept=is_kept)
+        tried = set()
+        while True:
+            try:
+                return self._connection.sql(statement)
+            except duckdb.CatalogException as error:
+                missing = _MISSING_TABLE.search(str(error))
+                name = missing[1].lower() if missing else ""
+                if name in tried or not (self._is_own(name) and self._attach(name)):
+                    raise
+                tried.add(name)
 
     def execute(
         self, statement: str, row_limit: int, save_to: Path | None = None
@@ -63,7 +120,7 @@ class SqlSession:
     def _execute(self, statement: str, row_limit: int, save_to: Path | None) -> QueryResult | None:
         connection = self._connection
         is_select = connection.extract_statements(statement)[-1].type == duckdb.StatementType.SELECT
-        relation: Any = connection.sql(statement)
+        relation = self._bound(statement)
         if relation is None or (not is_select and relation.columns in (["Count"], ["Success"])):
             return None
         if save_to and not any(save_to.iterdir()):
@@ -100,6 +157,7 @@ class SqlSession:
     def interrupt(self) -> None:
         """Stops the running statement. Call it from another thread."""
         self._connection.interrupt()
+        self._csv_tables.interrupt()
 
     def close(self) -> None:
         self._connection.close()

@@ -35,8 +35,8 @@ from notebook_platform_tests.sources.pins import pinned, source, workflow_of
 NEWER = '{"format": 2, "shape": "unknown"}'
 
 
-def refused(name):
-    return pytest.raises(NbpError, match=re.escape(f"{name} is in format 2, from a newer"))
+def refused(name, number=2):
+    return pytest.raises(NbpError, match=re.escape(f"{name} is in format {number}, from a newer"))
 
 
 def make_newer(folder, pattern):
@@ -160,9 +160,10 @@ def test_a_batch_of_outputs(sandbox):
     catalog = publishers.catalog_of(sandbox)
     publishers.publish(catalog, {"a.txt": "1"})
     path = f"_batches/{new_write_id('batch')}"
-    catalog.storage.create(path, NEWER.encode())
-    with refused(catalog.storage.address(path)):
+    newer = json.dumps(json.loads(NEWER) | {"format": 3}).encode()
+    catalog.storage.create(path, newer)
+    with refused(catalog.storage.address(path), 3):
         catalog.latest("Orders")
-    with refused(catalog.storage.address(path)):
+    with refused(catalog.storage.address(path), 3):
         publishers.publish(catalog, {"a.txt": "2"})
-    assert catalog.storage.read([path]) == [NEWER.encode()]
+    assert catalog.storage.read([path]) == [newer]

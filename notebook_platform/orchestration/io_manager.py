@@ -1,7 +1,6 @@
 """The Dagster IO manager of managed outputs."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, get_origin
@@ -12,14 +11,12 @@ from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, sugges
 from notebook_platform.dagster_compat.runs import run_config_of
 from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.context.run_config import SETTINGS_SUFFIX
-from notebook_platform.outputs import tabular
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.publisher import Draft
-from notebook_platform.outputs.reader import Tables, table_of
-from notebook_platform.outputs.views import view_of
+from notebook_platform.outputs.reader import Tables, empty_folder, table_of
 from notebook_platform.registry.loader import workflows_mentioning
 from notebook_platform.registry.project import Project, find_project
 
@@ -67,9 +64,10 @@ class ManagedOutputIOManager(dg.IOManager):
         wanted = get_origin(wanted) or wanted
         if wanted in (Path, str):
             return wanted(lasting_folder(table.folder))
-        with closing(tabular.connect()) as connection:
-            rows = connection.sql(table.query).to_arrow_table()
-        return rows if wanted is type(rows) else rows.to_pandas()
+        from notebook_platform.outputs.pandas_metadata import to_pandas
+
+        rows = table.to_arrow()
+        return rows if wanted is type(rows) else to_pandas(rows)
 
 
 def _task_input(tables: Tables, name: str) -> Path:
@@ -78,7 +76,7 @@ def _task_input(tables: Tables, name: str) -> Path:
         return table.folder
     if tables.aliases.get(name.lower(), name.lower()) in tables.own:
         # A task that builds on its own last result has to start from nothing.
-        return view_of(tables.catalog, name, (), ())
+        return empty_folder(tables.catalog, name)
     environment = tables.catalog.environment
     writers = writers_of(environment.project, name)
     remedy = f'Run "{writers[0]}" there first.' if writers else suggest(name, tables.names())
@@ -143,6 +141,8 @@ def version_metadata(catalog: Catalog, version: Version) -> dict[str, Any]:
         "size_bytes": version.size,
         "dagster/table_name": f"{catalog.environment.database}.{version.name.lower()}",
     }
+    if version.set_aside:
+        metadata["set aside"] = "The output holds a later window, and stays as it was."
     if version.rows is not None:
         metadata["dagster/row_count"] = version.rows
     if version.columns:
@@ -156,11 +156,13 @@ def _write_metadata(draft: Draft) -> dict[str, Any]:
     metadata: dict[str, Any] = {"path": dg.MetadataValue.path(draft.address)}
     if write.rows is not None:
         metadata["dagster/partition_row_count" if write.window else "rows_written"] = write.rows
+    if write.problem:
+        metadata["not a table"] = write.problem
     return metadata | {"preview": _preview(draft)}
 
 
 def _preview(draft: Draft) -> dg.MetadataValue[Any]:
-    columns, rows = draft.profile.columns, draft.profile.preview
+    columns, rows = draft.columns, draft.preview
     if not rows or not _MARKERS.isdisjoint(columns):
         sizes = ((name, str(size)) for name, size in islice(draft.write.files.items(), 20))
         columns, rows = {"file": "VARCHAR", "bytes": "BIGINT"}, list(sizes)

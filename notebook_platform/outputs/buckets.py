@@ -119,9 +119,11 @@ class BucketStorage(Storage):
             for name in files:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
             downloads = [(self._key(f"{folder}/{name}"), str(draft / name)) for name in files]
-            self._each("get_file", downloads)
-            for name in files:
-                (draft / name).chmod(0o444)
+            # The caller names the file that is missing.
+            with suppress(FileNotFoundError):
+                self._each("get_file", downloads)
+            for file in filter(Path.is_file, draft.rglob("*")):
+                file.chmod(0o444)
 
         target = self._environment.project.cache / "downloads" / folder.rpartition("/")[2]
         return cached_folder(target, download, lambda: sizes_in(target) == files)

@@ -1,6 +1,7 @@
 """Reads and appends to the version log of each managed output in one environment.
 
     <storage root>/<output>/versions/0000000001.json   the log; numbers have no gaps
+    <storage root>/<output>/latest/1                   shows that the log is at least this long
     <storage root>/<output>/data/<write id>/...        immutable files
     <storage root>/_batches/<id>                       outputs that are being published together
 
@@ -12,7 +13,6 @@ From then on, whoever touches one of them creates the versions that are still mi
 """
 
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,15 +23,18 @@ from notebook_platform.base.records import load_record
 from notebook_platform.outputs.buckets import BucketStorage
 from notebook_platform.outputs.commit_rules import (
     Change,
-    IncompatibleWrite,
     OutputState,
     change_of,
     full_listings,
+    is_outdated,
     next_version,
+    stays,
+    table_facts,
 )
 from notebook_platform.outputs.environments import ActiveEnvironment
-from notebook_platform.outputs.errors import NewerFormat, output_error
+from notebook_platform.outputs.errors import IncompatibleWrite, NewerFormat, output_error
 from notebook_platform.outputs.manifest import (
+    FORMAT,
     Batch,
     Submission,
     Version,
@@ -41,10 +44,13 @@ from notebook_platform.outputs.manifest import (
     origin_of,
 )
 from notebook_platform.outputs.storage import LocalStorage, Storage
+from notebook_platform.outputs.stored_files import StoredFiles
 from notebook_platform.registry.models.outputs import IDENTIFIER
 
 _BATCHES = "_batches"
 _Stored = TypeVar("_Stored", Version, Batch)
+Judge = Callable[[Submission, OutputState | None, OutputState], Submission]
+"""Takes a write with the states before and after it, and raises or returns what to publish."""
 
 
 class Catalog:
@@ -54,6 +60,8 @@ class Catalog:
         self.environment = environment
         root = environment.storage
         self.storage: Storage = BucketStorage(environment) if "://" in root else LocalStorage(root)
+        self.files = StoredFiles(self.storage, environment.project.cache / "inputs")
+        self._state: dict[str, OutputState] = {}
 
     def keys(self) -> list[str]:
         """Returns the lower-case name of each output that has a folder, even with no version."""
@@ -65,7 +73,8 @@ class Catalog:
         """Returns the lower-case name of each published output."""
         self._catch_up()
         with self.storage.named_errors("list the outputs"):
-            return [key for key in self.keys() if self.storage.exists(_entry(key, 1))]
+            exists, children = self.storage.exists, self.storage.children
+            return [key for key in self.keys() if exists(_entry(key, 1)) or children(_marks(key))]
 
     def latest(self, name: str) -> Version | None:
         if not IDENTIFIER.fullmatch(name):
@@ -76,7 +85,14 @@ class Catalog:
     def versions(self, name: str, first: int, last: int) -> list[Version]:
         paths = [_entry(name, number) for number in range(first, last + 1)]
         with self.storage.named_errors(f'read the output "{name}"'):
-            contents = self.storage.read(paths)
+            try:
+                contents = self.storage.read(paths)
+            except FileNotFoundError:
+                missing = next(path for path in paths if not self.storage.exists(path))
+                raise output_error(
+                    f'{self.storage.address(missing)} is missing, so what "{name}" holds is '
+                    "unknown. Restore it from a backup."
+                ) from None
         return list(map(partial(_parse, Version), contents, map(self.storage.address, paths)))
 
     def history(self, name: str) -> Iterator[Version]:
@@ -92,12 +108,33 @@ class Catalog:
 
     def state_at(self, version: Version) -> OutputState:
         """Returns a version together with all the writes that it holds."""
+        known = self._state.get(version.name.lower())
+        if known and known.version == version:
+            return known
         writes: dict[str, Write] = {}
         for entry in (*self.versions(version.name, version.base, version.number - 1), version):
             for write_id in entry.removed:
                 del writes[write_id]
             writes.update((write.id, write) for write in entry.added)
-        return OutputState(version, tuple(writes.values()))
+        state = self._state[version.name.lower()] = OutputState(version, tuple(writes.values()))
+        return state
+
+    def with_schema(self, state: OutputState) -> OutputState:
+        """Returns a state with its schema of record, which one in format 1 has to be read for."""
+        if state.version.format == FORMAT:
+            return state
+        from notebook_platform.outputs.format_1 import upgraded
+
+        return upgraded(self.files, state)
+
+    def before(self, name: str, write: Write, last: Version | None) -> OutputState | None:
+        """Returns the state that a write would follow."""
+        state = self.state_at(last) if last else None
+        if state and state.version.format < FORMAT and not is_outdated(write, state):
+            # Files that are about to be replaced need not be readable.
+            kept = tuple(old for old in state.writes if stays(old, write, name))
+            state = OutputState(state.version, kept)
+        return state and self.with_schema(state)
 
     def kept_version(self, name: str, number: int) -> Version:
         oldest, last = self.oldest_kept(name), self._last_number(name)
@@ -108,26 +145,34 @@ class Catalog:
 
     def oldest_kept(self, name: str) -> int:
         with self.storage.named_errors(f'read the output "{name}"'):
-            marks = self.storage.children(f"{name.lower()}/kept_from")
-        return max((int(mark) for mark in marks if re.fullmatch(r"[0-9]+", mark)), default=1)
+            return max(self._numbers(f"{name.lower()}/kept_from"), default=1)
 
-    def publish(self, submissions: Sequence[Submission]) -> list[Version]:
+    def publish(self, submissions: Sequence[Submission], judge: Judge) -> list[Version]:
         """Publishes a version for each write: all if the first, even if this process dies."""
-        after = {}
-        for one in submissions:
-            self.finish_batches(one.name)
-            last = self._last_version(one.name)
-            # Another task may have published since the write was checked.
-            change_of(one, self.state_at(last) if last else None)
-            after[one.name.lower()] = last.number if last else 0
-        batch = Batch(submissions=tuple(submissions), after=after)
-        if len(submissions) == 1:
-            return [self._submit(batch, submissions[0])]
-        path = f"{_BATCHES}/{new_write_id('batch')}"
-        with self.storage.named_errors(f'publish the output "{submissions[0].name}"'):
-            self.storage.create(path, batch.model_dump_json().encode())
-            versions = [self._submit(batch, one) for one in submissions]
-            self.storage.remove(path)
+        while True:
+            # A rival's batch counts from its first version, so that is read before the others.
+            lasts = [self._last_version(submissions[0].name)]
+            for one in submissions:
+                self.finish_batches(one.name)
+            lasts += [self._last_version(one.name) for one in submissions[1:]]
+            states = list(map(self._after, submissions, lasts))
+            judged = [judge(one, *pair) for one, pair in zip(submissions, states, strict=True)]
+            numbers = (last.number if last else 0 for last in lasts)
+            after = {one.name.lower(): n for one, n in zip(judged, numbers, strict=True)}
+            first = states[0][1].version.model_copy(update={"checks": judged[0].checks})
+            if versions := self._commit(Batch(submissions=tuple(judged), after=after), first):
+                return versions
+
+    def _commit(self, batch: Batch, first: Version) -> list[Version]:
+        """Publishes a batch, or nothing if its first version's number has been taken."""
+        others, path = batch.submissions[1:], f"{_BATCHES}/{new_write_id('batch')}"
+        with self.storage.named_errors(f'publish the output "{first.name}"'):
+            if others:
+                self.storage.create(path, batch.model_dump_json().encode())
+            is_won = self._create(first)
+            versions = [first, *(self._submit(batch, one) for one in others)] if is_won else []
+            if others:
+                self.storage.remove(path)
         return versions
 
     def finish_batches(self, name: str | None = None) -> None:
@@ -143,7 +188,7 @@ class Catalog:
                     continue
                 first, *others = batch.submissions
                 if self._version_of(batch, first, self._last_number(first.name)):
-                    for one in others:
+                    for one in others if batch.format == FORMAT else self._upgraded(others):
                         # Raising would shut the output for good. A live publisher does raise it.
                         with suppress(IncompatibleWrite):
                             self._submit(batch, one)
@@ -163,11 +208,12 @@ class Catalog:
             self.storage.create(hold, b"")
             try:
                 target = self.state_at(self.kept_version(name, number))
-                kept = {"name", "workflow", "task", "columns", "kinds"}
-                facts = target.version.model_dump(include=kept)
                 writes = tuple(filter(keep, target.writes))
-                change = Change(writes, {**facts, "action": "rollback", "restores": number})
-                return self._append(name, self._last_version(name), lambda current: change)
+                target = self.with_schema(OutputState(target.version, writes))
+                facts = target.version.model_dump(include={"name", "workflow", "task"})
+                facts |= table_facts(target.version, target.writes)
+                change = Change(target.writes, {**facts, "action": "rollback", "restores": number})
+                return self._append(name, partial(self._restored, change), self._last_version(name))
             finally:
                 self.storage.remove(hold)
 
@@ -193,11 +239,39 @@ class Catalog:
             # A reader that may not write still gets a whole version: the one before.
             pass
 
+    def _upgraded(self, submissions: Sequence[Submission]) -> list[Submission]:
+        from notebook_platform.outputs.format_1 import upgraded_submission
+
+        return [upgraded_submission(self.files, one) for one in submissions]
+
     def _submit(self, batch: Batch, submission: Submission) -> Version:
         """Publishes a write once, however many processes try."""
         name, last = submission.name, self._last_version(submission.name)
         found = self._version_of(batch, submission, last.number) if last else None
-        return found or self._append(name, last, partial(change_of, submission))
+        return found or self._append(
+            name, lambda last: self._after(submission, last)[1].version, last
+        )
+
+    def _after(
+        self, submission: Submission, last: Version | None
+    ) -> tuple[OutputState | None, OutputState]:
+        """Returns the states before and after a write."""
+        current = self.before(submission.name, submission.write, last)
+        change = change_of(submission, current)
+        return current, OutputState(self._counted(current, change), change.writes)
+
+    def _restored(self, change: Change, last: Version | None) -> Version:
+        # The log need not be whole for this: a rollback lists all its writes.
+        return self._counted(OutputState(last, ()) if last else None, change)
+
+    def _counted(self, current: OutputState | None, change: Change) -> Version:
+        version = next_version(current, change)
+        if not version.key or not version.rows:
+            return version
+        from notebook_platform.outputs.merging import replaced_rows
+
+        replaced = replaced_rows(self.files, OutputState(version, change.writes))
+        return version.model_copy(update={"rows": version.rows - sum(map(len, replaced.values()))})
 
     def _version_of(self, batch: Batch, submission: Submission, last: int) -> Version | None:
         name, after = submission.name, batch.after[submission.name.lower()]
@@ -207,20 +281,31 @@ class Catalog:
         return next((one for one in later if one.write_id == submission.write.id), None)
 
     def _append(
-        self, name: str, last: Version | None, decide: Callable[[OutputState | None], Change]
+        self, name: str, following: Callable[[Version | None], Version], last: Version | None
     ) -> Version:
-        """Publishes the change that `decide` makes of `last`, or of what has followed it."""
-        while True:
-            current = self.state_at(last) if last else None
-            version = next_version(current, decide(current))
-            with self.storage.named_errors(f'publish the output "{name}"'):
-                content = version.model_dump_json().encode()
-                if self.storage.create(_entry(name, version.number), content):
-                    return version
+        """Publishes the version that follows `last`, or whichever has come after it."""
+        while not self._create(version := following(last)):
             last = self._version(name, version.number)
-            # A client that lost the server's answer tries again, and then meets its own file.
-            if last == version or (version.write_id and last.write_id == version.write_id):
+            if version.write_id and last.write_id == version.write_id:
                 return last
+        return version
+
+    def _create(self, version: Version) -> bool:
+        """Adds a version to the log, unless its number has been taken."""
+        name, number = version.name, version.number
+        content = version.model_dump_json().encode()
+        with self.storage.named_errors(f'publish the output "{name}"'):
+            is_created = self.storage.create(_entry(name, number), content)
+            # A client that lost the server's answer tries again, and then meets its own file.
+            if not is_created and self.storage.read([_entry(name, number)]) != [content]:
+                return False
+        # The data is published by now, and the next version's mark serves as well.
+        with suppress(TaskError), self.storage.named_errors("mark the latest version"):
+            self.storage.create(f"{_marks(name)}/{number}", b"")
+            for older in self._numbers(_marks(name)):
+                if older < number:
+                    self.storage.remove(f"{_marks(name)}/{older}")
+        return True
 
     def _version(self, name: str, number: int) -> Version:
         return self.versions(name, number, number)[0]
@@ -231,21 +316,21 @@ class Catalog:
 
     def _last_number(self, name: str) -> int:
         """Returns the number of the latest version, or 0."""
-        # It is found by doubling and halving, since listing a long log in a bucket is slow.
-
-        def is_missing(number: int) -> bool:
-            return not self.storage.exists(_entry(name, number))
-
+        # Without the mark, the loss of the last file would make the version before look current.
         with self.storage.named_errors(f'read the output "{name}"'):
-            present, absent = 0, 1
-            while not is_missing(absent):
-                present, absent = absent, absent * 2
-            unknown = range(present + 1, absent)
-            return present + bisect_left(unknown, True, key=is_missing)
+            known = self._numbers(_marks(name)) or self._numbers(f"{name.lower()}/versions")
+            number = max(known, default=0)
+            while self.storage.exists(_entry(name, number + 1)):
+                number += 1
+            return number
+
+    def _numbers(self, folder: str) -> list[int]:
+        names = (name.removesuffix(".json") for name in self.storage.children(folder))
+        return [int(name) for name in names if re.fullmatch(r"[0-9]+", name)]
 
 
-def data_folder(name: str, write_id: str) -> str:
-    return f"{name.lower()}/data/{write_id}"
+def _marks(name: str) -> str:
+    return f"{name.lower()}/latest"
 
 
 def _entry(name: str, number: int) -> str:
@@ -255,6 +340,6 @@ def _entry(name: str, number: int) -> str:
 def _parse(kind: type[_Stored], content: bytes, address: str) -> _Stored:
     newer_error = partial(NewerFormat, ErrorCode.OUTPUT_ERROR)
     try:
-        return kind.model_validate(load_record(content, address, output_error, newer_error))
+        return kind.model_validate(load_record(content, address, output_error, newer_error, FORMAT))
     except ValueError:
         raise output_error(f"{address} is damaged. Restore it from a backup.") from None

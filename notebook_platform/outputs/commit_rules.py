@@ -1,12 +1,15 @@
 """Works out an output's next version from a write. Nothing here touches the storage."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.base.errors import ErrorCode
+from notebook_platform.outputs.errors import IncompatibleWrite
 from notebook_platform.outputs.manifest import Submission, Version, Write
 from notebook_platform.registry.models.outputs import Mode
+from notebook_platform.registry.windows import Span
 
 _FULL_LISTING_EVERY = 100
 
@@ -17,6 +20,8 @@ class OutputState:
 
     version: Version
     writes: tuple[Write, ...]
+    is_upgraded: bool = False
+    """Whether the log holds it in format 1, and its schema was found by reading its files."""
 
 
 @dataclass(frozen=True)
@@ -28,29 +33,90 @@ class Change:
     """The fields of `Version` that do not follow from the writes."""
 
 
-class IncompatibleWrite(TaskError):
-    """A write conflicts with the earlier data that the output keeps."""
-
-
 def change_of(submission: Submission, current: OutputState | None) -> Change:
     """Returns what the output holds after a write, or raises `IncompatibleWrite`."""
-    write, columns, kinds = submission.write, submission.columns, submission.kinds
-    earlier = current.writes if current else ()
-    kept = [old for old in earlier if stays(old, write, submission.name)]
-    if current and kept:
-        if not submission.allow_schema_change:
-            _check_compatible(submission, kept, current.version.kinds)
-        columns, kinds = columns or current.version.columns, current.version.kinds | kinds
+    write, name = submission.write, submission.name
     facts = {
         **submission.model_dump(include={"name", "workflow", "task", "run_id"}),
         "action": write.mode,
         "write_id": write.id,
         "window": write.window.key if write.window else None,
-        "columns": columns,
-        "kinds": kinds,
         "checks": submission.checks,
     }
-    return Change((*kept, write), facts)
+    if current and is_outdated(write, current):
+        kept_facts = table_facts(current.version, current.writes)
+        kept_facts["schemas"] = _own_schema(submission) | kept_facts["schemas"]
+        return Change(current.writes, facts | kept_facts | {"set_aside": write})
+    kept: list[Write] = []
+    sequence = current.version.number + 1 if current else 1
+    for old in current.writes if current else ():
+        if stays(old, write, name):
+            kept.append(old)
+        else:
+            # Work that is done again keeps its place, and so does not undo later merges.
+            sequence = min(sequence, old.sequence)
+    writes = (*kept, write.model_copy(update={"sequence": sequence}))
+    return Change(writes, facts | _widened(submission, kept, current.version if current else None))
+
+
+def is_outdated(write: Write, current: OutputState) -> bool:
+    """Returns whether a write is a `replace` for an earlier window than the output holds."""
+    if write.mode is not Mode.REPLACE or write.window is None:
+        return False
+    pairs = (_bounds(write.window, old.window) for old in current.writes if old.window)
+    return any(end <= old_start for _, end, old_start, _ in pairs)
+
+
+def table_facts(version: Version, writes: Sequence[Write]) -> dict[str, Any]:
+    """Returns the fields that describe the columns of some of a version's writes."""
+    used = {version.schema_digest, *(write.schema_digest for write in writes)}
+    facts = version.model_dump(include={"columns", "schema_digest", "table_format", "key"})
+    return facts | {"schemas": {key: text for key, text in version.schemas.items() if key in used}}
+
+
+def alone(version: Version, write: Write) -> OutputState:
+    """Returns one write of a version as an output of its own."""
+    facts: dict[str, Any] = {"key": (), "table_format": write.table_format or version.table_format}
+    if write.schema_digest not in ("", version.schema_digest):
+        from notebook_platform.outputs import schemas
+
+        own = schemas.of(version, write)
+        facts |= {"schema_digest": write.schema_digest, "columns": schemas.sql_types(own)}
+    return OutputState(version.model_copy(update=facts), (write,))
+
+
+def _own_schema(submission: Submission) -> dict[str, str]:
+    digest = submission.write.schema_digest
+    return {digest: submission.arrow_schema} if digest else {}
+
+
+def _widened(submission: Submission, kept: list[Write], last: Version | None) -> dict[str, Any]:
+    """Returns the fields that describe the columns of the writes that stay and a new one."""
+    write = submission.write
+    with_files = [old for old in kept if old.files]
+    if last and with_files:
+        _check_compatible(submission, with_files, last)
+    facts: dict[str, Any] = {"columns": {}, "schemas": {}}
+    if last and (with_files or not write.files):
+        facts = table_facts(last, kept)
+    if write.files or not with_files:
+        facts["key"] = submission.key
+    if not write.schema_digest:
+        return facts
+    from notebook_platform.outputs import schemas
+
+    known = facts["schemas"] | _own_schema(submission)
+    record = schemas.decode(submission.arrow_schema)
+    if last and with_files and last.schema_digest:
+        record = schemas.widened(schemas.of(last), schemas.holdings(kept, last.schemas), submission)
+    digest = schemas.digest(record)
+    is_same = last and last.schema_digest == digest
+    return facts | {
+        "schema_digest": digest,
+        "schemas": known | {digest: schemas.encode(record)},
+        "columns": last.columns if last and is_same else schemas.sql_types(record),
+        "table_format": write.table_format,
+    }
 
 
 def stays(old: Write, new: Write, name: str) -> bool:
@@ -61,15 +127,14 @@ def stays(old: Write, new: Write, name: str) -> bool:
         return old.idempotency_key != new.idempotency_key
     if old.window is None:
         # A whole data set from before the workflow had windows would double their rows.
-        return old.mode is not Mode.REPLACE
-    bounds = [new.window.start, new.window.end, old.window.start, old.window.end]
-    if (new.window.every, old.window.every) != ("hour", "hour"):
-        # A date stays the same window when the workflow's time zone is changed.
-        bounds = [bound.replace(tzinfo=None) for bound in bounds]
-    start, end, old_start, old_end = bounds
+        return old.mode is not Mode.REPLACE or new.mode is Mode.MERGE
+    # Most windows are far apart, and their years are quick to compare.
+    if old.window.end.year < new.window.start.year or new.window.end.year < old.window.start.year:
+        return True
+    start, end, old_start, old_end = _bounds(new.window, old.window)
     if start <= old_start and old_end <= end:
         calls = (new.call_key, old.call_key)
-        return new.mode is Mode.APPEND and all(calls) and new.call_key != old.call_key
+        return new.mode is not Mode.REPLACE_RANGE and all(calls) and calls[0] != calls[1]
     if old_start < end and start < old_end:
         raise IncompatibleWrite(
             ErrorCode.OUTPUT_ERROR,
@@ -80,23 +145,36 @@ def stays(old: Write, new: Write, name: str) -> bool:
     return True
 
 
-def _check_compatible(submission: Submission, kept: list[Write], kinds: dict[str, str]) -> None:
-    before = {write.table_format for write in kept} - {None}
-    found = submission.write.table_format
-    clashes = [
-        f'the column "{column}" holds {kind} values, not {kinds[column]} values'
-        for column, kind in submission.kinds.items()
-        if kinds.get(column, kind) != kind
-    ]
-    if submission.write.files and before and found not in before:
-        clashes = [f"its files are {found or 'no table'}, not {before.pop()}"]
-    if clashes:
+def _bounds(new: Span, old: Span) -> list[datetime]:
+    bounds = [new.start, new.end, old.start, old.end]
+    if (new.every, old.every) == ("hour", "hour"):
+        return bounds
+    # A date stays the same window when the workflow's time zone is changed.
+    return [bound.replace(tzinfo=None) for bound in bounds]
+
+
+def _check_compatible(submission: Submission, kept: list[Write], last: Version) -> None:
+    name, write = submission.name, submission.write
+    if last.key and [*map(str.casefold, last.key)] != [*map(str.casefold, submission.key)]:
         raise IncompatibleWrite(
             ErrorCode.OUTPUT_ERROR,
-            f'The new data of "{submission.name}" does not fit the data that stays: '
-            f"{'; '.join(clashes)}. Convert it, or set allow_schema_change: true on the "
-            "output and rerun the earlier data too.",
+            f'The data of "{name}" is merged by {", ".join(last.key)}, and replaced rows would '
+            "come back under another key or mode. Give the output a new name, or publish it once "
+            "with mode: replace.",
         )
+    before = {old.table_format for old in kept} - {None}
+    is_free = submission.allow_schema_change or write.problem or not write.files
+    if before and write.table_format not in before and not is_free:
+        found = write.table_format or "no table"
+        raise IncompatibleWrite.of(name, f"its files are {found}, not {before.pop()}")
+
+
+def in_merge_order(writes: Sequence[Write]) -> list[Write]:
+    """Returns writes as they were first published, but with the windows in order of time."""
+    ordered = sorted(writes, key=lambda write: write.sequence)
+    windowed = [(write.window.start, n, write) for n, write in enumerate(ordered) if write.window]
+    by_time = (write for _, _, write in sorted(windowed))
+    return [next(by_time) if write.window else write for write in ordered]
 
 
 def next_version(current: OutputState | None, change: Change) -> Version:
@@ -104,7 +182,7 @@ def next_version(current: OutputState | None, change: Change) -> Version:
     before = {write.id for write in current.writes} if current else set()
     after = {write.id for write in change.writes}
     listing: dict[str, Any] = {"base": number, "added": change.writes}
-    if current and before & after and number % _FULL_LISTING_EVERY:
+    if current and before & after and number % _FULL_LISTING_EVERY and not current.is_upgraded:
         listing = {
             "base": current.version.base,
             "added": tuple(write for write in change.writes if write.id not in before),

@@ -9,8 +9,7 @@ from notebook_platform.outputs.environments import ActiveEnvironment, find_envir
 from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.input_windows import partial_inputs, pickers
 from notebook_platform.outputs.own_output import last_window
-from notebook_platform.outputs.reader import Tables
-from notebook_platform.outputs.views import view_of
+from notebook_platform.outputs.reader import Tables, empty_folder
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
@@ -31,7 +30,7 @@ def development_parameters(
     tables = development_tables(active, workflow, task)
     for name in task.input_names if task else ():
         table = tables.get(name)
-        folder = table.folder if table else view_of(tables.catalog, name, (), ())
+        folder = table.folder if table else empty_folder(tables.catalog, name)
         variables[input_name(name)] = str(lasting_folder(folder))
     scratch = project.cache / "scratch"
     scratch.mkdir(parents=True, exist_ok=True)

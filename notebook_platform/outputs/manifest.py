@@ -6,12 +6,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from notebook_platform.base.records import FORMAT
 from notebook_platform.outputs.check_results import CheckResult
 from notebook_platform.outputs.records import Record
 from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.windows import Span
 
+FORMAT = 2
+"""The format of versions and batches. Format 1 has no schema of record."""
 TableFormat = Literal["parquet", "csv", "json"]
 LATE_COMMIT = timedelta(hours=1)
 """How long a worker that is cut off, or has been declared dead, might still commit."""
@@ -32,8 +33,24 @@ class Write(Record):
     """The size of each file, by its path in the write's folder."""
     table_format: TableFormat | None = None
     rows: int | None = None
+    sequence: int = 0
+    """The version that first published this work, which orders it in a merge."""
+    parsed: dict[str, int] = {}
+    """The size of each Parquet file that holds the rows of a CSV or JSON file, by its path."""
+    problem: str = ""
+    """Why its files are no table, though they are named like one."""
     schema_digest: str = ""
-    """A hash of the columns' names and types."""
+    """Names the schema that its values fit, among its version's `schemas`."""
+    is_exact: bool = False
+    """Whether each of its Parquet files has just that schema."""
+    is_bundle: bool = False
+    """Whether its files mean something one by one, so that an input must hold them as written."""
+    empty: tuple[str, ...] = ()
+    """The columns in which it has no value."""
+    sparse: tuple[str, ...] = ()
+    """The integer columns in which it has a null."""
+    large: tuple[str, ...] = ()
+    """The columns in which it has an integer beyond a double, or a time beyond nanoseconds."""
     reads_itself: bool = False
     """Whether its task built it on the output's earlier data."""
 
@@ -60,9 +77,16 @@ class Version(Record):
     size: int
     rows: int | None
     columns: dict[str, str]
-    """The DuckDB type of each column in the newest write."""
-    kinds: dict[str, str]
-    """The kind of values that each column has held so far, such as `number` or `text`."""
+    """The SQL type of each column."""
+    schema_digest: str = ""
+    """Names the schema of record among `schemas`. It is empty if the output has no columns."""
+    schemas: dict[str, str] = {}
+    """Arrow schemas by their digests: that of record, and each write's."""
+    table_format: TableFormat | None = None
+    key: tuple[str, ...] = ()
+    """The columns by which a later write's row replaces an earlier one's."""
+    set_aside: Write | None = None
+    """An older window's `replace`, which only its own run reads. The data stays as it was."""
     checks: tuple[CheckResult, ...] = ()
 
 
@@ -74,8 +98,10 @@ class Submission(Record):
     workflow: str
     task: str
     run_id: str
-    columns: dict[str, str]
-    kinds: dict[str, str]
+    arrow_schema: str = ""
+    examples: dict[str, str] = {}
+    """A value of each column that does not fit its recorded type, for a message."""
+    key: tuple[str, ...] = ()
     allow_schema_change: bool
     checks: tuple[CheckResult, ...] = ()
 

@@ -1,20 +1,20 @@
 """Turns a staged folder into the next version of an output."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.outputs.catalog import Catalog, data_folder
-from notebook_platform.outputs.check_results import CheckResult
-from notebook_platform.outputs.commit_rules import change_of, next_version
+from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.commit_rules import OutputState, alone, change_of, stays
+from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import Submission, Version, Write, new_write_id
 from notebook_platform.outputs.proposal import Proposal, Rule
-from notebook_platform.outputs.reader import table_of
+from notebook_platform.outputs.reader import Table
 from notebook_platform.outputs.staged_files import seal
-from notebook_platform.outputs.tabular import Profile, profile
+from notebook_platform.outputs.stored_files import data_folder
+from notebook_platform.outputs.tabular import format_of
 from notebook_platform.registry.models.outputs import Mode, Output
 from notebook_platform.registry.system_parameters import location_name
 from notebook_platform.registry.windows import Span
@@ -48,11 +48,14 @@ class Draft:
             window=producer.window,
             files={},
         )
-        self.profile = Profile()
+        self.columns: dict[str, str] = {}
+        """The SQL type of each of its own columns, once it is sealed."""
+        self.preview: list[tuple[str | None, ...]] = []
+        self._arrow_schema = ""
+        self._examples: dict[str, str] = {}
         self.together: Sequence[Draft] = (self,)
         """All the attempt's drafts. Committing one commits them all."""
         self.rules: list[Rule] = []
-        self._checks: tuple[CheckResult, ...] = ()
         self._version: Version | None = None
         self._stored = self._may_be_published = False
         with catalog.storage.named_errors(f'make a folder for the output "{output.name}"'):
@@ -72,7 +75,7 @@ class Draft:
         return data_folder(self.output.name, self.write.id)
 
     def seal(self) -> None:
-        """Lists and profiles the staged files, and raises if they cannot be published."""
+        """Lists and reads the staged files, and raises if they cannot be published."""
         name = self.output.name
         files = seal(self.location, name)
         if not any(files.values()):
@@ -83,46 +86,81 @@ class Draft:
                     f"{location_name(name)}, or set allow_empty: true on the output.",
                 )
             files = {}
-        self.profile = profile(self.location, files, name)
-        found = {
-            "table_format": self.profile.table_format,
-            "rows": self.profile.rows,
-            "schema_digest": hashlib.sha256(repr(self.profile.columns).encode()).hexdigest()[:12],
-        }
-        self.write = self.write.model_copy(update={"files": files, **found})
-        change_of(self._submission(), self.catalog.current(name))
+        kind = format_of(files)
+        self.write = self.write.model_copy(update={"files": files, "table_format": kind})
+        current = self.catalog.before(name, self.write, self.catalog.latest(name))
+        if kind and self.output.table:
+            self._take_in(current)
+        elif kind:
+            self.write = self.write.model_copy(update={"problem": "It says table: false."})
+        elif files and self.output.key_columns:
+            raise output_error(
+                f'The output "{name}" is merged by its key, and the task wrote no rows. '
+                "Write .parquet, .csv or .json files."
+            )
+        # A write that cannot fit is refused before it is uploaded.
+        change_of(self._submission(), current)
+
+    def _take_in(self, current: OutputState | None) -> None:
+        from notebook_platform.outputs import intake, schemas
+
+        kept = None
+        if current:
+            writes = (old for old in current.writes if stays(old, self.write, self.output.name))
+            kept = OutputState(current.version, tuple(writes))
+        taken = intake.take_in(self.location, self.write, self.output, kept)
+        self.write = self.write.model_copy(update=taken.facts)
+        if not taken.files:
+            return
+        schema = taken.found.schema
+        if self.output.key_columns:
+            from notebook_platform.outputs.merging import check_keys
+
+            check_keys(
+                self.catalog.files, self.output, [(one, schema) for one in taken.files], kept
+            )
+        self._arrow_schema, self._examples = schemas.encode(schema), taken.found.examples
+        is_same = current and current.version.schema_digest == self.write.schema_digest
+        self.columns = current.version.columns if current and is_same else schemas.sql_types(schema)
+        self.preview = intake.preview(taken)
 
     def store(self) -> None:
         self._stored = True
         with self.catalog.storage.named_errors(f'store the output "{self.output.name}"'):
-            self.catalog.storage.store(self.location, self.write.files, self._folder)
+            self.catalog.storage.store(
+                self.location, self.write.files | self.write.parsed, self._folder
+            )
 
     def commit(self) -> Version:
         if self._version is None:
-            for draft in self.together:
-                draft._apply_rules()
-            for draft in self.together:
-                # A commit that reports a failure may still have reached the storage.
-                draft._may_be_published = True
-            versions = self.catalog.publish([draft._submission() for draft in self.together])
+            drafts = {draft.write.id: draft for draft in self.together}
+            versions = self.catalog.publish(
+                [draft._submission() for draft in self.together],
+                lambda one, *states: drafts[one.write.id]._judge(one, *states),
+            )
             for draft, version in zip(self.together, versions, strict=True):
                 draft._version = version
         assert self._version
         return self._version
 
-    def _apply_rules(self) -> None:
-        current = self.catalog.current(self.output.name)
-        change = change_of(self._submission(), current)
-        version = next_version(current, change)
-        proposal = Proposal(
-            self.write,
-            current,
-            lambda: table_of(self.catalog, version, [self.write]),
-            lambda: table_of(self.catalog, version, change.writes),
-        )
+    def _judge(self, one: Submission, before: OutputState | None, after: OutputState) -> Submission:
+        def written() -> Table:
+            return Table(self.catalog, alone(after.version, one.write))
+
+        def result() -> Table:
+            return written() if after.version.set_aside else Table(self.catalog, after)
+
+        proposal = Proposal(one.write, before, written, result)
+        self._note(may_be_published=False)
         for rule in self.rules:
             rule(proposal)
-        self._checks = tuple(proposal.checks)
+        # A commit that reports a failure may still have reached the storage.
+        self._note(may_be_published=True)
+        return one.model_copy(update={"checks": tuple(proposal.checks)})
+
+    def _note(self, *, may_be_published: bool) -> None:
+        for draft in self.together:
+            draft._may_be_published = may_be_published
 
     def close(self) -> None:
         """Deletes whatever is certain not to be published."""
@@ -138,8 +176,8 @@ class Draft:
             workflow=self.producer.workflow,
             task=self.producer.task,
             run_id=self.producer.run_id,
-            columns=self.profile.columns,
-            kinds=self.profile.kinds,
+            arrow_schema=self._arrow_schema,
+            examples=self._examples,
+            key=self.output.key_columns,
             allow_schema_change=self.output.allow_schema_change,
-            checks=self._checks,
         )

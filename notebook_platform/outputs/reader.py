@@ -2,61 +2,105 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.outputs import tabular
+from notebook_platform.outputs import tabular, views
 from notebook_platform.outputs.catalog import Catalog
-from notebook_platform.outputs.commit_rules import OutputState
+from notebook_platform.outputs.commit_rules import OutputState, alone
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.errors import output_error
-from notebook_platform.outputs.manifest import TableFormat, Version, Write
+from notebook_platform.outputs.manifest import FORMAT, Version, Write
 from notebook_platform.outputs.sql_text import identifier
-from notebook_platform.outputs.views import lay_out, view_of
 from notebook_platform.registry.models.outputs import Mode
 
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-@dataclass(frozen=True)
+
 class Table:
-    """One version of an output, on this machine."""
+    """Some writes of one version of an output, on this machine. Their files are all whole."""
 
-    name: str
-    version: int
-    folder: Path
-    data: Mapping[TableFormat, Sequence[str]]
-    """The paths in `folder` that hold rows. There is one format, unless the output changed it."""
-    columns: Mapping[str, str]
+    def __init__(self, catalog: Catalog, state: OutputState) -> None:
+        self._files, self._state = catalog.files, state
+        self.name, self.version = state.version.name, state.version.number
+        self._stored = [catalog.files.folder(self.name, write) for write in state.writes]
+        self._problem = next((write.problem for write in state.writes if write.problem), "")
 
     @property
-    def partition_columns(self) -> dict[str, str]:
-        """The type of each Hive partition column: `BIGINT`, `DATE` or `VARCHAR`."""
-        return tabular.partition_types(name for names in self.data.values() for name in names)
+    def columns(self) -> Mapping[str, str]:
+        return self._state.version.columns
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its files are meant as rows. `rows` says so if they cannot be read as such."""
+        return bool(self.columns or self._problem)
+
+    @cached_property
+    def folder(self) -> Path:
+        """The folder that a task gets as its input."""
+        version, writes = self._state.version, self._state.writes
+        is_parquet = version.table_format == "parquet" or version.key
+        if self._problem or not (self.columns and is_parquet and writes):
+            return views.as_written(self._files, self._state, self._stored).folder
+        if any(write.is_bundle for write in writes) and not version.key:
+            return views.fitted(self._files, self._state, self._stored, keeps_bundles=True).folder
+        return self.rows.folder
+
+    @cached_property
+    def rows(self) -> views.View:
+        """Parquet files that hold its rows in the schema of record."""
+        if self._problem:
+            raise output_error(f'The output "{self.name}" is not a table. {self._problem}')
+        if not self.columns:
+            raise output_error(
+                f'The output "{self.name}" holds no .parquet, .csv or .json file, so it is not a '
+                "table. Read it as a folder."
+            )
+        return views.fitted(self._files, self._state, self._stored, keeps_bundles=False)
 
     @property
     def query(self) -> str:
-        """A DuckDB query that selects the table's rows."""
-        if self.data:
-            return tabular.select(self.folder, self.data)
-        if self.columns:
-            nulls = (f"NULL::{kind} AS {identifier(name)}" for name, kind in self.columns.items())
-            return f"SELECT {', '.join(nulls)} WHERE false"
-        raise output_error(
-            f'The output "{self.name}" holds no .parquet, .csv or .json file, so it is not a '
-            "table. Read it as a folder."
-        )
+        """A DuckDB query that selects its rows."""
+        query = tabular.select(self.rows.folder, self.rows.data, self.rows.partitions)
+        if len(set(map(str.casefold, self.columns))) < len(self.columns):
+            # DuckDB renames the second of two columns that differ only in case.
+            return query
+        return f"SELECT {', '.join(map(identifier, self.columns))} FROM ({query})"
+
+    def to_arrow(self) -> "pa.Table":
+        import pyarrow as pa
+        import pyarrow.dataset as ds
+
+        from notebook_platform.outputs import schemas
+
+        rows, schema = self.rows, schemas.of(self._state.version)
+        if schemas.has_sql_only_types(schema):
+            with tabular.connect() as connection:
+                return connection.sql(self.query).to_arrow_table()
+        schema = pa.schema([(field.name, field.type) for field in schema])
+        partitions = pa.schema([schema.field(name) for name in rows.partitions])
+        return ds.dataset(
+            [str(rows.folder / name) for name in rows.data],
+            schema,
+            partitioning=ds.partitioning(partitions, flavor="hive") if partitions else None,
+            partition_base_dir=str(rows.folder),
+        ).to_table()
 
 
 def table_of(catalog: Catalog, version: Version, writes: Sequence[Write]) -> Table:
-    layouts = lay_out(writes)
-    data: dict[TableFormat, list[str]] = {}
-    for write, layout in zip(writes, layouts, strict=True):
-        if kind := write.table_format:
-            names = tabular.data_files(write.files, kind)
-            data.setdefault(kind, []).extend(layout[name] for name in names)
-    folder = view_of(catalog, version.name, writes, layouts)
-    ordered = {kind: sorted(names) for kind, names in data.items()}
-    return Table(version.name, version.number, folder, ordered, version.columns)
+    """Returns some of a version's writes, in the schema of the whole version."""
+    state = OutputState(version, tuple(writes))
+    if version.format < FORMAT:
+        whole, ids = catalog.with_schema(catalog.state_at(version)), {one.id for one in writes}
+        state = OutputState(whole.version, tuple(one for one in whole.writes if one.id in ids))
+    return Table(catalog, state)
+
+
+def empty_folder(catalog: Catalog, name: str) -> Path:
+    return views.linked(catalog.files, name, {})
 
 
 class Tables:
@@ -105,11 +149,16 @@ class Tables:
         # An overlapping run may have replaced what this run's own upstream task published.
         write_id = self._upstream[key].rpartition("/")[2]
         is_current = any(write.id == write_id for write in current.writes)
-        if is_current or current.version.action != Mode.REPLACE:
+        action = current.version.action
+        if is_current or action not in (Mode.REPLACE, "rollback"):
             return current
         for version in self.catalog.history(key):
+            if version.write_id == write_id and version.set_aside:
+                return alone(version, version.set_aside)
             if version.write_id == write_id:
-                return self.catalog.state_at(version)
+                return self.catalog.state_at(version) if action == Mode.REPLACE else current
+        if action == "rollback":
+            return current
         raise TaskError(
             ErrorCode.INPUT_NOT_FOUND,
             f'The version of "{key}" that this run published is no longer kept. Start a new run.',

@@ -59,11 +59,11 @@ class SparkHost:
     def output(self, name: str, convert: bool) -> dict[str, Any] | None:
         """Returns an output's Parquet folder and partition columns, or `None` if it is no table."""
         table = self.tables.get(name)
-        if table is None or not (table.data or table.columns):
+        if table is None or not table.is_table:
             return None
         if convert or not _is_plain_parquet(table):
             return {"folder": str(_as_parquet(table)), "partitions": {}}
-        return {"folder": str(table.folder), "partitions": table.partition_columns}
+        return {"folder": str(table.rows.folder), "partitions": dict(table.rows.partitions)}
 
 
 def interactive_handlers(
@@ -88,14 +88,8 @@ def interactive_handlers(
 
 def _is_plain_parquet(table: Table) -> bool:
     """Returns whether Spark would read exactly these files. It silently skips some layouts."""
-    names = table.data.get("parquet", ())
-    keys = list(table.partition_columns)
-    return list(table.data) == ["parquet"] and all(
-        name.endswith(".parquet")
-        and name.count("/") == len(keys)
-        and list(tabular.partition_values(name)) == keys
-        for name in names
-    )
+    depth = len(table.rows.partitions)
+    return all(name.endswith(".parquet") and name.count("/") == depth for name in table.rows.data)
 
 
 def _as_parquet(table: Table) -> Path:
@@ -113,6 +107,7 @@ def _as_parquet(table: Table) -> Path:
             rows.project(", ".join(columns)).write_parquet(str(draft / "data.parquet"))
 
     try:
-        return cached_folder(table.folder.with_name(f"{table.folder.name}-parquet"), convert)
+        view = table.rows.folder
+        return cached_folder(view.with_name(f"{view.name}-parquet"), convert)
     except duckdb.Error as error:
         raise output_error(str(error).partition("\n")[0]) from None

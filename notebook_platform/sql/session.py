@@ -126,7 +126,7 @@ class SqlSession:
         if save_to and not any(save_to.iterdir()):
             file = save_to / "data.parquet"
             relation.project(_storable_columns(relation)).write_parquet(str(file))
-            source = f"({tabular.select(save_to, {'parquet': [file.name]})})"
+            source = f"({tabular.select(save_to, [file.name])})"
         else:
             relation.create(_RESULT)
             source = _RESULT

@@ -93,7 +93,9 @@ def test_a_backfill_runs_both_ends_and_a_rerun_date_does_not_double(project):
     catalog = catalog_of(project, "prod")
     for name in ("Orders", "Events"):
         assert query(catalog, "SELECT n FROM t ORDER BY day", name) == [(1,), (10,), (1,)]
-    assert numbers(catalog, "Total") == [12]
+    # The rerun's total is of an earlier day than the one that the output holds.
+    assert numbers(catalog, "Total") == [3]
+    assert catalog.latest("Total").set_aside.rows == 1
 
 
 def test_a_result_names_the_folder_that_the_task_published(project):
@@ -169,7 +171,7 @@ def test_an_ordinary_asset_loads_an_output_as_a_frame_a_table_or_a_path(project)
         result = dg.materialize([*specs, asset], resources=resources, **options)
         return result.output_for_node(asset.op.name)
 
-    assert value_of(whole) == ([1, 1, 10], 3, [{"n": 12}])
+    assert value_of(whole) == ([1, 1, 10], 3, [{"n": 3}])
     assert value_of(daily, partition_key="2026-01-02") == [10]
 
 

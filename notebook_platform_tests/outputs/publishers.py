@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
+from notebook_platform.base.errors import TaskError
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import find_environment
@@ -34,11 +36,13 @@ def span(text, every="day", **window):
 
 
 def write_files(folder, files):
-    """A dictionary of columns becomes Parquet."""
+    """A dictionary of columns, or a DataFrame, becomes Parquet."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict):
             pq.write_table(pa.table(content), folder / name)
+        elif not isinstance(content, str):
+            content.to_parquet(folder / name)
         else:
             (folder / name).write_text(content)
 
@@ -47,7 +51,7 @@ def draft(catalog, files, mode="replace", name="Orders", window=None, run=None, 
     run = run or str(uuid.uuid4())
     window = span(window) if isinstance(window, str) else window
     producer = Producer("sales", "extract", run, run, window)
-    made = Draft(catalog, Output(name=name, **options), Mode(mode), producer)
+    made = Draft(catalog, Output(name=name, mode=mode, **options), Mode(mode), producer)
     write_files(made.location, files)
     return made
 
@@ -63,6 +67,12 @@ def publish(catalog, files, *arguments, **options):
     """A list stands for one Parquet file with the column n."""
     files = {"data.parquet": {"n": files}} if isinstance(files, list) else files
     return finish(draft(catalog, files, *arguments, **options))
+
+
+def refusal(catalog, files, *arguments, **options):
+    with pytest.raises(TaskError) as raised:
+        publish(catalog, files, *arguments, **options)
+    return raised.value
 
 
 def stored_together(catalog, files, *arguments):

@@ -18,16 +18,11 @@ from notebook_platform_tests.outputs.publishers import (
     numbers,
     publish,
     query,
+    refusal,
     span,
     table,
 )
 from notebook_platform_tests.projects import Sandbox
-
-
-def refusal(catalog, files, *arguments, **options):
-    with pytest.raises(TaskError) as raised:
-        publish(catalog, files, *arguments, **options)
-    return raised.value
 
 
 def test_each_attempt_gets_its_own_empty_folder(catalog):
@@ -220,7 +215,8 @@ def test_a_location_that_is_not_plain_files_is_refused(catalog, spoil):
 
 def test_data_that_does_not_fit_what_stays_is_refused(catalog):
     publish(catalog, [1], "append")
-    assert '"n" holds text values, not number' in refusal(catalog, ["x"], "append").message
+    message = refusal(catalog, ["x"], "append").message
+    assert '"n" is BIGINT, and the new values are VARCHAR, such as "x"' in message
     assert "csv, not parquet" in refusal(catalog, {"a.csv": "n\n1\n"}, "append").message
     assert "no table, not parquet" in refusal(catalog, {"a.pqt": "x"}, "append").message
     publish(catalog, {"a.parquet": {"n": pa.array([None], pa.string())}}, "append")
@@ -312,8 +308,8 @@ def test_a_missing_published_file_is_an_error_rather_than_fewer_rows(catalog):
 def test_a_newer_format_is_neither_read_nor_written_over(catalog):
     publish(catalog, [1])
     (entry,) = Path(catalog.storage.root).glob("orders/versions/*")
-    assert json.loads(entry.read_text())["format"] == 1
-    entry.write_text('{"format": 2}')
+    assert json.loads(entry.read_text())["format"] == 2
+    entry.write_text('{"format": 3}')
     assert "Upgrade" in refusal(catalog, [2]).message
 
 

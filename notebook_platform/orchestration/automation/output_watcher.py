@@ -28,6 +28,8 @@ def watch_outputs(evaluation: SensorEvaluation, update: OutputUpdate) -> None:
     for version in sorted(unread, key=lambda one: one.published)[:MAX_EVENTS]:
         name = version.name.lower()
         cursor.positions[name] = max(version.number, cursor.positions[name])
+        if version.set_aside:
+            continue
         key = f"{name}@{version.number}@{version.published.isoformat()}"
         window = version.window if periods[name] == period_of(evaluation.workflow) else None
         result = UpstreamResult(state=TaskState.SUCCESS, source=key, window=window)

@@ -19,11 +19,9 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.outputs.errors import output_error
-from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.staged_files import seal
 from notebook_platform.outputs.storage import sizes_in
 from notebook_platform.outputs.views import lay_out
-from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import location_name
 
@@ -91,11 +89,8 @@ def gather(context: TaskContext, iterations: Sequence[KeptFiles | None]) -> None
                 "Set allow_empty: true on the output to publish that.",
             )
         location = Path(context.system_parameters[location_name(output.name)])
-        writes = [
-            Write(id="", mode=Mode.APPEND, idempotency_key="", files=listing[output.key])
-            for listing in listings
-        ]
-        for folder, layout in zip(folders, lay_out(writes), strict=True):
+        layouts = lay_out([listing[output.key] for listing in listings])
+        for folder, layout in zip(folders, layouts, strict=True):
             if context.cancel.is_set():
                 raise TaskError(ErrorCode.CANCELED, "it was canceled")
             _copy(folder / output.key, layout, location, output.name)

@@ -25,10 +25,11 @@ from notebook_platform.orchestration.state.history import (
 )
 from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
-from notebook_platform.outputs.catalog import Catalog, data_folder
+from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.check_results import as_task_output
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.manifest import Version
+from notebook_platform.outputs.stored_files import data_folder
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import location_name

@@ -57,6 +57,7 @@ class Mode(StrEnum):
     REPLACE = "replace"
     REPLACE_RANGE = "replace_range"
     APPEND = "append"
+    MERGE = "merge"
 
 
 class Output(Model):
@@ -66,6 +67,10 @@ class Output(Model):
     """Unique in the project, whatever its case. It is also the table's name."""
     mode: Annotated[Mode, Lower] | None = None
     """What becomes of earlier data. By default `replace_range` with a window, else `replace`."""
+    key_columns: Many[str] = Field(default=(), alias="key")
+    """For `merge`: the columns that identify a row."""
+    table: bool = True
+    """With `false`, its files are only stored: they are not read, and have no schema."""
     description: str | None = None
     """Shown in the web UI."""
     alias: Identifier | None = None
@@ -74,7 +79,7 @@ class Output(Model):
     allow_empty: bool = False
     """Publish even when the task wrote no file, as for a day with no data."""
     allow_schema_change: bool = False
-    """Publish even when the file format or a column's type differs from the data that stays."""
+    """Publish data that does not fit the data that stays. A column that differs becomes text."""
     snapshot: bool = False
     """A whole copy for each window is meant, so the task's code need not read its window."""
     date_column: str | None = None
@@ -83,6 +88,18 @@ class Output(Model):
     """Rules that the data must meet before it is published."""
     csv: CsvOptions = CsvOptions()
     """How its CSV files are written, where they leave that open."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.mode is Mode.MERGE and not self.key_columns:
+            raise ValueError("merge needs the columns that identify a row. Add key: [id].")
+        if self.key_columns and self.mode is not Mode.MERGE:
+            raise ValueError("key has a meaning only for merge. Add mode: merge, or remove key.")
+        if len({name.casefold() for name in self.key_columns}) < len(self.key_columns):
+            raise ValueError("key names a column twice. Remove one.")
+        if not self.table and (self.key_columns or self.checks or self.date_column):
+            raise ValueError("merge, checks and date_column read rows. Remove table: false.")
+        return self
 
     @property
     def key(self) -> str:

@@ -1,0 +1,62 @@
+"""Parses a write's CSV or JSON files into Parquet, once, so that all readers get the same rows."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+
+import duckdb
+
+from notebook_platform.outputs import tabular
+from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.sql_text import identifier, text_literal
+
+# Types come from all rows, and a date is one only where day and month cannot be confused.
+TYPING = "sample_size = -1, dateformat = '%Y-%m-%d', timestampformat = '%Y-%m-%d %H:%M:%S'"
+Select = Callable[[duckdb.DuckDBPyConnection, str], str]
+"""Returns the query for the rows of the file with a name."""
+
+
+def parse(names: Sequence[str], select: Select, source: Path, target: Path) -> dict[str, Path]:
+    """Writes a Parquet file for each named one, and returns them by their own names."""
+    parsed = {}
+    with tabular.connect() as connection:
+        for name in names:
+            file = parsed[f"{name}.parquet"] = target / f"{name}.parquet"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                rows = connection.sql(select(connection, name))
+                rows.project(_storable_columns(rows)).write_parquet(str(file))
+            except duckdb.Error as error:
+                cause = str(error).partition("\n")[0].replace(f"{source}/", "").rstrip(". ")
+                raise output_error(f"Cannot read {name} as rows: {cause}.") from None
+    return parsed
+
+
+def _storable_columns(rows: duckdb.DuckDBPyRelation) -> str:
+    # DuckDB would write a HUGEINT to Parquet as an inexact DOUBLE.
+    kinds = (re.sub(r"\bU?HUGEINT(?=[,)\[]|$)", "DECIMAL(38, 0)", str(one)) for one in rows.types)
+    columns = enumerate(zip(rows.columns, kinds, strict=True), 1)
+    return ", ".join(f"#{n}::{kind} AS {identifier(name)}" for n, (name, kind) in columns)
+
+
+def select_json(connection: duckdb.DuckDBPyConnection, file: Path, texts: Collection[str]) -> str:
+    """Returns a query for a JSON file, in whose `texts` columns a string is never a date."""
+    source = f"{tabular.paths(file.parent, [file.name])}, hive_partitioning = false"
+    query = f"SELECT * FROM read_json({source}, {TYPING})"
+    if not texts:
+        return query
+    rows = connection.sql(query)
+    kinds = dict(zip(rows.columns, map(str, rows.types), strict=True))
+    fixed = {
+        name: "VARCHAR"
+        for name, kind in kinds.items()
+        if name.casefold() in texts and re.fullmatch(r"DATE|TIME[A-Z _]*|UUID", kind)
+    }
+    if not fixed:
+        return query
+    return f"SELECT * FROM read_json({source}, {TYPING}, columns = {struct_of(kinds | fixed)})"
+
+
+def struct_of(kinds: Mapping[str, str]) -> str:
+    pairs = (f"{text_literal(name)}: {text_literal(kind)}" for name, kind in kinds.items())
+    return f"{{{', '.join(pairs)}}}"

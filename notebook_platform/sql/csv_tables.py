@@ -10,8 +10,8 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs import csv_files
 from notebook_platform.outputs.csv_cells import Cells, read_cells
 from notebook_platform.outputs.csv_source import CsvError, Source
+from notebook_platform.outputs.partitions import partition_values
 from notebook_platform.outputs.sql_text import identifier, literal, text_literal
-from notebook_platform.outputs.tabular import partition_values
 from notebook_platform.registry.models.csv import CsvOptions
 from notebook_platform.sql.table_names import parses, table_names
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from notebook_platform.base.errors import TaskError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.analysis.python_cells import dotted_name
 from notebook_platform.notebooks.formats.cells import Notebook, authored_code, language_of
@@ -60,7 +60,7 @@ def whole_code(task: Task, source: Source | None) -> WholeCode:
             return WholeCode([CodeBlock(source.label, text)])
         for path, kind in sorted(_used_files(source, task.spec.code_format)):
             _add(code, source, path, kind)
-    except TaskError:
+    except NbpError:
         # Whatever runs or validates the file reports what is wrong with it.
         code.is_complete = False
     code.is_complete &= not any(map(_runs_other_code, code.blocks))

@@ -140,3 +140,14 @@ def test_windows_run_side_by_side_unless_one_reads_those_before(sandbox, windows
     assert order.is_needed is is_needed
     with pytest.raises(NbpError, match="leave out --replay"):
         replay(order, 1)
+
+
+def test_a_replay_of_a_merge_brings_back_the_rows_that_later_windows_replaced(sandbox):
+    catalog = catalog_of(sandbox)
+    output = "{name: Orders, mode: merge, key: id}"
+    sandbox.workflow("sales", f"{DAILY}tasks: [{{name: a, sql: FROM orders, outputs: {output}}}]")
+    for day in (1, 2, 3):
+        files = {"a.parquet": {"id": [0, day], "n": [day, day]}}
+        publish(catalog, files, "merge", window=f"2026-01-0{day}", key=["id"])
+    replay(WindowOrder(catalog, load_workflow(sandbox.project, "sales")), 2)
+    assert query(catalog, "FROM t ORDER BY id") == [(0, 1), (1, 1)]

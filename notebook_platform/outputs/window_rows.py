@@ -9,6 +9,7 @@ from dateutil.relativedelta import relativedelta
 from notebook_platform.base.errors import suggest
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.partitions import partition_values
 from notebook_platform.outputs.proposal import Proposal
 from notebook_platform.outputs.sql_text import identifier, literal, text_literal
 from notebook_platform.registry.models.outputs import Mode, Output
@@ -111,7 +112,7 @@ def _days_of(file: str) -> tuple[date, date] | None:
     """Returns the first and the last day that a file's folders name, if they plainly name any."""
     values = {
         re.sub(r"[_-]", "", key.lower()): value or ""
-        for key, value in tabular.partition_values(file).items()
+        for key, value in partition_values(file).items()
     }
     texts = [value for key, value in values.items() if key in _DATE_FOLDERS]
     if {"year", "month"} <= values.keys():

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import outputs
 from benchmarks.measuring import (
     Command,
     adopt_orphans,
@@ -129,8 +130,31 @@ def tick(bench: Bench) -> Iterator[Row]:
     yield "From a schedule's tick to the first cell", f"{delay:.3g} s", "", "", ""
 
 
+def windows(bench: Bench) -> Iterator[Row]:
+    times = outputs.by_windows(bench.folder, (3000, 300))
+    yield grows("Publishing a new window beside 3,000, against 300", *times["new"], 1.5)
+    yield grows("Publishing an old window again, likewise", *times["rerun"], 1.5)
+    yield grows("Opening 3,000 windows as an input, against 300", *times["open"], 10)
+
+
+def checks(bench: Bench) -> Iterator[Row]:
+    measure = "Four checks on 10 million rows, against their queries in bare DuckDB"
+    yield grows(measure, *outputs.checks(bench.folder), 2)
+
+
+def merge(bench: Bench) -> Iterator[Row]:
+    costs = outputs.merges(bench.folder)
+    ours, read, delta = costs["ours"], costs["read"], costs["delta"]
+    yield below("Merging 10,000 rows into 10 million, against deltalake", ours[0], delta[0], 2)
+    yield below("The same, and opening the result once", ours[0] + read[0], delta[0], 1)
+    peak = max(ours[1], read[1])
+    verdict = "" if peak < 1000 else "(**missed**)"
+    yield "The peak memory of either", f"{peak:.0f} MB", f"{delta[1]:.0f} MB", verdict, "under 1 GB"
+
+
 def main() -> None:
-    groups = {one.__name__: one for one in (task, start, fan, growth, registry, memory, tick)}
+    every = (task, start, fan, growth, registry, memory, tick, windows, checks, merge)
+    groups = {one.__name__: one for one in every}
     adopt_orphans()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder, "bench"))
@@ -143,8 +167,10 @@ def main() -> None:
     print(
         f"\n{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {size:.0f} GiB; "
         f"Python {platform.python_version()}, Dagster {version('dagster')}, "
-        f"dagstermill {version('dagstermill')}, papermill {version('papermill')}."
+        f"dagstermill {version('dagstermill')}, papermill {version('papermill')}, "
+        f"DuckDB {version('duckdb')}, deltalake {version('deltalake')}."
     )
 
 
-main()
+if __name__ == "__main__":
+    main()

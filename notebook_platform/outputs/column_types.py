@@ -55,7 +55,7 @@ def leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
 def is_large(kind: pa.DataType, value: int) -> bool:
     """Returns whether a stored integer is beyond a double, or a time beyond nanoseconds."""
     if types.is_timestamp(kind):
-        return abs(value) * 1000 ** (3 - _UNITS.index(kind.unit)) >= 2**63
+        return abs(value) * (10**9, 10**6, 10**3, 1)[_UNITS.index(kind.unit)] >= 2**63
     if types.is_date(kind):
         return abs(value) * 86_400 * 10**9 >= 2**63
     # Parquet gives the upper half of an unsigned type as negative numbers.

@@ -31,10 +31,10 @@ def batch(number):
     return {f"part={part}/data.parquet": {"n": [number] * ROWS} for part in range(FILES)}
 
 
-def publish_batch(sandbox, number, options, kill_at=None):
+def publish_files(sandbox, files, options, kill_at=None):
     catalog = catalog_of(sandbox)
     _arm(catalog, kill_at)
-    publish(catalog, batch(number), **options)
+    publish(catalog, files, **options)
 
 
 def publish_pair(sandbox, number, kill_at=None):
@@ -147,7 +147,7 @@ def kill_at_every_step(sandbox, mode):
         for step in range(1, 200):
             after = with_batch(state, step)
             valid.add(after)
-            code = exit_code(start(publish_batch, sandbox, step, options(step), step))
+            code = exit_code(start(publish_files, sandbox, batch(step), options(step), step))
             if code == 0:
                 break
             assert code == -signal.SIGKILL

@@ -18,9 +18,9 @@ def _sql(catalog):
 
 def _asset(catalog, kind):
     wanted = dg.PythonObjectDagsterType(kind)
-    context = dg.build_input_context(asset_key="orders", dagster_type=wanted)
     environment = catalog.environment
-    return ManagedOutputIOManager(environment.project, environment.name).load_input(context)
+    with dg.build_input_context(asset_key="orders", dagster_type=wanted) as context:
+        return ManagedOutputIOManager(environment.project, environment.name).load_input(context)
 
 
 def _from_pandas(frame):

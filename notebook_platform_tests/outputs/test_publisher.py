@@ -325,3 +325,14 @@ def test_environments_share_nothing(sandbox):
 def test_storage_that_cannot_be_used_is_named(sandbox):
     sandbox.write("platform.yaml", "environments: {prod: {storage: platform.yaml/data}}")
     assert "platform.yaml/data" in refusal(catalog_of(sandbox), [1]).message
+
+
+def test_replace_holds_the_latest_window_and_an_older_run_reads_its_own(catalog):
+    publish(catalog, [3], window="2026-01-03")
+    older = draft(catalog, {"a.parquet": {"m": ["first"]}}, window="2026-01-01")
+    version = finish(older)
+    assert (version.columns, version.rows, numbers(catalog)) == ({"n": "BIGINT"}, 1, [3])
+    downstream = Tables(catalog.environment, {"orders": older.address}).get("orders")
+    assert downstream.to_arrow().to_pydict() == {"m": ["first"]}
+    publish(catalog, [33], window="2026-01-03")
+    assert numbers(catalog) == [33]

@@ -1,0 +1,17 @@
+"""Whatever is done to an output, each reader gets what a simple model of it holds."""
+
+import pytest
+
+from notebook_platform_tests.outputs.model import MODES, exercise
+from notebook_platform_tests.outputs.readers import READERS
+
+RECORDS = {
+    name: lambda catalog, read=read: read(catalog).to_pylist() for name, read in READERS.items()
+}
+
+
+@pytest.mark.parametrize(("mode", "is_windowed"), MODES)
+def test_every_reader_agrees_with_the_model(sandbox, mode, is_windowed):
+    seen = exercise(sandbox, mode, is_windowed, 0, 25, RECORDS)
+    assert seen.keys() >= {"write", "rerun", "rollback"}
+    assert seen["killed before"] + seen["killed after"]

@@ -141,6 +141,15 @@ def gate(
         yield stack.enter_context(GatedPlan(context, plan, gated, pools))
 
 
+def materializing_steps(plan: ExecutionPlan) -> set[str]:
+    """Returns the keys of the planned steps that have an asset selected, and not only checks."""
+    return {
+        step.key
+        for step in plan.get_steps_to_execute_in_topo_order()
+        if any(output.properties.asset_key for output in step.step_outputs)
+    }
+
+
 def execute_step_command(arguments: list[str]) -> None:
     """Runs the command line from `ExecuteStepArgs.get_command_args` in this process."""
     from dagster._cli.api import execute_step_command as command

@@ -13,7 +13,7 @@ from notebook_platform.orchestration.features.output_checks import check_specs
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.models.workflow import Task
-from notebook_platform_tests.outputs.publishers import catalog_of, query
+from notebook_platform_tests.outputs.publishers import catalog_of, publish, query
 from notebook_platform_tests.projects import states, wait_for
 from notebook_platform_tests.servers.inboxes import WebhookServer
 
@@ -160,8 +160,16 @@ def test_checks_that_were_not_selected_still_guard_the_data(sandbox):
     second = run_selection(sandbox, "log", [["log", "a"]], [])
     assert second.tasks["a"].error_code == "CheckFailed"
     assert not evaluations(sandbox, second.run_id)["unique_n"].passed
-    alone = run_selection(sandbox, "log", [], [("log", "min_rows_1")])
-    assert "Materialize the output itself" in alone.tasks["a"].message
+
+
+def test_checks_alone_judge_the_current_version_and_do_not_run_the_task(sandbox):
+    outputs = "{name: Log, checks: [{min_rows: 1}, {unique: n}]}"
+    sandbox.workflow("log", f"tasks: [{{name: a, sql: SELECT 1 AS n, outputs: {outputs}}}]")
+    publish(catalog_of(sandbox), [7, 7], name="Log")
+    run = run_selection(sandbox, "log", [], [("log", "unique_n")])
+    [(name, found)] = evaluations(sandbox, run.run_id).items()
+    assert (name, found.passed, found.metadata["version"].value) == ("unique_n", False, 1)
+    assert (run.tasks, catalog_of(sandbox).latest("Log").number) == ({}, 1)
 
 
 def test_empty_outputs_files_bad_sql_limits_and_retries(sandbox):

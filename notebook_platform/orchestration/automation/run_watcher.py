@@ -114,7 +114,8 @@ def _states(evaluation: SensorEvaluation, run: dg.DagsterRun) -> dict[str, TaskS
 
 def _state(history: History, workflow: str, task: str | None) -> TaskState | None:
     run, record = history.run, history.workflows.get(workflow)
-    if record is None and run.job_name != safe_name(workflow):
+    is_only_checks = run.asset_check_selection and not run.asset_selection
+    if record is None and (run.job_name != safe_name(workflow) or is_only_checks):
         return None
     ending = {
         dg.DagsterRunStatus.SUCCESS: TaskState.SUCCESS,

@@ -89,7 +89,8 @@ def _asset(
         retry_policy=dg.RetryPolicy(task.retries, task.retry_delay) if task.retries > 0 else None,
     )
     def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from execute_task(context, loaded, task)
+        body = execute_task if context.selected_asset_keys else output_checks.check_published
+        yield from body(context, loaded, task)
 
     return asset
 

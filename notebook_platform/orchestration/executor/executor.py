@@ -17,6 +17,7 @@ from notebook_platform.dagster_compat.plan import (
     PlanOrchestrationContext,
     RetryMode,
     gate,
+    materializing_steps,
 )
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.execution.processes.warm_kernels import warm_kernels
@@ -54,7 +55,8 @@ class NotebookExecutor(dg.Executor):
     ) -> Iterator[dg.DagsterEvent]:
         if plan_context.resume_from_failure:
             raise dg.Failure("The run's worker died. Repair the run to keep what succeeded.")
-        planned = set(execution_plan.step_keys_to_execute)
+        # A step with only checks selected is an ordinary step: its task does not run.
+        planned = materializing_steps(execution_plan)
         resources = plan_context.job.get_definition().resource_defs.values()
         workflows = [
             resource.loaded
@@ -117,7 +119,8 @@ class _RunLoop:
             for loaded in workflows
         ]
         self._scheduler_of = {key: one for one in self._schedulers for key in one.tasks}
-        self._is_mixed = len(self._schedulers) != 1 or len(self._scheduler_of) < len(planned)
+        steps = plan.upstream_steps
+        self._is_mixed = len(self._schedulers) != 1 or len(self._scheduler_of) < len(steps)
 
     def run(self) -> Iterator[dg.DagsterEvent]:
         status = _Status.FAILURE

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -14,6 +16,8 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute.grants import load_grant
 from notebook_platform.execution.deadline import POLL_INTERVAL, Deadline, Stopped
 from notebook_platform.execution.secrets import without_secrets
+from notebook_platform.orchestration.context.run_config import LoadedWorkflow, run_context_of
+from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.check_results import CheckResult
@@ -21,6 +25,7 @@ from notebook_platform.outputs.checks import not_run, on_no_rows, run_checks, sy
 from notebook_platform.outputs.manifest import Version
 from notebook_platform.outputs.proposal import Proposal
 from notebook_platform.outputs.publisher import Draft
+from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import text_literal
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.outputs import Output
@@ -89,12 +94,6 @@ class Checker:
         self._drafts = [draft for draft in drafts if draft.output.checks]
         self.results: dict[str, list[CheckResult]] = {}
         """The latest results of each output that has been checked, by its name."""
-        if self._drafts and not context.dagster.selected_asset_keys:
-            # Whoever asks only for checks does not expect the task to run and publish.
-            raise TaskError(
-                ErrorCode.INVALID_WORKFLOW,
-                "Checks run when their output is written. Materialize the output itself.",
-            )
         for draft in self._drafts:
             _refuse_bad_sql(draft.output)
             draft.rules.append(partial(self._rule, draft.output))
@@ -141,12 +140,53 @@ class Checker:
     def _evaluate(self, output: Output, proposal: Proposal) -> list[CheckResult]:
         if proposal.write.files and not proposal.write.table_format:
             return [not_run(check, _NO_TABLE) for check in output.checks]
-        table = proposal.result()
-        if not table.columns and not any(table.folder.iterdir()):
-            return list(map(on_no_rows, output.checks))
-        mask = partial(without_secrets, self._context.run.project)
-        with _connection(self._context, output) as connection:
-            return run_checks(connection, table.query, output.checks, output.name, mask)
+        context, table = self._context, proposal.result()
+        return _results(context.run, context.task, output, table, context.folder, context.cancel)
+
+
+def check_published(
+    dagster: dg.AssetExecutionContext, loaded: LoadedWorkflow, task: Task
+) -> Iterator[dg.AssetCheckResult]:
+    """Runs the selected checks on the current versions, in place of the task."""
+    run = run_context_of(dagster.instance, dagster.run, loaded.project, loaded.workflow)
+    selected = {(key.asset_key.path[0], key.name) for key in dagster.selected_asset_check_keys}
+    for output in task.outputs:
+        if not (checks := [one for one in output.checks if (output.key, one.key) in selected]):
+            continue
+        if (table := Tables(run.environment).get(output.name)) is None:
+            raise dg.Failure(
+                f'The output "{output.name}" has not been published in the environment '
+                f'"{run.environment.name}". Materialize it, which also runs its checks.',
+                allow_retries=False,
+            )
+        chosen = output.model_copy(update={"checks": checks})
+        with TemporaryDirectory() as folder:
+            results = _results(run, task, chosen, table, Path(folder))
+        facts = {"published": True, "version": table.version}
+        for found in (_evaluation(output.name, result, facts, None) for result in results):
+            yield dg.AssetCheckResult(
+                asset_key=found.asset_key,
+                check_name=found.check_name,
+                passed=found.passed,
+                metadata=found.metadata,
+                severity=found.severity,
+                description=found.description,
+            )
+
+
+def _results(
+    run: RunContext,
+    task: Task,
+    output: Output,
+    table: Table,
+    folder: Path,
+    *cancels: threading.Event,
+) -> list[CheckResult]:
+    if not table.columns and not any(table.folder.iterdir()):
+        return list(map(on_no_rows, output.checks))
+    mask, deadline = partial(without_secrets, run.project), Deadline(task.timeout, *cancels)
+    with _connection(run, task, output, folder / "spill", deadline) as connection:
+        return run_checks(connection, table.query, output.checks, output.name, mask)
 
 
 def _refuse_bad_sql(output: Output) -> None:
@@ -157,12 +197,13 @@ def _refuse_bad_sql(output: Output) -> None:
 
 
 @contextmanager
-def _connection(context: TaskContext, output: Output) -> Iterator["DuckDBPyConnection"]:
+def _connection(
+    run: RunContext, task: Task, output: Output, spill: Path, deadline: Deadline
+) -> Iterator["DuckDBPyConnection"]:
     """Yields a connection with the limits and the time zone that a SQL task would have."""
     import duckdb
 
-    run, spill = context.run, context.folder / "spill"
-    step = step_key(run.workflow.name, context.task.name)
+    step = step_key(run.workflow.name, task.name)
     grant = load_grant(run.project.run_folder(run.run_id), step)
     limits = {"threads": grant.cores, "memory_limit": f"{grant.memory}B"} if grant else {}
     zone = windows.zone_of(run.workflow).key if run.workflow.window else "UTC"
@@ -170,7 +211,7 @@ def _connection(context: TaskContext, output: Output) -> Iterator["DuckDBPyConne
     try:
         with (
             closing(tabular.connect(temp_directory=str(spill), **limits)) as connection,
-            _watched(connection, Deadline(context.task.timeout, context.cancel)),
+            _watched(connection, deadline),
         ):
             connection.execute(f"SET TimeZone = {text_literal(zone)}")
             yield connection

@@ -102,7 +102,8 @@ def _print_checks(output: OutputDetails) -> None:
 def _change(version: OutputVersion) -> str:
     if version.restores:
         return f"rollback to {version.restores}"
-    return f"{version.action} {version.window or ''}".strip()
+    change = f"{version.action} {version.window or ''}".strip()
+    return f"{change}, set aside" if version.is_set_aside else change
 
 
 @outputs_command.command("path")

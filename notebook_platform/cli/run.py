@@ -19,6 +19,7 @@ from notebook_platform.cli.shared import (
 )
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.service import discovery
+from notebook_platform.service.checks import warnings_in
 from notebook_platform.service.runs import SHORT_ID, Foreground, Run, RunResult
 
 
@@ -109,7 +110,7 @@ def _window_row(run: Run) -> tuple[object, ...]:
     failed = (
         f"{name}: {detail(task)}"
         for name, task in run.tasks.items()
-        if task.state is TaskState.FAILED
+        if task.state is TaskState.FAILED or warnings_in(task.output)
     )
     took, why = elapsed(run.started, run.ended), next(failed, run.message)
     return run.window, run.run_id[:SHORT_ID], styled_state(run.state), took, why

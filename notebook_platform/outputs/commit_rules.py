@@ -7,11 +7,12 @@ from typing import Any
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.outputs.errors import IncompatibleWrite
-from notebook_platform.outputs.manifest import Submission, Version, Write
+from notebook_platform.outputs.manifest import Compaction, Submission, Version, Write
 from notebook_platform.registry.models.outputs import Mode
-from notebook_platform.registry.windows import Span
 
 _FULL_LISTING_EVERY = 100
+_LOOSE_MERGES = 5
+"""How many of the latest merges are never compacted, so that they can be run again."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def change_of(submission: Submission, current: OutputState | None) -> Change:
         kept_facts = table_facts(current.version, current.writes)
         kept_facts["schemas"] = _own_schema(submission) | kept_facts["schemas"]
         return Change(current.writes, facts | kept_facts | {"set_aside": write})
+    if current and submission.compaction:
+        current = _compacted(current, submission.compaction)
     kept: list[Write] = []
     sequence = current.version.number + 1 if current else 1
     for old in current.writes if current else ():
@@ -63,8 +66,7 @@ def is_outdated(write: Write, current: OutputState) -> bool:
     """Returns whether a write is a `replace` for an earlier window than the output holds."""
     if write.mode is not Mode.REPLACE or write.window is None:
         return False
-    pairs = (_bounds(write.window, old.window) for old in current.writes if old.window)
-    return any(end <= old_start for _, end, old_start, _ in pairs)
+    return any(write.window.is_before(old.window) for old in current.writes if old.window)
 
 
 def table_facts(version: Version, writes: Sequence[Write]) -> dict[str, Any]:
@@ -131,7 +133,8 @@ def stays(old: Write, new: Write, name: str) -> bool:
     # Most windows are far apart, and their years are quick to compare.
     if old.window.end.year < new.window.start.year or new.window.end.year < old.window.start.year:
         return True
-    start, end, old_start, old_end = _bounds(new.window, old.window)
+    start, end = new.window.bounds_beside(old.window)
+    old_start, old_end = old.window.bounds_beside(new.window)
     if start <= old_start and old_end <= end:
         calls = (new.call_key, old.call_key)
         return new.mode is not Mode.REPLACE_RANGE and all(calls) and calls[0] != calls[1]
@@ -145,14 +148,6 @@ def stays(old: Write, new: Write, name: str) -> bool:
     return True
 
 
-def _bounds(new: Span, old: Span) -> list[datetime]:
-    bounds = [new.start, new.end, old.start, old.end]
-    if (new.every, old.every) == ("hour", "hour"):
-        return bounds
-    # A date stays the same window when the workflow's time zone is changed.
-    return [bound.replace(tzinfo=None) for bound in bounds]
-
-
 def _check_compatible(submission: Submission, kept: list[Write], last: Version) -> None:
     name, write = submission.name, submission.write
     if last.key and [*map(str.casefold, last.key)] != [*map(str.casefold, submission.key)]:
@@ -162,11 +157,43 @@ def _check_compatible(submission: Submission, kept: list[Write], last: Version) 
             "come back under another key or mode. Give the output a new name, or publish it once "
             "with mode: replace.",
         )
+    if (
+        write.window is None
+        and last.key
+        and any(write.idempotency_key in old.compacted for old in kept)
+    ):
+        raise IncompatibleWrite(
+            ErrorCode.OUTPUT_ERROR,
+            f'This run has merged its rows into "{name}" already, and they have been compacted '
+            "with later ones. Start a new run.",
+        )
     before = {old.table_format for old in kept} - {None}
     is_free = submission.allow_schema_change or write.problem or not write.files
     if before and write.table_format not in before and not is_free:
         found = write.table_format or "no table"
         raise IncompatibleWrite.of(name, f"its files are {found}, not {before.pop()}")
+
+
+def worth_compacting(current: OutputState, new: Write) -> OutputState | None:
+    """Returns an output's oldest merges, if more than half of their rows have been replaced."""
+    version = current.version
+    if not version.key or new.mode is not Mode.MERGE or new.window or not version.rows:
+        return None
+    oldest = in_merge_order(current.writes)[:-_LOOSE_MERGES]
+    if any(old.window or old.idempotency_key == new.idempotency_key for old in oldest):
+        return None
+    is_wasteful = sum(old.rows or 0 for old in oldest) > 2 * version.rows
+    return OutputState(version, tuple(oldest)) if is_wasteful else None
+
+
+def _compacted(current: OutputState, compaction: Compaction) -> OutputState:
+    """Returns a state with a compaction applied, unless its oldest writes have changed since."""
+    ordered, count = in_merge_order(current.writes), len(compaction.replaces)
+    if tuple(old.id for old in ordered[:count]) != compaction.replaces:
+        return current
+    schemas = {compaction.write.schema_digest: compaction.arrow_schema} | current.version.schemas
+    version = current.version.model_copy(update={"schemas": schemas})
+    return OutputState(version, (compaction.write, *ordered[count:]))
 
 
 def in_merge_order(writes: Sequence[Write]) -> list[Write]:

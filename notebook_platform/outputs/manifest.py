@@ -35,6 +35,8 @@ class Write(Record):
     rows: int | None = None
     sequence: int = 0
     """The version that first published this work, which orders it in a merge."""
+    compacted: tuple[str, ...] = ()
+    """The idempotency keys of the merges whose remaining rows it holds."""
     parsed: dict[str, int] = {}
     """The size of each Parquet file that holds the rows of a CSV or JSON file, by its path."""
     problem: str = ""
@@ -90,6 +92,14 @@ class Version(Record):
     checks: tuple[CheckResult, ...] = ()
 
 
+class Compaction(Record):
+    """A stored write that can take the place of an output's oldest merges."""
+
+    write: Write
+    replaces: tuple[str, ...]
+    arrow_schema: str
+
+
 class Submission(Record):
     """A stored write, with all that any process needs in order to publish it."""
 
@@ -102,6 +112,7 @@ class Submission(Record):
     examples: dict[str, str] = {}
     """A value of each column that does not fit its recorded type, for a message."""
     key: tuple[str, ...] = ()
+    compaction: Compaction | None = None
     allow_schema_change: bool
     checks: tuple[CheckResult, ...] = ()
 

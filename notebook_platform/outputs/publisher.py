@@ -7,9 +7,15 @@ from pathlib import Path
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog
-from notebook_platform.outputs.commit_rules import OutputState, alone, change_of, stays
+from notebook_platform.outputs.commit_rules import (
+    OutputState,
+    alone,
+    change_of,
+    stays,
+    worth_compacting,
+)
 from notebook_platform.outputs.errors import output_error
-from notebook_platform.outputs.manifest import Submission, Version, Write, new_write_id
+from notebook_platform.outputs.manifest import Compaction, Submission, Version, Write, new_write_id
 from notebook_platform.outputs.proposal import Proposal, Rule
 from notebook_platform.outputs.reader import Table
 from notebook_platform.outputs.staged_files import seal
@@ -18,6 +24,7 @@ from notebook_platform.outputs.tabular import format_of
 from notebook_platform.registry.models.outputs import Mode, Output
 from notebook_platform.registry.system_parameters import location_name
 from notebook_platform.registry.windows import Span
+from notebook_platform.runtime import csv_notes
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class Draft:
         self.preview: list[tuple[str | None, ...]] = []
         self._arrow_schema = ""
         self._examples: dict[str, str] = {}
+        self._compaction: Compaction | None = None
+        self._compaction_id = new_write_id(producer.run_id)
         self.together: Sequence[Draft] = (self,)
         """All the attempt's drafts. Committing one commits them all."""
         self.rules: list[Rule] = []
@@ -66,13 +75,17 @@ class Draft:
         return self.catalog.storage.staging / self.write.id
 
     @property
-    def address(self) -> str:
-        """The path or URL that the files have once they are published."""
-        return self.catalog.storage.address(self._folder)
+    def _compaction_location(self) -> Path:
+        return self.catalog.storage.staging / self._compaction_id
 
     @property
-    def _folder(self) -> str:
-        return data_folder(self.output.name, self.write.id)
+    def _writes(self) -> list[Write]:
+        return [self.write, self._compaction.write] if self._compaction else [self.write]
+
+    @property
+    def address(self) -> str:
+        """The path or URL that the files have once they are published."""
+        return self.catalog.storage.address(data_folder(self.output.name, self.write.id))
 
     def seal(self) -> None:
         """Lists and reads the staged files, and raises if they cannot be published."""
@@ -86,6 +99,8 @@ class Draft:
                     f"{location_name(name)}, or set allow_empty: true on the output.",
                 )
             files = {}
+        # Spark's notes on its CSV files serve only to read them now.
+        files = {file: size for file, size in files.items() if not csv_notes.is_note(file)}
         kind = format_of(files)
         self.write = self.write.model_copy(update={"files": files, "table_format": kind})
         current = self.catalog.before(name, self.write, self.catalog.latest(name))
@@ -100,6 +115,11 @@ class Draft:
             )
         # A write that cannot fit is refused before it is uploaded.
         change_of(self._submission(), current)
+        if current and (old := worth_compacting(current, self.write)):
+            from notebook_platform.outputs.compaction import compact
+
+            with self.catalog.storage.named_errors(f'compact the output "{name}"'):
+                self._compaction = compact(self.catalog, old, self._compaction_location)
 
     def _take_in(self, current: OutputState | None) -> None:
         from notebook_platform.outputs import intake, schemas
@@ -125,11 +145,11 @@ class Draft:
         self.preview = intake.preview(taken)
 
     def store(self) -> None:
-        self._stored = True
-        with self.catalog.storage.named_errors(f'store the output "{self.output.name}"'):
-            self.catalog.storage.store(
-                self.location, self.write.files | self.write.parsed, self._folder
-            )
+        self._stored, storage, name = True, self.catalog.storage, self.output.name
+        with storage.named_errors(f'store the output "{name}"'):
+            for write in self._writes:
+                folder = data_folder(name, write.id)
+                storage.store(storage.staging / write.id, write.files | write.parsed, folder)
 
     def commit(self) -> Version:
         if self._version is None:
@@ -165,9 +185,11 @@ class Draft:
     def close(self) -> None:
         """Deletes whatever is certain not to be published."""
         discard(self.location)
+        discard(self._compaction_location)
         if self._stored and not self._may_be_published:
             with self.catalog.storage.named_errors("delete unpublished files"):
-                self.catalog.storage.remove(self._folder)
+                for write in self._writes:
+                    self.catalog.storage.remove(data_folder(self.output.name, write.id))
 
     def _submission(self) -> Submission:
         return Submission(
@@ -179,5 +201,6 @@ class Draft:
             arrow_schema=self._arrow_schema,
             examples=self._examples,
             key=self.output.key_columns,
+            compaction=self._compaction,
             allow_schema_change=self.output.allow_schema_change,
         )

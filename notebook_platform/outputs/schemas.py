@@ -129,4 +129,6 @@ def _holding_type(field: pa.Field, values: list[Holding], new: Submission) -> pa
             if is_time
             else ", and a DOUBLE would round its large integers"
         )
+    elif found == TEXT and new.write.table_format == "csv":
+        cause += ". If that stands for no value, add it under csv: {null_text: [...]}"
     raise IncompatibleWrite.of(new.name, cause)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from notebook_platform.base.atomic import discard, draft_folder, flush, write_file
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.files import entries_in
 from notebook_platform.outputs.errors import output_error
 
 
@@ -160,8 +161,7 @@ def size_of(path: Path) -> int:
 
 def sizes_in(folder: Path) -> dict[str, int] | None:
     """Returns each file's size by its path, or `None` if one is a broken link or has just gone."""
-    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     try:
-        return {str(file.relative_to(folder)): file.stat().st_size for file in files}
+        return {name: entry.stat().st_size for name, entry in entries_in(folder)}
     except FileNotFoundError:
         return None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ def job_of(file: Path) -> str | None:
 def _name(job: str) -> str:
     # Spark, Arrow and a glob all pass over a name that starts with a dot.
     return f".spark-{job}.options"
+
+
+def is_note(path: str) -> bool:
+    return fnmatch(path.rpartition("/")[2], _name("*"))
 
 
 def write(folder: Path, job: str, options: dict[str, Any]) -> None:

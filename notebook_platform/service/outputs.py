@@ -35,6 +35,8 @@ class OutputVersion(ServiceModel):
     version: int
     action: str
     restores: int | None
+    is_set_aside: bool
+    """This is true for a `replace` of an older window, which left the data as it was."""
     published: datetime
     workflow: str | None
     task: str | None
@@ -129,12 +131,13 @@ class Outputs(Service):
     ) -> OutputDetails:
         """Returns a version's columns, windows and checks, and all the versions that are kept."""
         catalog = self._catalog(environment)
-        found = _version(catalog, name, version)
+        state = catalog.with_schema(catalog.state_at(_version(catalog, name, version)))
+        found = state.version
         return OutputDetails(
             **_facts(found),
             environment=catalog.environment.name,
             columns=found.columns,
-            windows=sorted(one.window.key for one in catalog.state_at(found).writes if one.window),
+            windows=sorted(one.window.key for one in state.writes if one.window),
             checks=found.checks,
             versions=map(_facts, catalog.history(name)),
             address=catalog.storage.address(name.lower()),
@@ -155,7 +158,7 @@ class Outputs(Service):
         """Publishes an earlier version's data again: by default, that before the current data."""
         catalog = self._catalog(environment)
         current = _version(catalog, name)
-        before = (current.restores or current.number) - 1
+        before = _version_before(catalog, current)
         if to is None and before < 1:
             raise NbpError(f'"{current.name}" holds its first version, so there is no earlier one.')
         to = before if to is None else to
@@ -229,8 +232,18 @@ def _version(catalog: Catalog, name: str, number: int | None = None) -> Version:
     return latest if number is None else catalog.kept_version(name, number)
 
 
+def _version_before(catalog: Catalog, version: Version) -> int:
+    """Returns the number of the version before the one that first held the same data."""
+    oldest = catalog.oldest_kept(version.name)
+    number = version.restores or version.number
+    while number >= oldest and catalog.kept_version(version.name, number).set_aside:
+        number -= 1
+    return number - 1
+
+
 def _facts(version: Version) -> dict[str, Any]:
     renamed = {"version": version.number, "files": version.file_count, "bytes": version.size}
+    renamed["is_set_aside"] = version.set_aside is not None
     return version.model_dump(include={"name", *OutputVersion.model_fields}) | renamed
 
 

@@ -89,7 +89,7 @@ def rows_of(records):
     return [tuple(record.get(name) for name in COLUMNS) for record in records]
 
 
-def exercise(sandbox, mode, is_windowed, seed, steps, readers):
+def exercise(sandbox, mode, is_windowed, seed, rounds, readers):
     """Compares every reader with the model after each step, and counts the kinds of step."""
     chance, model, seen = (
         random.Random(f"{mode}{is_windowed}{seed}"),
@@ -97,10 +97,11 @@ def exercise(sandbox, mode, is_windowed, seed, steps, readers):
         Counter(),
     )
     catalog = catalog_of(sandbox)
-    for step in range(steps):
-        kinds = ["write", "write", "rerun", "kill", "kill", "rollback", "misfit"]
-        kind = chance.choice(kinds) if model.versions else "write"
-        run = f"run{chance.randrange(step) if kind in ('rerun', 'kill') else step}"
+    kinds = ["write", "write", "rerun", "kill", "kill", "rollback", "misfit"] * rounds
+    for step, kind in enumerate(["write", *chance.sample(kinds, len(kinds))]):
+        # Only the latest merges can be run again.
+        again = chance.randrange(max(0, step - 4), step + (kind != "rerun"))
+        run = f"run{again if kind in ('rerun', 'kill') else step}"
         window = f"2026-01-0{chance.randint(1, 4)}" if is_windowed else None
         options = {"mode": mode, "window": window, "run": run, "key": ["id"] * (mode == "merge")}
         rows, files = random_write(chance)

@@ -62,6 +62,33 @@ def test_a_rollback_brings_replaced_rows_back(catalog):
     assert held(catalog) == {1: "a", 3: "c"}
 
 
+def test_replaced_rows_are_freed_and_only_the_latest_runs_can_be_repaired(catalog):
+    expected = {}
+    for run in range(20):
+        rows = {0: f"{run}", 1: f"{run}", 2: f"{run}"} | ({100 + run: "once"} if run < 2 else {})
+        merge(catalog, rows, run=f"run{run}")
+        expected |= rows
+        assert held(catalog) == expected
+    assert sum(one.rows for one in catalog.current("orders").writes) <= 2 * 5 + 6 * 3
+    assert "Start a new run" in refusal(catalog, **write({0: "old"}, run="run1")).message
+    merge(catalog, {0: "mended"}, run="run19")
+    assert held(catalog) == expected | {0: "mended", 1: "18", 2: "18"}
+    catalog.roll_back("orders", 1)
+    assert held(catalog) == {0: "0", 1: "0", 2: "0", 100: "once"}
+
+
+def test_a_compaction_is_dropped_if_a_rival_changed_what_it_covers(catalog):
+    for run in range(8):
+        merge(catalog, {0: f"{run}"})
+    slow = draft(catalog, **write({1: "slow"}))
+    slow.seal()
+    slow.store()
+    assert len(catalog.storage.children("orders/data")) == 10
+    catalog.roll_back("orders", 1)
+    slow.commit()
+    assert held(catalog) == {0: "0", 1: "slow"}
+
+
 def test_a_key_may_be_several_columns_a_folder_and_of_any_format(catalog):
     options = {"mode": "merge", "key": ["Region", "position"]}
     publish(catalog, {"region=eu/a.csv": "position,rank\n1,1\n2,1\n"}, **options)

@@ -12,6 +12,6 @@ RECORDS = {
 
 @pytest.mark.parametrize(("mode", "is_windowed"), MODES)
 def test_every_reader_agrees_with_the_model(sandbox, mode, is_windowed):
-    seen = exercise(sandbox, mode, is_windowed, 0, 25, RECORDS)
+    seen = exercise(sandbox, mode, is_windowed, 0, 3, RECORDS)
     assert seen.keys() >= {"write", "rerun", "rollback"}
     assert seen["killed before"] + seen["killed after"]

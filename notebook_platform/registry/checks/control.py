@@ -80,7 +80,7 @@ def overwrites_in_loop(task: Task, child: Workflow) -> Iterator[Finding]:
     for writer in child.tasks if task.for_each else ():
         is_followed = any(writer.name in other.upstreams for other in child.tasks)
         for output in writer.outputs:
-            if not writer.disabled and output.mode_with(child.window) is not Mode.APPEND:
+            if not writer.disabled and output.mode not in (Mode.APPEND, Mode.MERGE):
                 yield Finding(
                     (),
                     "loop-replaces-output",

@@ -57,7 +57,11 @@ class SessionCatalog:
                         if key not in outputs:
                             self._pull(key)
                     self._outputs.register(outputs)
-                with self._transaction(targets, whole), self._partitions(spark, access, current):
+                with (
+                    self._outputs.explaining(outputs, access.words),
+                    self._transaction(targets, whole),
+                    self._partitions(spark, access, current),
+                ):
                     yield
         finally:
             self._thread.is_inside = False

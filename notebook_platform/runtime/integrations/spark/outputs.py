@@ -1,7 +1,8 @@
 """Shows the managed outputs as read-only tables of the environment's database."""
 
 import json
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class OutputTables:
         self._is_shared = is_shared
         self._names = set(current().call("spark_output_names"))
         self._entries: dict[str, Entry | None] = {}
+        self._unreadable: dict[str, str] = {}
 
     def holds(self, key: Key) -> bool:
         is_output = key == Key("table", self._database, key.name) and key.name in self._names
@@ -53,6 +55,24 @@ class OutputTables:
                 continue
             self._put(key, self._entries[key.name])
 
+    @contextmanager
+    def explaining(self, keys: set[Key], words: set[str]) -> Iterator[None]:
+        """Surrounds a statement, and says why an output that it needs is no table in Spark."""
+        from pyspark.errors import AnalysisException
+
+        causes = {k.name: self._unreadable[k.name] for k in keys if k.name in self._unreadable}
+        for name in causes.keys() & words:
+            # Asked for by its name alone, as in `tableExists`, it must not pass for unpublished.
+            if words <= {name, self._database, "spark_catalog"}:
+                raise SparkError(causes[name])
+        try:
+            yield
+        except AnalysisException as error:
+            missing = (error.getMessageParameters() or {}).get("relationName", "").lower()
+            if cause := causes.get(missing.rpartition(".")[2].strip("`")):
+                raise SparkError(cause) from None
+            raise
+
     def _put(self, key: Key, entry: Entry | None) -> None:
         run, view = self._spark._jsparkSession.sql, quote_name(key.database, key.name)
         if entry is None:
@@ -73,11 +93,11 @@ class OutputTables:
             try:
                 return self._entry(current().call("spark_output", name, False))
             except (PySparkException, Py4JJavaError):
-                # Spark refuses some Parquet, such as nanoseconds, or a column that was widened.
+                # Spark refuses some Parquet, such as nanoseconds.
                 return self._entry(current().call("spark_output", name, True))
         except HostError as error:
-            # The word may be a column's name, so this must not fail the statement.
-            print(f"{self._database}.{name} cannot be read: {error}", file=sys.stderr)
+            # The word may be a column's name, so this counts only once the table is used.
+            self._unreadable[name] = f"{self._database}.{name} cannot be read: {error}"
             return None
 
     def _entry(self, table: dict[str, Any] | None) -> Entry | None:
@@ -85,7 +105,7 @@ class OutputTables:
             return None
         options = {"pathGlobFilter": "*.parquet"}
         folder = "".join(f"\\{c}" if c in "\\*?[]{}" else c for c in table["folder"])
-        files = self._spark.read.options(**options, mergeSchema=True, recursiveFileLookup=True)
+        files = self._spark.read.options(**options, recursiveFileLookup=True)
         schema = json.loads(files.parquet(f"file:{folder}").schema.json())
         partitions: dict[str, str] = table["partitions"]
         in_folders = {column.lower() for column in partitions}

@@ -14,7 +14,7 @@ from notebook_platform.execution.secrets import Secrets
 from notebook_platform.notebooks.api_settings import api_settings
 from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform.notebooks.includes import Includer
-from notebook_platform.outputs.development import development_parameters
+from notebook_platform.outputs.development import development_parameters, development_tables
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.spark_host import interactive_handlers
 from notebook_platform.registry.loader import workflows_mentioning
@@ -48,7 +48,7 @@ def open_session(shell: Any) -> Session:
         system_parameters=development_parameters(project, workflow, task, environment.name),
         files_root=environment.files_root,
         extensions={_SPARK: None},
-        handlers=dict(interactive_handlers(project, environment.name)),
+        handlers=interactive_handlers(partial(development_tables, environment, workflow, task)),
         on_output=lambda stream, text: print(text, end="", file=getattr(sys, stream)),
     )
     session = Session(

@@ -8,12 +8,11 @@ from typing import Any
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs import tabular
-from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.outputs.storage import cached_folder
-from notebook_platform.registry.project import Project
+from notebook_platform.runtime.session import HostError
 
 # DuckDB's types that Spark cannot read from Parquet, or not exactly.
 _NEAREST_TYPES = {
@@ -66,23 +65,28 @@ class SparkHost:
         return {"folder": str(table.rows.folder), "partitions": dict(table.rows.partitions)}
 
 
-def interactive_handlers(
-    project: Project, environment: str | None = None
-) -> dict[str, Callable[..., Any]]:
+def interactive_handlers(tables: Callable[[], Tables]) -> dict[str, Callable[..., Any]]:
     """Returns Spark's handlers for a notebook in Jupyter. Each session reads outputs afresh."""
 
     @cache
     def host() -> SparkHost:
-        return SparkHost(Tables(find_environment(project, environment)))
+        return SparkHost(tables())
 
     def settings() -> dict[str, Any]:
         host.cache_clear()
         return host().settings("Interactive notebook", {}, {})
 
+    def output(name: str, convert: bool) -> dict[str, Any] | None:
+        try:
+            return host().output(name, convert)
+        except NbpError as error:
+            # This is how a task's kernel gets a refusal from its step.
+            raise HostError(str(error)) from None
+
     return {
         "spark_settings": settings,
         "spark_output_names": lambda: host().tables.names(),
-        "spark_output": lambda name, convert: host().output(name, convert),
+        "spark_output": output,
     }
 
 

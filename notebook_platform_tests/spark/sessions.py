@@ -75,6 +75,8 @@ def _serve(root):
 
     from IPython.core.interactiveshell import InteractiveShell
 
+    from notebook_platform.outputs.environments import find_environment
+    from notebook_platform.outputs.reader import Tables
     from notebook_platform.outputs.spark_host import interactive_handlers
     from notebook_platform.registry.project import Project
     from notebook_platform.runtime import session
@@ -86,7 +88,7 @@ def _serve(root):
     scratch = tempfile.mkdtemp(dir=root.parent)
     os.environ["JAVA_TOOL_OPTIONS"] += f" -Djava.io.tmpdir={scratch}"
     os.environ["IPYTHONDIR"] = scratch
-    handlers = interactive_handlers(Project(root))
+    handlers = interactive_handlers(lambda: Tables(find_environment(Project(root), None)))
     shell = InteractiveShell.instance()
     opened = session.Session(
         shell, lambda name, *given: handlers[name](*given), root, root / "x", root / ".nbp/files"

@@ -83,7 +83,8 @@ class Output(Model):
     snapshot: bool = False
     """A whole copy for each window is meant, so the task's code need not read its window."""
     date_column: str | None = None
-    """A column of dates or times. A row whose value is outside the window fails the task."""
+    """A column of dates or times. A row whose value is outside the window fails the task.
+    `none` turns off the check of partition folders."""
     checks: Many[Check] = ()
     """Rules that the data must meet before it is published."""
     csv: CsvOptions = CsvOptions()

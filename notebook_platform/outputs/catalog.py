@@ -13,6 +13,7 @@ From then on, whoever touches one of them creates the versions that are still mi
 """
 
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -28,6 +29,7 @@ from notebook_platform.outputs.commit_rules import (
     full_listings,
     is_outdated,
     next_version,
+    state_of,
     stays,
     table_facts,
 )
@@ -45,7 +47,8 @@ from notebook_platform.outputs.manifest import (
 )
 from notebook_platform.outputs.storage import LocalStorage, Storage
 from notebook_platform.outputs.stored_files import StoredFiles
-from notebook_platform.registry.models.outputs import IDENTIFIER
+from notebook_platform.registry.models.outputs import IDENTIFIER, Mode
+from notebook_platform.registry.windows import Span
 
 _BATCHES = "_batches"
 _Stored = TypeVar("_Stored", Version, Batch)
@@ -61,7 +64,8 @@ class Catalog:
         root = environment.storage
         self.storage: Storage = BucketStorage(environment) if "://" in root else LocalStorage(root)
         self.files = StoredFiles(self.storage, environment.project.cache / "inputs")
-        self._state: dict[str, OutputState] = {}
+        self._log: dict[str, list[Version]] = {}
+        """The entries that each output's last state was made of."""
 
     def keys(self) -> list[str]:
         """Returns the lower-case name of each output that has a folder, even with no version."""
@@ -106,18 +110,16 @@ class Catalog:
         version = self.latest(name)
         return self.state_at(version) if version else None
 
-    def state_at(self, version: Version) -> OutputState:
-        """Returns a version together with all the writes that it holds."""
-        known = self._state.get(version.name.lower())
-        if known and known.version == version:
-            return known
-        writes: dict[str, Write] = {}
-        for entry in (*self.versions(version.name, version.base, version.number - 1), version):
-            for write_id in entry.removed:
-                del writes[write_id]
-            writes.update((write.id, write) for write in entry.added)
-        state = self._state[version.name.lower()] = OutputState(version, tuple(writes.values()))
-        return state
+    def state_at(self, version: Version, near: Span | None = None) -> OutputState:
+        """Returns a version with all the writes that it holds, or with those near a window."""
+        known = self._log.get(version.name.lower())
+        if not known or known[-1] != version:
+            known = [*self.versions(version.name, version.base, version.number - 1), version]
+            self._log[version.name.lower()] = known
+        try:
+            return state_of(known, near)
+        except (KeyError, ValueError, zlib.error):
+            raise _damaged(self.storage.address(_entry(version.name, version.base))) from None
 
     def with_schema(self, state: OutputState) -> OutputState:
         """Returns a state with its schema of record, which one in format 1 has to be read for."""
@@ -129,7 +131,8 @@ class Catalog:
 
     def before(self, name: str, write: Write, last: Version | None) -> OutputState | None:
         """Returns the state that a write would follow."""
-        state = self.state_at(last) if last else None
+        needs_all = write.mode in (Mode.REPLACE, Mode.MERGE) or write.reads_itself
+        state = self.state_at(last, None if needs_all else write.window) if last else None
         if state and state.version.format < FORMAT and not is_outdated(write, state):
             # Files that are about to be replaced need not be readable.
             kept = tuple(old for old in state.writes if stays(old, write, name))
@@ -258,7 +261,8 @@ class Catalog:
         """Returns the states before and after a write."""
         current = self.before(submission.name, submission.write, last)
         change = change_of(submission, current)
-        return current, OutputState(self._counted(current, change), change.writes)
+        unread = current.unread if current else ()
+        return current, OutputState(self._counted(current, change), change.writes, unread=unread)
 
     def _restored(self, change: Change, last: Version | None) -> Version:
         # The log need not be whole for this: a rollback lists all its writes.
@@ -342,4 +346,8 @@ def _parse(kind: type[_Stored], content: bytes, address: str) -> _Stored:
     try:
         return kind.model_validate(load_record(content, address, output_error, newer_error, FORMAT))
     except ValueError:
-        raise output_error(f"{address} is damaged. Restore it from a backup.") from None
+        raise _damaged(address) from None
+
+
+def _damaged(address: str) -> TaskError:
+    return output_error(f"{address} is damaged. Restore it from a backup.")

@@ -1,14 +1,16 @@
 """Works out an output's next version from a write. Nothing here touches the storage."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.outputs.errors import IncompatibleWrite
-from notebook_platform.outputs.manifest import Compaction, Submission, Version, Write
+from notebook_platform.outputs.manifest import Compaction, Page, Submission, Version, Write
+from notebook_platform.outputs.pages import is_near, paged, totals_of, unpacked
 from notebook_platform.registry.models.outputs import Mode
+from notebook_platform.registry.windows import Span
 
 _FULL_LISTING_EVERY = 100
 _LOOSE_MERGES = 5
@@ -23,6 +25,11 @@ class OutputState:
     writes: tuple[Write, ...]
     is_upgraded: bool = False
     """Whether the log holds it in format 1, and its schema was found by reading its files."""
+    unread: tuple[Page, ...] = ()
+    """Pages of far windows, of which `writes` has only the samples. Only a publisher leaves any."""
+
+    def whole(self) -> "OutputState":
+        return replace(self, writes=(*unpacked(self.unread), *self.writes), unread=())
 
 
 @dataclass(frozen=True)
@@ -130,9 +137,6 @@ def stays(old: Write, new: Write, name: str) -> bool:
     if old.window is None:
         # A whole data set from before the workflow had windows would double their rows.
         return old.mode is not Mode.REPLACE or new.mode is Mode.MERGE
-    # Most windows are far apart, and their years are quick to compare.
-    if old.window.end.year < new.window.start.year or new.window.end.year < old.window.start.year:
-        return True
     start, end = new.window.bounds_beside(old.window)
     old_start, old_end = old.window.bounds_beside(new.window)
     if start <= old_start and old_end <= end:
@@ -208,23 +212,46 @@ def next_version(current: OutputState | None, change: Change) -> Version:
     number = current.version.number + 1 if current else 1
     before = {write.id for write in current.writes} if current else set()
     after = {write.id for write in change.writes}
-    listing: dict[str, Any] = {"base": number, "added": change.writes}
+    unread = current.unread if current else ()
+    listing: dict[str, Any]
     if current and before & after and number % _FULL_LISTING_EVERY and not current.is_upgraded:
         listing = {
             "base": current.version.base,
             "added": tuple(write for write in change.writes if write.id not in before),
             "removed": tuple(sorted(before - after)),
         }
-    counts = [write.rows for write in change.writes if write.files]
-    return Version(
-        number=number,
-        published=datetime.now(UTC),
-        file_count=sum(len(write.files) for write in change.writes),
-        size=sum(sum(write.files.values()) for write in change.writes),
-        rows=None if None in counts else sum(filter(None, counts)),
-        **listing,
-        **change.facts,
+    else:
+        pages, added = paged((*unpacked(unread), *change.writes))
+        listing = {"base": number, "pages": pages, "added": added}
+    totals = totals_of(change.writes, unread).model_dump()
+    return Version(number=number, published=datetime.now(UTC), **totals, **listing, **change.facts)
+
+
+def state_of(log: Sequence[Version], near: Span | None = None) -> OutputState:
+    """Returns the last of the versions from a full listing on: whole, or near a window."""
+    base, *later = log
+    # A write can replace only those whose windows it touches, or any if it has no window.
+    touched = [near, *(write.window for version in later for write in version.added)]
+    windows = [window for window in touched if window]
+    is_whole = len(windows) < len(touched)
+    wanted = [is_whole or is_near(page, windows) for page in base.pages]
+    writes: dict[str, Write] = {}
+    for page, is_wanted in zip(base.pages, wanted, strict=True):
+        writes.update((one.id, one) for one in (*unpacked([page] * is_wanted), *page.samples))
+    for version in log:
+        for write_id in version.removed:
+            del writes[write_id]
+        writes.update((write.id, write) for write in version.added)
+    unread = tuple(
+        page for page, is_wanted in zip(base.pages, wanted, strict=True) if not is_wanted
     )
+    return OutputState(log[-1], tuple(writes.values()), unread=unread)
+
+
+def listed_in(version: Version) -> list[Write]:
+    """Returns the writes that a version's own file names."""
+    samples = (write for page in version.pages for write in page.samples)
+    return [*unpacked(version.pages), *samples, *version.added]
 
 
 def full_listings(needed_by: int, before: int) -> range:

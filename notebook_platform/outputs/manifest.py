@@ -57,7 +57,26 @@ class Write(Record):
     """Whether its task built it on the output's earlier data."""
 
 
-class Version(Record):
+class Totals(Record):
+    file_count: int
+    size: int
+    rows: int | None
+
+
+class Page(Record):
+    """The writes of some neighbouring windows in a full listing."""
+
+    start: datetime
+    end: datetime
+    samples: tuple[Write, ...]
+    """The latest of each kind, which is all that a write for another window needs to know."""
+    packed: str
+    """The others, as compressed JSON in Base64."""
+    totals: Totals
+    """The totals of those others."""
+
+
+class Version(Totals):
     """One entry of an output's log. Creating its file is what publishes it."""
 
     format: int = FORMAT
@@ -72,12 +91,10 @@ class Version(Record):
     write_id: str | None = None
     window: str | None = None
     base: int
-    """The latest version, up to this one, whose `added` lists all its writes."""
+    """The latest version, up to this one, whose `pages` and `added` list all its writes."""
+    pages: tuple[Page, ...] = ()
     added: tuple[Write, ...]
     removed: tuple[str, ...] = ()
-    file_count: int
-    size: int
-    rows: int | None
     columns: dict[str, str]
     """The SQL type of each column."""
     schema_digest: str = ""

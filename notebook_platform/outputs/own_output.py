@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs.catalog import Catalog
-from notebook_platform.outputs.commit_rules import OutputState, stays
+from notebook_platform.outputs.commit_rules import OutputState, listed_in, stays
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import Version, Write
@@ -120,7 +120,9 @@ class OwnOutput:
         """Returns the first window that the output once held between its last and this one."""
         if last and last.bounds_beside(window)[1] >= window.bounds_beside(last)[0]:
             return None
-        once = (write for one in self._draft.catalog.history(self._name) for write in one.added)
+        once = (
+            write for one in self._draft.catalog.history(self._name) for write in listed_in(one)
+        )
         between = (
             span
             for write in once

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -184,16 +185,23 @@ class DataFile:
         target = target.with_metadata(notes | pandas_metadata.notes_of(target))
         # A dictionary of numbers costs more time than it saves space.
         texts = [one.name for one in target if not pa.types.is_primitive(one.type)]
-        with pq.ParquetWriter(file, target, use_dictionary=texts) as writer:
-            start = 0
+        with (
+            pq.ParquetWriter(file, target, use_dictionary=texts) as writer,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            start, writing = 0, None
             for batch in islice(self.read(own, target, limit), 1 if limit else None):
                 end = start + len(batch)
                 if without is not None:
                     keep = np.ones(len(batch), bool)
                     keep[without[slice(*without.searchsorted([start, end]))] - start] = False
                     batch = batch.filter(keep)
-                writer.write_batch(batch)
-                start = end
+                # One batch is written while the next is read.
+                if writing:
+                    writing.result()
+                start, writing = end, pool.submit(writer.write_batch, batch)
+            if writing:
+                writing.result()
 
     def _rewrite_in_sql(
         self, target: pa.Schema, file: Path, without: "np.ndarray | None", limit: int

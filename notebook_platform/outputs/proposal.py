@@ -15,6 +15,7 @@ class Proposal:
 
     write: Write
     current: OutputState | None
+    """Unless the write `reads_itself`, this may have only samples of far windows."""
     written: Callable[[], Table]
     """Returns the write's own rows."""
     result: Callable[[], Table]

@@ -168,7 +168,7 @@ class Draft:
             return Table(self.catalog, alone(after.version, one.write))
 
         def result() -> Table:
-            return written() if after.version.set_aside else Table(self.catalog, after)
+            return written() if after.version.set_aside else Table(self.catalog, after.whole())
 
         proposal = Proposal(one.write, before, written, result)
         self._note(may_be_published=False)

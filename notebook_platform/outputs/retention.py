@@ -9,6 +9,7 @@ from pathlib import Path
 
 from notebook_platform.base.atomic import TRASH, discard
 from notebook_platform.outputs.catalog import Catalog
+from notebook_platform.outputs.commit_rules import listed_in
 from notebook_platform.outputs.manifest import LATE_COMMIT, has_expired, origin_of
 from notebook_platform.outputs.storage import size_of
 from notebook_platform.outputs.stored_files import data_folder
@@ -105,7 +106,7 @@ def _writes_since(catalog: Catalog, key: str, number: int) -> set[str]:
     latest = catalog.latest(key)
     assert latest is not None
     first, *later = catalog.versions(key, number, latest.number)
-    added = {write.id for version in later for write in version.added}
+    added = {write.id for version in later for write in listed_in(version)}
     added |= {one.set_aside.id for one in (first, *later) if one.set_aside}
     return added | {write.id for write in catalog.state_at(first).writes}
 

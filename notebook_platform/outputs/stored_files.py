@@ -1,6 +1,7 @@
 """Finds a write's published files on this machine, and keeps what is derived from them."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class StoredFiles:
         folder, files = data_folder(name, write.id), write.files | write.parsed
         with self.storage.named_errors(f'read the output "{name}"'):
             local = self.storage.local(folder, files)
-            damaged = [file for file, size in files.items() if _size(local / file) != size]
+            damaged = [file for file, size in files.items() if _size(f"{local}/{file}") != size]
         if damaged:
             raise output_error(
                 f'The file {self.storage.address(folder)}/{damaged[0]} of the output "{name}" was '
@@ -80,8 +81,8 @@ class StoredFiles:
         return next(self.derived(name, identity, fill, is_intact).iterdir())
 
 
-def _size(file: Path) -> int | None:
+def _size(file: Path | str) -> int | None:
     try:
-        return file.stat().st_size
+        return os.stat(file).st_size  # noqa: PTH116
     except (FileNotFoundError, NotADirectoryError):
         return None

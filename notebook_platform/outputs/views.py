@@ -111,7 +111,7 @@ def lay_out(names: Sequence[Collection[str]], writes: Sequence[Write] = ()) -> l
     fail rather than silently get a part of the data.
     """
     uses = Counter(name.casefold() for own in names for name in own)
-    uses.update({str(parent) for name in uses for parent in PurePosixPath(name).parents})
+    uses.update({str(one) for name in uses if "/" in name for one in PurePosixPath(name).parents})
     taken = set(uses)
     layouts = []
     for position, files in enumerate(names, 1):

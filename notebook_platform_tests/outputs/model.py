@@ -102,7 +102,7 @@ def exercise(sandbox, mode, is_windowed, seed, rounds, readers):
         # Only the latest merges can be run again.
         again = chance.randrange(max(0, step - 4), step + (kind != "rerun"))
         run = f"run{again if kind in ('rerun', 'kill') else step}"
-        window = f"2026-01-0{chance.randint(1, 4)}" if is_windowed else None
+        window = f"2026-0{chance.randint(1, 5)}-01" if is_windowed else None
         options = {"mode": mode, "window": window, "run": run, "key": ["id"] * (mode == "merge")}
         rows, files = random_write(chance)
         if kind == "rollback":

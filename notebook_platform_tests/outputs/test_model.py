@@ -2,6 +2,7 @@
 
 import pytest
 
+from notebook_platform.outputs import commit_rules, pages
 from notebook_platform_tests.outputs.model import MODES, exercise
 from notebook_platform_tests.outputs.readers import READERS
 
@@ -11,7 +12,9 @@ RECORDS = {
 
 
 @pytest.mark.parametrize(("mode", "is_windowed"), MODES)
-def test_every_reader_agrees_with_the_model(sandbox, mode, is_windowed):
+def test_every_reader_agrees_with_the_model(sandbox, mode, is_windowed, monkeypatch):
+    monkeypatch.setattr(commit_rules, "_FULL_LISTING_EVERY", 4)
+    monkeypatch.setattr(pages, "_PAGE_SIZE", 2)
     seen = exercise(sandbox, mode, is_windowed, 0, 3, RECORDS)
     assert seen.keys() >= {"write", "rerun", "rollback"}
     assert seen["killed before"] + seen["killed after"]

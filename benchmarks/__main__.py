@@ -134,7 +134,7 @@ def windows(bench: Bench) -> Iterator[Row]:
     times = outputs.by_windows(bench.folder, (3000, 300))
     yield grows("Publishing a new window beside 3,000, against 300", *times["new"], 1.5)
     yield grows("Publishing an old window again, likewise", *times["rerun"], 1.5)
-    yield grows("Opening 3,000 windows as an input, against 300", *times["open"], 12)
+    yield grows("Opening 3,000 windows as an input, against 300", *times["open"], 10)
 
 
 def checks(bench: Bench) -> Iterator[Row]:

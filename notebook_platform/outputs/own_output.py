@@ -1,10 +1,11 @@
 """Decides what a task sees of an output that it writes itself, and keeps its windows in order."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs import tabular
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.commit_rules import OutputState, listed_in, stays
 from notebook_platform.outputs.environments import ActiveEnvironment
@@ -12,6 +13,8 @@ from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.proposal import Proposal
 from notebook_platform.outputs.publisher import Draft
+from notebook_platform.outputs.reader import Table, table_of
+from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.windows import Span
 
@@ -28,7 +31,7 @@ class OwnOutput:
                 draft.catalog.environment, draft.producer.workflow, first.key, last.key
             )
         )
-        self._read: set[str] | None = None
+        self._read: tuple[Write, ...] | None = None
         self._refusal: TaskError | None = None
 
     def starting_point(self) -> OutputState | None:
@@ -43,7 +46,7 @@ class OwnOutput:
             self._refusal = error
             raise
         if self._read is None:
-            self._read = self._foundation(state)
+            self._read = state.writes if state else ()
         self._draft.write = self._draft.write.model_copy(update={"reads_itself": True})
         return state
 
@@ -59,17 +62,40 @@ class OwnOutput:
                 self._refuse_later(
                     [old for old in current.writes if old.reads_itself], write.window
                 )
-        elif (write.window or write.mode is Mode.REPLACE) and (
-            self._foundation(self._start_from(current)) != self._read
-        ):
+        elif self._is_overtaken(proposal, self._read):
             raise output_error(
                 f'The task built on its own output "{self._name}", which another run or a rollback '
                 "has changed since. Run the task again, or give it retries."
             )
 
-    def _foundation(self, state: OutputState | None) -> set[str]:
-        """Returns the ids of a state's writes, except those of other calls for the same window."""
-        window, writes = self._draft.write.window, state.writes if state else ()
+    def _is_overtaken(self, proposal: Proposal, read: Sequence[Write]) -> bool:
+        write, start = proposal.write, self._start_from(proposal.current)
+        now = start.writes if start else ()
+        is_ordered = write.window or write.mode is Mode.REPLACE
+        if is_ordered and self._foundation(now) != self._foundation(read):
+            return True
+        if not (start and write.mode is Mode.MERGE and write.rows):
+            return False
+        # Merges may overlap, unless one would replace a row that it has not seen.
+        ids, works = {old.id for old in read}, {old.idempotency_key for old in read}
+        unseen = [
+            old
+            for old in now
+            if old.rows and old.id not in ids and works.isdisjoint(old.compacted[-1:])
+        ]
+        return bool(unseen) and self._share_a_key(
+            proposal.written(), table_of(self._draft.catalog, start.version, unseen)
+        )
+
+    def _share_a_key(self, first: Table, second: Table) -> bool:
+        key = ", ".join(map(identifier, self._draft.output.key_columns))
+        shared = f"FROM ({first.query}) AS a SEMI JOIN ({second.query}) AS b USING ({key}) LIMIT 1"
+        with tabular.connect() as connection:
+            return bool(connection.execute(f"SELECT 1 {shared}").fetchall())
+
+    def _foundation(self, writes: Iterable[Write]) -> set[str]:
+        """Returns the ids of some writes, except those of other calls for the same window."""
+        window = self._draft.write.window
         return {write.id for write in writes if window is None or is_before(write, window)}
 
     def _start_from(self, current: OutputState | None) -> OutputState | None:
@@ -80,7 +106,12 @@ class OwnOutput:
             self._refuse_later(current.writes, write.window)
             self._refuse_gap(current.writes, write.window)
         if write.mode is not Mode.REPLACE:
-            kept = (old for old in current.writes if stays(old, write, self._name))
+            kept = [old for old in current.writes if stays(old, write, self._name)]
+            redone = [old.sequence for old in current.writes if not stays(old, write, self._name)]
+            if write.window and redone:
+                # The later calls for this window were built on what this one wrote before.
+                place, window = min(redone), write.window
+                kept = [old for old in kept if is_before(old, window) or old.sequence <= place]
             return replace(current, writes=tuple(kept))
         if write.window:
             return state_before(catalog, current, write.window)

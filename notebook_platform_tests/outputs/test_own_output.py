@@ -1,10 +1,21 @@
+import uuid
 from contextlib import suppress
 
 import pytest
 
 from notebook_platform.base.errors import TaskError
 from notebook_platform.outputs.own_output import OwnOutput
-from notebook_platform_tests.outputs.publishers import draft, finish, publish
+from notebook_platform.outputs.publisher import Draft, Producer
+from notebook_platform.outputs.reader import Table
+from notebook_platform.registry.models.outputs import Mode, Output
+from notebook_platform_tests.outputs.publishers import (
+    draft,
+    finish,
+    publish,
+    query,
+    span,
+    write_files,
+)
 
 
 @pytest.mark.parametrize(
@@ -115,3 +126,48 @@ def test_a_start_that_was_cleaned_away_is_not_taken_for_nothing(catalog):
     catalog.expire_before("Orders", 2)
     with pytest.raises(TaskError, match="deleted by `nbp clean`"):
         build(catalog, "replace", 2)
+
+
+def counter(catalog, key, window=None, call=""):
+    """A merge that has read its output, and adds one to a key's n."""
+    producer = Producer("sales", "a", "run", str(uuid.uuid4()), window and span(window), call)
+    made = Draft(catalog, Output(name="Orders", mode="merge", key="ID"), Mode.MERGE, producer)
+    own = OwnOutput(made)
+    made.rules.append(own.check)
+    start, rows = own.starting_point(), []
+    if start and start.writes:
+        rows = Table(catalog, start).to_arrow().to_pylist()
+    before = sum(row["n"] for row in rows if row["id"] == key)
+    write_files(made.location, {"a.parquet": {"id": [key], "n": [before + 1]}})
+    return made
+
+
+@pytest.mark.parametrize("window", [None, "2026-01-01"])
+def test_a_merge_may_not_replace_a_row_that_came_after_it_read(catalog, window):
+    first, same, other = (counter(catalog, int(call[0]), window, call) for call in ("1", "1b", "2"))
+    finish(first)
+    finish(other)
+    with pytest.raises(TaskError, match="has changed since"):
+        finish(same)
+    finish(counter(catalog, 1, window, "1b"))
+    assert query(catalog, "FROM t ORDER BY id") == [(1, 2), (2, 1)]
+
+
+def test_a_compaction_of_what_a_merge_has_read_does_not_refuse_it(catalog):
+    for _ in range(9):
+        finish(counter(catalog, 1))
+    for _ in range(3):
+        finish(counter(catalog, 2))
+    late = counter(catalog, 1)
+    before = {write.id for write in catalog.current("Orders").writes}
+    for _ in range(4):
+        finish(counter(catalog, 2))
+    assert any(one.compacted and one.id not in before for one in catalog.current("Orders").writes)
+    finish(late)
+    assert query(catalog, "FROM t ORDER BY id") == [(1, 10), (2, 7)]
+
+
+def test_a_rerun_of_a_windows_calls_gives_each_what_it_saw_the_first_time(catalog):
+    for call in ("eu", "us") * 2:
+        finish(counter(catalog, 1, "2026-01-01", call))
+    assert query(catalog, "FROM t") == [(1, 2)]

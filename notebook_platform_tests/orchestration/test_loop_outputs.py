@@ -8,7 +8,14 @@ import pandas as pd
 import pytest
 
 from notebook_platform_tests.orchestration.mishaps import run_with
-from notebook_platform_tests.outputs.publishers import catalog_of, files_in, numbers, query, table
+from notebook_platform_tests.outputs.publishers import (
+    catalog_of,
+    files_in,
+    numbers,
+    publish,
+    query,
+    table,
+)
 
 WRITES = """
 import os, pathlib, sys
@@ -64,6 +71,8 @@ def write_workflow(box, edited):
         script("edited", edited),
         script("lost", [1, 2, 9]),
         script("refused", [1]),
+        script("stale", [1, 9], inputs=["stale"]),
+        script("fresh", [1, 9], inputs=["fresh"]),
         script("checked", [1, 2], outputs=[{"name": "checked", "checks": [{"unique": ["n"]}]}]),
     ]
     box.workflow("w", json.dumps({"tasks": tasks}))
@@ -84,6 +93,7 @@ def project(module_sandbox):
     (lost,) = box.project.task_folder(run["run_id"], "w", "lost").glob("unpublished/2-*/lost")
     shutil.rmtree(lost)
     box.write("mended", "")
+    publish(box.catalog, [0], name="stale")
     write_workflow(box, [9, 2, 3])
     box.repaired = box.json("repair", run["run_id"], code=1)["tasks"]
     box.executions = Counter((box.root / "executions").read_text().splitlines())
@@ -138,6 +148,11 @@ def test_a_repair_keeps_the_files_of_the_finished_items_that_are_still_listed(pr
 def test_an_iteration_whose_files_are_gone_runs_again(project):
     assert rows(project, "lost") == [1, 2, 9]
     assert [project.executions[f"lost {item}"] for item in (1, 2, 9)] == [1, 2, 2]
+
+
+def test_an_iteration_runs_again_if_the_output_that_it_built_on_has_changed(project):
+    assert [project.executions[f"{name} 1"] for name in ("stale", "fresh")] == [2, 1]
+    assert rows(project, "stale") == rows(project, "fresh") == [1, 9]
 
 
 @pytest.mark.parametrize(("name", "code"), [("killed", "WorkerDied"), ("outage", "OutputError")])

@@ -42,6 +42,8 @@ class TaskContext:
     """Further reference roots, such as a loop's `input` or a window's `backfill`."""
     system_parameters: dict[str, str] = field(default_factory=dict)
     """`location`, `fromDate` and the like."""
+    built_on: dict[str, str] = field(default_factory=dict)
+    """A digest of what the attempt has read of each of its own outputs, by the output's key."""
 
     @property
     def executions(self) -> int:

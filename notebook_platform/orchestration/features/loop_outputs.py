@@ -18,6 +18,7 @@ from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features.managed_outputs import tables_of
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.staged_files import seal
 from notebook_platform.outputs.storage import sizes_in
@@ -36,6 +37,8 @@ class KeptFiles(BaseModel):
     folder: str
     """Holds a folder for each output. It is relative to the project's runs."""
     digest: str
+    built_on: dict[str, str] = {}
+    """The task's `built_on` when the iteration ended."""
 
 
 def run_iteration(
@@ -60,14 +63,21 @@ def run_iteration(
             outcome.error_code, outcome.message = error.code, error.message
         else:
             place = str(folder.relative_to(project.runs))
-            return outcome, KeptFiles(folder=place, digest=_digest(context, listing))
+            digest, built_on = _digest(context, listing), dict(context.built_on)
+            return outcome, KeptFiles(folder=place, digest=digest, built_on=built_on)
     discard(folder)
     return outcome, None
 
 
 def are_intact(context: TaskContext, kept: KeptFiles | None) -> bool:
     """Returns whether an earlier iteration's files can stand for a new one's."""
-    return not context.task.outputs or _listing(context, kept) is not None
+    if kept is None:
+        return not context.task.outputs
+    for key in kept.built_on:
+        # Reading it also makes publishing refuse the files if it changes from now on.
+        tables_of(context).get(key)
+    is_current = kept.built_on.items() <= dict(context.built_on).items()
+    return is_current and _listing(context, kept) is not None
 
 
 def gather(context: TaskContext, iterations: Sequence[KeptFiles | None]) -> None:

@@ -1,5 +1,6 @@
 """Applies the rules of windows to what an attempt reads and writes."""
 
+import hashlib
 from functools import partial
 
 from notebook_platform.orchestration.context.run_config import settings_of
@@ -38,6 +39,8 @@ def _read_own(context: TaskContext, draft: Draft, own: OwnOutput) -> OutputState
         # SQL and Spark also ask for a name that they only met as a column's or a file's.
         return draft.catalog.current(output.name)
     state = own.starting_point()
+    ids = sorted(write.id for write in state.writes) if state else []
+    context.built_on.setdefault(output.key, hashlib.sha256(repr(ids).encode()).hexdigest()[:16])
     # The first window started from nothing. SQL, which cannot, gets a table with no rows.
     is_first = state and run.window and not state.writes
     return None if is_first and task.spec.has_process else state

@@ -70,7 +70,7 @@ class OutputDetails(OutputVersion, _Placed):
     columns: dict[str, str]
     windows: list[str]
     checks: list[CheckResult]
-    """These are the results from when the version was published. A rollback has none."""
+    """These are the results from when the version's data was published. A rollback has none."""
     versions: list[OutputVersion]
     address: Undumped[str]
 
@@ -132,13 +132,13 @@ class Outputs(Service):
         """Returns a version's columns, windows and checks, and all the versions that are kept."""
         catalog = self._catalog(environment)
         state = catalog.with_schema(catalog.state_at(_version(catalog, name, version)))
-        found = state.version
+        found, holder = state.version, _holder(catalog, state.version)
         return OutputDetails(
             **_facts(found),
             environment=catalog.environment.name,
             columns=found.columns,
             windows=sorted(one.window.key for one in state.writes if one.window),
-            checks=found.checks,
+            checks=() if holder.set_aside else holder.checks,
             versions=map(_facts, catalog.history(name)),
             address=catalog.storage.address(name.lower()),
         )
@@ -234,11 +234,17 @@ def _version(catalog: Catalog, name: str, number: int | None = None) -> Version:
 
 def _version_before(catalog: Catalog, version: Version) -> int:
     """Returns the number of the version before the one that first held the same data."""
-    oldest = catalog.oldest_kept(version.name)
-    number = version.restores or version.number
-    while number >= oldest and catalog.kept_version(version.name, number).set_aside:
-        number -= 1
-    return number - 1
+    version = _holder(catalog, version)
+    if version.restores and version.restores >= catalog.oldest_kept(version.name):
+        return _holder(catalog, catalog.kept_version(version.name, version.restores)).number - 1
+    return (version.restores or version.number) - 1
+
+
+def _holder(catalog: Catalog, version: Version) -> Version:
+    """Returns the version whose data this one holds: an earlier one, if its own was set aside."""
+    while version.set_aside and version.number > catalog.oldest_kept(version.name):
+        version = catalog.kept_version(version.name, version.number - 1)
+    return version
 
 
 def _facts(version: Version) -> dict[str, Any]:

@@ -6,11 +6,14 @@ import pytest
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.runs.replay import WindowOrder
+from notebook_platform.outputs.check_results import CheckResult
 from notebook_platform.outputs.publisher import Draft, Producer
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.outputs import Mode, Output
+from notebook_platform.service import Platform
 from notebook_platform_tests.outputs.publishers import (
     catalog_of,
+    draft,
     finish,
     publish,
     query,
@@ -151,3 +154,42 @@ def test_a_replay_of_a_merge_brings_back_the_rows_that_later_windows_replaced(sa
         publish(catalog, files, "merge", window=f"2026-01-0{day}", key=["id"])
     replay(WindowOrder(catalog, load_workflow(sandbox.project, "sales")), 2)
     assert query(catalog, "FROM t ORDER BY id") == [(0, 1), (1, 1)]
+
+
+def test_all_who_work_on_an_old_window_read_its_replace_outputs(sandbox):
+    sandbox.workflow(
+        "outer",
+        DAILY
+        + """\
+tasks:
+  - {name: stage, sql: SELECT $fromDate AS day, outputs: {name: Stage, mode: replace}}
+  - {name: call, workflow: nested, depends_on: stage}
+  - {name: after, sql: "SELECT $fromDate, day FROM copied", depends_on: call, outputs: After}
+""",
+    )
+    copy = "{name: copy, sql: FROM stage, outputs: {name: Copied, mode: replace}}"
+    sandbox.workflow("nested", f"{DAILY}tasks: [{copy}]")
+    catalog = catalog_of(sandbox)
+    for name in ("Stage", "Copied"):
+        publish(catalog, {"a.parquet": {"day": ["2026-01-02"]}}, name=name, window="2026-01-02")
+    for selection in ((), ("--task", "after")):
+        sandbox.nbp("run", "outer", "--date", "2026-01-01", *selection)
+        assert query(catalog, "FROM t", "After") == [("2026-01-01", "2026-01-01")]
+    assert query(catalog, "FROM t", "Copied") == [("2026-01-02",)]
+
+
+def test_a_version_that_was_set_aside_stands_for_the_one_before(sandbox):
+    catalog, outputs = catalog_of(sandbox), Platform(sandbox.root).outputs
+
+    def run(day):
+        made = draft(catalog, {"a.parquet": {"n": [day]}}, window=f"2026-01-0{day}")
+        made.rules.append(lambda one: one.checks.append(CheckResult(name=str(day), passed=True)))
+        finish(made)
+
+    for day in (2, 3, 1, 4):
+        run(day)
+    assert [one.name for one in outputs.show("Orders", 3).checks] == ["3"]
+    for day in (3, 2):
+        outputs.rollback("Orders")
+        run(1)
+        assert query(catalog, "FROM t") == [(day,)]

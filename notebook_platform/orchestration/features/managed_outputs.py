@@ -19,6 +19,8 @@ from notebook_platform.orchestration.io_manager import (
     writers_of,
 )
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.check_results import as_task_output
 from notebook_platform.outputs.publisher import Draft, Producer
@@ -69,12 +71,27 @@ def _attempt_key(context: TaskContext) -> tuple[str, str, str]:
 def _fresh_tables(context: TaskContext) -> Tables:
     run = context.run
     published = {
-        name.lower(): folder
-        for result in context.upstream.values()
-        if result.run_id in (run.run_id, *run.earlier_run_ids)
-        for name, folder in result.outputs.items()
+        name.lower(): folder for one in _writers(context) for name, folder in one.outputs.items()
     }
     return Tables(run.environment, published, run.workflow.output_aliases)
+
+
+def _writers(context: TaskContext) -> list[TaskResult]:
+    """Returns the tasks whose `replace` outputs this one reads as they wrote them, oldest first."""
+    run, found = context.run, list(context.upstream.values())
+    if not (run.window or inherited_window(run)):
+        return [one for one in found if one.run_id in (run.run_id, *run.earlier_run_ids)]
+    # The output may hold a later window than all the runs that work on this one.
+    first = run.instance.get_run_by_id(run.root_run_id)
+    caller_id = run.tags.get(tags.CALLER) or (first and first.tags.get(tags.CALLER))
+    while caller_id and (caller := run.instance.get_run_by_id(caller_id)):
+        found += run_result(run.instance, caller_id).tasks.values()
+        caller_id = caller.tags.get(tags.CALLER)
+    for one in found:
+        child_id = one.output.get("run_id") if "tasks" in one.output else None
+        if child_id and run.instance.has_run(child_id):
+            found += run_result(run.instance, child_id).tasks.values()
+    return sorted((one for one in found if one.outputs), key=lambda one: one.ended or run.created)
 
 
 class Staging:

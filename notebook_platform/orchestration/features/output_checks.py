@@ -51,7 +51,7 @@ def check_specs(task: Task) -> list[dg.AssetCheckSpec]:
 
 def evaluations_of(version: Version) -> list[dg.AssetCheckEvaluation]:
     """Returns the evaluations of the checks that a version passed through."""
-    facts = {"published": True, "version": version.number}
+    facts = {"published": not version.set_aside, "version": version.number}
     return [_evaluation(version.name, result, facts, version.window) for result in version.checks]
 
 

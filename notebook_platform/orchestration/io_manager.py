@@ -13,6 +13,7 @@ from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.context.run_config import SETTINGS_SUFFIX
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import find_environment
+from notebook_platform.outputs.errors import shortened
 from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.publisher import Draft
@@ -23,6 +24,7 @@ from notebook_platform.registry.project import Project, find_project
 IO_MANAGER_KEY = "managed_outputs"
 TASK_TABLES = "nbp/tables"
 """The key of an input's metadata that holds the `Tables` of the task that reads it."""
+_CELL_WIDTH = 100
 # Dagster takes these keys for its own wherever it stores them.
 _MARKERS = {"__class__", "__enum__", "__set__", "__frozenset__", "__mapping_items__"}
 
@@ -166,7 +168,8 @@ def _preview(draft: Draft) -> dg.MetadataValue[Any]:
     if not rows or not _MARKERS.isdisjoint(columns):
         sizes = ((name, str(size)) for name, size in islice(draft.write.files.items(), 20))
         columns, rows = {"file": "VARCHAR", "bytes": "BIGINT"}, list(sizes)
-    shown = without_secrets(draft.catalog.environment.project, rows)
+    masked = without_secrets(draft.catalog.environment.project, rows)
+    shown = [[cell and shortened(cell, _CELL_WIDTH) for cell in row] for row in masked]
     return dg.MetadataValue.table(
         [dg.TableRecord(dict(zip(columns, row, strict=True))) for row in shown],
         dg.TableSchema([dg.TableColumn(name, kind) for name, kind in columns.items()]),

@@ -45,11 +45,11 @@ def _with_children(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataTyp
 
 def leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
     """Yields the type of each Parquet column that stores a part of this one."""
-    kind = getattr(kind, "storage_type", kind)
-    if not kind.num_fields:
+    stored = getattr(kind, "storage_type", kind)
+    if not stored.num_fields:
         yield kind
-    for position in range(kind.num_fields):
-        yield from leaves(kind.field(position).type)
+    for position in range(stored.num_fields):
+        yield from leaves(stored.field(position).type)
 
 
 def is_large(kind: pa.DataType, value: int) -> bool:
@@ -88,7 +88,9 @@ def common(
     if all(map(_is_moment, pair)):
         return _common_moment(first, second, is_large)
     if all(map(types.is_time, pair)) or all(map(types.is_duration, pair)):
-        return max(pair, key=lambda kind: _UNITS.index(kind.unit))
+        finer = max(pair, key=lambda kind: _UNITS.index(kind.unit))
+        # SQL and Spark read a duration as a count of its unit, which a finer one would multiply.
+        return finer if finer == first or types.is_time(first) else None
     if all(kind == TEXT or isinstance(kind, pa.JsonType) for kind in pair):
         return TEXT
     if all(types.is_binary(kind) or types.is_fixed_size_binary(kind) for kind in pair):
@@ -157,9 +159,15 @@ def _common_nested(
 
 def may_convert(source: pa.DataType, target: pa.DataType) -> bool:
     """Returns whether some values of a type could be held by another. No text is a number."""
-    if _is_number(source) and _is_number(target):
+    if types.is_decimal(source) and types.is_floating(target):
+        # A narrower float's error would be rounded away on the way back, and so go unnoticed.
+        return bool(target == pa.float64())
+    if any(is_kind(source) and is_kind(target) for is_kind in (_is_number, types.is_duration)):
         return True
-    return not types.is_dictionary(target) and common(source, target) is not None
+    # A cast checks neither that categories fit their codes nor that a text is JSON.
+    if types.is_dictionary(target) or any(isinstance(one, pa.JsonType) for one in leaves(target)):
+        return False
+    return common(source, target) is not None
 
 
 def first_loss(values: pa.Array, target: pa.DataType) -> int | None:
@@ -184,6 +192,9 @@ def convert(values: pa.Array, target: pa.DataType) -> pa.Array:
         return pa.nulls(len(values), target)
     if target == TEXT and (values.type.num_fields or isinstance(values.type, pa.UuidType)):
         return pa.array(map(_as_text, values.to_pylist()), TEXT)
+    if types.is_decimal(values.type) and types.is_floating(target):
+        # Arrow's own cast makes 19.990000000000002 of 19.99.
+        values = values.cast(TEXT)
     return values.cast(target)
 
 

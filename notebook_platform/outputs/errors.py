@@ -1,8 +1,23 @@
 """The errors that a fault of a managed output raises."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from notebook_platform.base.errors import ErrorCode, TaskError
+
+Mask = Callable[[list[Any]], list[Any]]
+"""Takes rows of texts, and returns them without secrets."""
+_VALUE_WIDTH = 60
+
+
+def shortened(text: str, width: int) -> str:
+    return f"{text[:width]}..." if len(text) > width else text
+
+
+def shown(value: object, mask: Mask) -> str:
+    """Returns a value for a message. It is masked first, since a cut could disguise a secret."""
+    text = shortened(mask([[str(value)]])[0][0], _VALUE_WIDTH)
+    return f'"{text}"' if isinstance(value, str) else text
 
 
 def output_error(message: str) -> TaskError:

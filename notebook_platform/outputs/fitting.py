@@ -22,6 +22,10 @@ from notebook_platform.outputs.stored_files import StoredFiles
 _THREADS = 4
 
 
+def _columns(schema: pa.Schema) -> dict[str, object]:
+    return {field.name: schemas.reading(field) for field in schema}
+
+
 class Fitting:
     """The schema that every file of a folder must have: that of record, less its partitions."""
 
@@ -39,7 +43,7 @@ class Fitting:
 
             replaced = replaced_rows(self._files, self._state)
         own = {write.schema_digest: schemas.of(version, write) for write, _ in tables}
-        alike = {key for key, schema in own.items() if {*schema} == {*self._record}}
+        alike = {key for key, schema in own.items() if _columns(schema) == _columns(self._record)}
 
         def copy(write: Write, name: str, path: Path) -> Path:
             without = replaced.get((write.id, name))

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from notebook_platform.base.errors import suggest
 from notebook_platform.outputs import schemas, tabular
 from notebook_platform.outputs.commit_rules import OutputState, in_merge_order
-from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.errors import Mask, output_error, shown
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.parquet_files import DataFile
 from notebook_platform.outputs.sql_text import text_literal
@@ -87,12 +87,16 @@ def _key_schema(name: str, key: Sequence[str], schema: pa.Schema) -> pa.Schema:
 
 
 def check_keys(
-    files: StoredFiles, output: Output, written: Sequence[Source], kept: OutputState | None
+    files: StoredFiles,
+    output: Output,
+    written: Sequence[Source],
+    kept: OutputState | None,
+    mask: Mask,
 ) -> None:
     """Refuses a write unless its keys identify its rows, and those of data that is not merged."""
     name, key = output.name, output.key_columns
     if any(file.rows for file, _ in written):
-        fault = _key_fault(written, _key_schema(name, key, written[0][1]), files.cache)
+        fault = _key_fault(written, _key_schema(name, key, written[0][1]), files.cache, mask)
         if fault:
             raise output_error(
                 f'The new data of "{name}" cannot be merged: {fault}. '
@@ -101,7 +105,8 @@ def check_keys(
     if kept is None or kept.version.key or not any(write.rows for write in kept.writes):
         return
     earlier = [source for write in kept.writes for source in _sources(files, kept.version, write)]
-    if fault := _key_fault(earlier, _key_schema(name, key, schemas.of(kept.version)), files.cache):
+    columns = _key_schema(name, key, schemas.of(kept.version))
+    if fault := _key_fault(earlier, columns, files.cache, mask):
         raise output_error(
             f'The earlier data of "{name}" cannot be merged into: {fault}. '
             "Give the output a new name, or publish it once with mode: replace."
@@ -113,15 +118,15 @@ def _sources(files: StoredFiles, version: Version, write: Write) -> list[Source]
     return [(DataFile(path, name), schemas.of(version, write)) for name, path in paths.items()]
 
 
-def _key_fault(sources: Sequence[Source], key: pa.Schema, scratch: Path) -> str | None:
+def _key_fault(sources: Sequence[Source], key: pa.Schema, scratch: Path, mask: Mask) -> str | None:
     """Returns how some files' keys fail to identify their rows, if they do."""
     columns = _key_columns(key)
     has_null = " OR ".join(f"k{n} IS NULL" for n in range(len(key)))
-    shown = " || ', ' || ".join(f"left(k{n}::VARCHAR, 60)" for n in range(len(key)))
+    texts = ", ".join(f"k{n}::VARCHAR" for n in range(len(key)))
     with _connection(scratch) as connection:
         connection.register("written", _keys(sources, key, [0] * len(sources)))
         found = connection.execute(
-            f"SELECT {has_null} AS is_null, count(*), sum(times), min({shown}) FROM (SELECT "
+            f"SELECT {has_null} AS is_null, count(*), sum(times), min([{texts}]) FROM (SELECT "
             f"{columns}, count(*) AS times FROM written GROUP BY ALL) WHERE times > 1 OR is_null "
             "GROUP BY ALL ORDER BY is_null DESC"
         ).fetchall()
@@ -130,7 +135,8 @@ def _key_fault(sources: Sequence[Source], key: pa.Schema, scratch: Path) -> str 
     (is_null, keys, rows, example), names = found[0], ", ".join(key.names)
     if is_null:
         return f"the key ({names}) has a null in {rows:,} of the rows"
-    return f"{rows:,} rows share {keys:,} of the keys, such as {names} = {example}"
+    values = ", ".join(shown(text, mask)[1:-1] for text in example)
+    return f"{rows:,} rows share {keys:,} of the keys, such as {names} = {values}"
 
 
 def _key_columns(key: pa.Schema) -> str:

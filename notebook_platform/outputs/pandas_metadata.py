@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 UNNAMED_INDEX = "__index_level_0__"
-_ENTRY, _INDEX = b"pandas", b"pandas_index"
+_ENTRY, _INDEX, _LABELS = b"pandas", b"pandas_index", b"pandas_labels"
+_ENUM = b"_PL_ENUM_VALUES"
 
 
 def annotated(schema: pa.Schema) -> list[pa.Field]:
@@ -18,16 +19,20 @@ def annotated(schema: pa.Schema) -> list[pa.Field]:
     notes = schema.pandas_metadata or {}
     entries = {entry.get("field_name"): entry for entry in notes.get("columns", ())}
     indexes = [one for one in notes.get("index_columns", ()) if isinstance(one, str)]
+    levels = notes.get("column_indexes", ())
+    has_labels = len(levels) > 1 or any(one.get("pandas_type") != "unicode" for one in levels)
     fields = list(schema)
     if (name := range_index(schema).get("name")) and str(name) not in schema.names:
         fields.append(pa.field(str(name), pa.int64()))
         indexes.append(str(name))
     for position, field in enumerate(fields):
-        own = {key: value for key, value in (field.metadata or {}).items() if b"extension" in key}
+        own = {k: v for k, v in (field.metadata or {}).items() if b"extension" in k or _ENUM in k}
         if field.name in entries:
             own[_ENTRY] = json.dumps(entries[field.name])
         if field.name in indexes:
             own[_INDEX] = b""
+        elif has_labels:
+            own[_LABELS] = json.dumps(levels)
         fields[position] = pa.field(field.name, field.type, metadata=own or None)
     return fields
 
@@ -41,7 +46,17 @@ def range_index(schema: pa.Schema) -> dict[str, Any]:
 def retyped(field: pa.Field, kind: pa.DataType) -> pa.Field:
     if field.type == kind:
         return field
-    return pa.field(field.name, kind, metadata={_INDEX: b""} if is_index(field) else None)
+    kept = {key: value for key, value in (field.metadata or {}).items() if key in (_INDEX, _LABELS)}
+    return pa.field(field.name, kind, metadata=kept or None)
+
+
+def polars_enum(field: pa.Field) -> bytes:
+    """Returns the values of a polars `Enum`, which must be the same in all files of a folder."""
+    return b"".join(value for key, value in (field.metadata or {}).items() if _ENUM in key)
+
+
+def without_enum(field: pa.Field) -> pa.Field:
+    return field.with_metadata({k: v for k, v in (field.metadata or {}).items() if _ENUM not in k})
 
 
 def notes_of(schema: pa.Schema, with_nulls: Collection[str] = ()) -> dict[bytes, bytes]:
@@ -49,13 +64,16 @@ def notes_of(schema: pa.Schema, with_nulls: Collection[str] = ()) -> dict[bytes,
     entries = []
     for field in schema:
         entry = _entry(field) | {"field_name": field.name}
-        if entry["name"] is not None or not is_index(field):
-            entry["name"] = None if field.name == UNNAMED_INDEX else field.name
+        is_unnamed = is_index(field) and (entry["name"] is None or field.name == UNNAMED_INDEX)
+        entry["name"] = None if is_unnamed else field.name
         if field.name in with_nulls and not _keeps_nulls(field):
             entry["numpy_type"] = str(field.type).replace("int", "Int").replace("u", "U")
         entries.append(entry)
     indexes = [field.name for field in schema if is_index(field)]
-    notes = {"index_columns": indexes, "column_indexes": [], "columns": entries}
+    # Labels such as numbers or tuples are restored only if every column has the same kind.
+    labels = {(one.metadata or {}).get(_LABELS, "[]") for one in schema if not is_index(one)}
+    levels = json.loads(labels.pop()) if len(labels) == 1 else []
+    notes = {"index_columns": indexes, "column_indexes": levels, "columns": entries}
     return {b"pandas": json.dumps(notes).encode()}
 
 
@@ -68,6 +86,10 @@ def to_pandas(rows: pa.Table) -> Any:
 def describes(file: pa.Schema, record: pa.Schema, with_nulls: Collection[str]) -> bool:
     """Returns whether pandas, going by one file's notes, would read a whole folder right."""
     own = {field.name: field for field in annotated(file)}
+    # pandas cannot give a partition folder's categories a nullable type.
+    entries = (file.pandas_metadata or {}).get("columns", ())
+    if any(one.get("field_name") not in own and _is_nullable(one) for one in entries):
+        return False
     return list(own) == record.names and all(
         is_index(own[field.name]) == is_index(field)
         and (field.name not in with_nulls or _keeps_nulls(own[field.name]))
@@ -85,6 +107,9 @@ def is_index(field: pa.Field) -> bool:
 
 
 def _keeps_nulls(field: pa.Field) -> bool:
-    name = _entry(field)["numpy_type"]
-    is_nullable = name.startswith(("Int", "UInt", "period")) or name.endswith("[pyarrow]")
-    return is_nullable or not pa.types.is_integer(field.type)
+    return _is_nullable(_entry(field)) or not pa.types.is_integer(field.type)
+
+
+def _is_nullable(entry: dict[str, Any]) -> bool:
+    name = str(entry.get("numpy_type"))
+    return name.startswith(("Int", "UInt", "period")) or name.endswith("[pyarrow]")

@@ -84,8 +84,10 @@ class DataFile:
 
     def is_stored_as(self, schema: pa.Schema) -> bool:
         """Returns whether every reader finds just these columns in it, but for its partitions."""
-        wanted = {one.name: one.type for one in schema if one.name not in self.partitions}
-        found = {one.name: one.type for one in self.schema if one.name not in self.partitions}
+        wanted, found = (
+            {one.name: schemas.reading(one) for one in fields if one.name not in self.partitions}
+            for fields in (schema, self.schema)
+        )
         return found == wanted and self.stored.names == [*found] and " int96 " not in self._layout
 
     @cached_property
@@ -233,6 +235,7 @@ def _casts(schema: pa.Schema, values: Mapping[str, str]) -> str:
 
 
 def _may_be_large(kind: pa.DataType, statistics: pq.Statistics | None) -> bool:
+    kind = getattr(kind, "storage_type", kind)
     if not column_types.can_be_large(kind):
         return False
     if statistics is None or not statistics.has_min_max:

@@ -12,7 +12,8 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _CALENDAR = re.compile(r"(.*_)?(month|week|day|hour|minute|mm|dd|hh)", re.IGNORECASE)
 # pandas, polars or Spark takes each of these for something else than text.
 _LOOKS_TYPED = re.compile(
-    r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?[df]?|true|false|\d{4}-\d\d-\d\d([ T].*)?",
+    r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?[df]?|\d{4}-\d\d-\d\d([ T].*)?"
+    r"|true|false|nan|[-+]?inf(inity)?|0x[0-9a-f]+",
     re.IGNORECASE,
 )
 

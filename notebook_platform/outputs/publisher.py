@@ -14,7 +14,7 @@ from notebook_platform.outputs.commit_rules import (
     stays,
     worth_compacting,
 )
-from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.errors import Mask, output_error
 from notebook_platform.outputs.manifest import Compaction, Submission, Version, Write, new_write_id
 from notebook_platform.outputs.proposal import Proposal, Rule
 from notebook_platform.outputs.reader import Table
@@ -65,6 +65,8 @@ class Draft:
         self.together: Sequence[Draft] = (self,)
         """All the attempt's drafts. Committing one commits them all."""
         self.rules: list[Rule] = []
+        self.mask: Mask = list
+        """Takes the secrets out of the values that a refusal quotes."""
         self._version: Version | None = None
         self._stored = self._may_be_published = False
         with catalog.storage.named_errors(f'make a folder for the output "{output.name}"'):
@@ -128,7 +130,7 @@ class Draft:
         if current:
             writes = (old for old in current.writes if stays(old, self.write, self.output.name))
             kept = OutputState(current.version, tuple(writes))
-        taken = intake.take_in(self.location, self.write, self.output, kept)
+        taken = intake.take_in(self.location, self.write, self.output, kept, self.mask)
         self.write = self.write.model_copy(update=taken.facts)
         if not taken.files:
             return
@@ -136,9 +138,8 @@ class Draft:
         if self.output.key_columns:
             from notebook_platform.outputs.merging import check_keys
 
-            check_keys(
-                self.catalog.files, self.output, [(one, schema) for one in taken.files], kept
-            )
+            written = [(one, schema) for one in taken.files]
+            check_keys(self.catalog.files, self.output, written, kept, self.mask)
         self._arrow_schema, self._examples = schemas.encode(schema), taken.found.examples
         is_same = current and current.version.schema_digest == self.write.schema_digest
         self.columns = current.version.columns if current and is_same else schemas.sql_types(schema)

@@ -65,8 +65,8 @@ class Table:
     def query(self) -> str:
         """A DuckDB query that selects its rows."""
         query = tabular.select(self.rows.folder, self.rows.data, self.rows.partitions)
-        if len(set(map(str.casefold, self.columns))) < len(self.columns):
-            # DuckDB renames the second of two columns that differ only in case.
+        if len(set(map(str.casefold, self.columns)) - {""}) < len(self.columns):
+            # DuckDB renames a column with no name, and the second of two that differ only in case.
             return query
         return f"SELECT {', '.join(map(identifier, self.columns))} FROM ({query})"
 

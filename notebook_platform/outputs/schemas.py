@@ -15,10 +15,12 @@ from notebook_platform.outputs import tabular
 from notebook_platform.outputs.column_types import TEXT, common
 from notebook_platform.outputs.errors import IncompatibleWrite
 from notebook_platform.outputs.manifest import Submission, Version, Write
-from notebook_platform.outputs.pandas_metadata import is_index, retyped
+from notebook_platform.outputs.pandas_metadata import is_index, polars_enum, retyped, without_enum
 
 Holding = tuple[pa.DataType, bool]
 """The type of some values, and whether one of them is large, as `column_types.is_large` says."""
+NO_COLUMNS = pa.schema([("no_columns", pa.null())])
+"""Stands in until a write has columns, since no reader takes a table without any."""
 
 
 def encode(schema: pa.Schema) -> str:
@@ -36,9 +38,14 @@ def of(version: Version, write: Write | None = None) -> pa.Schema:
     return decode(version.schemas[key]) if key else pa.schema([])
 
 
+def reading(field: pa.Field) -> tuple[str, bytes]:
+    """Returns what must agree between two files for a column to be read from both."""
+    return str(field.type), polars_enum(field)
+
+
 def digest(schema: pa.Schema) -> str:
     """Returns a hash of the columns' names and types, and of which are pandas's index."""
-    columns = [(field.name, str(field.type), is_index(field)) for field in schema]
+    columns = [(field.name, reading(field), is_index(field)) for field in schema]
     return hashlib.sha256(repr(columns).encode()).hexdigest()[:16]
 
 
@@ -98,8 +105,10 @@ def common_type(held: Iterable[Holding]) -> pa.DataType | None:
 
 def widened(record: pa.Schema, held: Mapping[str, list[Holding]], new: Submission) -> pa.Schema:
     """Returns the schema that holds the data that stays and a write's, or refuses the write."""
-    fields, write = {field.name: field for field in record}, new.write
-    own = decode(new.arrow_schema)
+    own, write = decode(new.arrow_schema), new.write
+    if NO_COLUMNS in (record, own):
+        return own if record == NO_COLUMNS else record
+    fields = {field.name: field for field in record}
     for field, name in zip(own, match_names(own.names, fields), strict=True):
         if name != field.name:
             raise IncompatibleWrite.of(new.name, f'its column "{field.name}" is "{name}" there')
@@ -108,6 +117,8 @@ def widened(record: pa.Schema, held: Mapping[str, list[Holding]], new: Submissio
         elif name not in write.empty:
             values = [*held[name], (field.type, name in write.large)]
             fields[name] = retyped(fields[name], _holding_type(fields[name], values, new))
+            if polars_enum(field) != polars_enum(fields[name]):
+                fields[name] = without_enum(fields[name])
     return pa.schema(fields.values())
 
 

@@ -16,12 +16,17 @@ from notebook_platform.outputs.column_types import (
     in_microseconds,
     may_convert,
 )
-from notebook_platform.outputs.pandas_metadata import UNNAMED_INDEX, retyped
+from notebook_platform.outputs.errors import Mask, shown
+from notebook_platform.outputs.pandas_metadata import (
+    UNNAMED_INDEX,
+    polars_enum,
+    retyped,
+    without_enum,
+)
 from notebook_platform.outputs.parquet_files import Contents, DataFile
 from notebook_platform.outputs.partitions import partition_types
 
 _PARTITION_TYPES = {"BIGINT": pa.int64(), "DATE": pa.date32(), "VARCHAR": TEXT}
-_EXAMPLE_WIDTH = 60
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,8 @@ class _Part:
     def contents(self) -> Contents:
         return self.file.contents[self.field.name]
 
-    def misfit(self, target: pa.DataType) -> str | None:
-        """Returns a value that a type cannot hold, as a message shows it."""
+    def misfit(self, target: pa.DataType) -> object:
+        """Returns a value that a type cannot hold, or `None`."""
         kind = self.field.type
         if common(target, kind, (False, self.contents.is_large)) == target:
             return None
@@ -49,14 +54,8 @@ class _Part:
                 values = values.drop_null()
                 position = 0 if len(values) else None
             if position is not None:
-                return _shown(values[position].as_py())
+                return values[position].as_py()
         return None
-
-
-def _shown(value: object) -> str:
-    text = str(value)
-    text = f"{text[:_EXAMPLE_WIDTH]}..." if len(text) > _EXAMPLE_WIDTH else text
-    return f'"{text}"' if isinstance(value, str) else text
 
 
 @dataclass
@@ -84,7 +83,9 @@ class Survey:
         }
 
 
-def survey(files: Sequence[DataFile], record: pa.Schema, held: Collection[str] = ()) -> Survey:
+def survey(
+    files: Sequence[DataFile], record: pa.Schema, held: Collection[str] = (), mask: Mask = list
+) -> Survey:
     """Surveys files that follow a schema, in whose `held` columns earlier values stay."""
     result = Survey()
     fields = []
@@ -99,12 +100,14 @@ def survey(files: Sequence[DataFile], record: pa.Schema, held: Collection[str] =
         candidates = _candidates(filled, wanted, name in held)
         kind = next((c for c in candidates if all(p.misfit(c) is None for p in filled)), None)
         if kind is None:
-            kind, result.clashes[name] = TEXT, _clash(name, filled)
+            kind, result.clashes[name] = TEXT, _clash(name, filled, mask)
         if name in held and kind != wanted:
-            examples = filter(None, (part.misfit(wanted) for part in filled))
-            if example := next(examples, None):
-                result.examples[name] = example
-        fields.append(retyped(filled[0].field.with_name(name), kind))
+            examples = (value for part in filled if (value := part.misfit(wanted)) is not None)
+            if (example := next(examples, None)) is not None:
+                result.examples[name] = shown(example, mask)
+        first = retyped(filled[0].field.with_name(name), kind)
+        is_one_enum = len({polars_enum(part.field) for part in filled}) == 1
+        fields.append(first if is_one_enum else without_enum(first))
     result.schema = pa.schema(fields)
     return result
 
@@ -141,6 +144,8 @@ def _candidates(
             if wide is not None and all(map(is_kind, (recorded, wide, *kinds))):
                 yield wide
         yield recorded
+        if types.is_floating(recorded):
+            yield pa.float64()
     if any(map(types.is_floating, kinds)) and (
         (was_integer and (is_held or has_gaps)) or any(map(types.is_integer, kinds))
     ):
@@ -150,13 +155,13 @@ def _candidates(
     yield from kinds
 
 
-def _clash(name: str, parts: Sequence[_Part]) -> str:
+def _clash(name: str, parts: Sequence[_Part], mask: Mask) -> str:
     first = parts[0]
     other, example = next((p, v) for p in parts if (v := p.misfit(first.field.type)) is not None)
     before, after = schemas.type_names(first.field.type, other.field.type)
     return (
         f'The column "{name}" is {before} in {first.file.name} and {after} in {other.file.name}, '
-        f"which holds {example}"
+        f"which holds {shown(example, mask)}"
     )
 
 

@@ -52,6 +52,7 @@ def fitted(
     has_structs = any("STRUCT(" in kind for kind in version.columns.values())
     if (
         is_flat
+        or partitions
         or has_structs
         or version.key
         or not (names and all(_fits(w, state) for w in writes))

@@ -56,7 +56,7 @@ def test_values_keep_their_keys_and_their_order(run, module_sandbox):
 def test_an_outputs_preview_shows_no_secret(run, module_sandbox):
     files = (module_sandbox.project.state / "dagster").rglob("*.db*")
     stored = b"".join(file.read_bytes() for file in files)
-    assert b'{"a": "[REDACTED]...", "b": "[REDACTED]"}' in stored
+    assert b'{"a": "[REDACTED]", "b": "[REDACTED]"}' in stored
     assert SECRET[:16].encode() not in stored
 
 

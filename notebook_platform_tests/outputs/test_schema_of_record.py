@@ -6,6 +6,7 @@ from decimal import Decimal
 import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -20,7 +21,7 @@ from notebook_platform_tests.outputs.publishers import (
     refusal,
     table,
 )
-from notebook_platform_tests.outputs.readers import assert_reads
+from notebook_platform_tests.outputs.readers import READERS, assert_reads
 
 BIG = 1234567890123456789
 NOON, FAR = datetime(2026, 1, 1, 12), datetime(9999, 12, 31)
@@ -281,3 +282,96 @@ def test_an_emptied_output_still_has_its_columns(catalog):
     publish(catalog, [1])
     publish(catalog, {}, allow_empty=True)
     assert_reads(catalog, {"n": []})
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_a_decimal_becomes_the_nearest_double(catalog, kind):
+    days(catalog, column([0.5], kind), column([Decimal("19.99")]))
+    assert_reads(catalog, {"k": [0, 1], "v": [0.5, 19.99]})
+
+
+def test_a_duration_keeps_the_unit_that_sql_counts_in(catalog):
+    days(catalog, column([1], "duration[s]"), column([2000], "duration[ms]"))
+    finer = on_day(3, {"v": column([1], "duration[ms]")})
+    assert (
+        "is duration[s], and the new values are duration[ms]" in refusal(catalog, **finer).message
+    )
+    assert query(catalog, "SELECT v FROM t ORDER BY k") == [(1,), (2,)]
+
+
+def test_text_that_follows_json_need_not_be_json(catalog):
+    days(catalog, column(["{}"], pa.json_()), ["x"])
+    assert_reads(catalog, {"k": [0, 1], "v": ["{}", "x"]})
+
+
+@pytest.mark.parametrize(
+    ("quiet", "busy"),
+    [
+        ({"a.parquet": pd.DataFrame([])}, {"a.parquet": {"n": [1]}}),
+        ({"a.json": "[]"}, {"a.json": '[{"n": 1}]'}),
+    ],
+)
+def test_a_quiet_day_needs_no_columns(catalog, quiet, busy):
+    publish(catalog, **on_day(1, quiet))
+    assert query(catalog, "SELECT count(*) FROM t") == [(0,)]
+    publish(catalog, **on_day(2, busy))
+    publish(catalog, **on_day(3, quiet))
+    assert_reads(catalog, {"n": [1]}, READERS if "a.parquet" in busy else ["SQL", "a pandas asset"])
+
+
+def test_json_lists_may_be_empty_all_day_and_mixed_values_may_be_of_one_kind(catalog):
+    lines = ['{"l": [], "m": 1}{"l": [], "m": "a"}', '{"l": [7], "m": "b"}', '{"l": [], "m": 2}']
+    for day, line in enumerate(lines, 1):
+        publish(catalog, **on_day(day, {"a.json": line}))
+    assert query(catalog, "FROM t") == [([], "1"), ([], '"a"'), ([7], '"b"'), ([], "2")]
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [("a", "sum"), ("a", "max")]])
+def test_pandas_gets_its_column_labels_back(catalog, labels):
+    publish(catalog, **on_day(1, {"a.parquet": pd.DataFrame([[1]], columns=pd.Index(labels[:1]))}))
+    publish(catalog, **on_day(2, {"a.parquet": pd.DataFrame([[0.5, 2]], columns=pd.Index(labels))}))
+    assert list(pd.read_parquet(table(catalog).folder).columns) == labels
+
+
+def test_an_unnamed_index_or_column_has_a_name_in_assets_and_sql(catalog):
+    publish(catalog, {"a.parquet": pd.DataFrame({"": [1]}, index=["x"])})
+    assert READERS["a pandas asset"](catalog).column_names == ["", "__index_level_0__"]
+    assert query(catalog, "FROM t") == [(1, "x")]
+
+
+def test_a_polars_enum_stays_until_its_values_change(catalog):
+    def kind_after(day, *values, **others):
+        made = draft(catalog, **on_day(day, {}))
+        rows = pl.DataFrame({"v": pl.Series(values[-1:], dtype=pl.Enum(values)), **others})
+        rows.write_parquet(made.location / "a.parquet")
+        finish(made)
+        return pl.read_parquet(table(catalog).folder)["v"].dtype
+
+    assert kind_after(1, "a") == kind_after(2, "a", n=1) == pl.Enum(["a"])
+    assert kind_after(3, "a", "b") == pl.Categorical
+    assert_reads(catalog, {"v": ["a", "a", "b"], "n": [None, 1, None]})
+
+
+@pytest.mark.parametrize("values", [pd.array([1], "Int64"), ["0x10"], ["NaN"]], ids=str)
+def test_partition_cols_read_back(catalog, values):
+    made = draft(catalog, {})
+    pd.DataFrame({"n": [1], "c": values}).to_parquet(made.location, partition_cols=["c"])
+    finish(made)
+    assert_reads(catalog, {"n": [1], "c": list(values)})
+
+
+def test_a_quoted_value_is_masked_before_it_is_cut(catalog):
+    value = "x" * 55 + "hunter2-secret"
+
+    def masked(files, *arguments, **options):
+        made = draft(catalog, files, *arguments, **options)
+        made.mask = lambda rows: [[cell.replace("hunter2-secret", "#") for cell in rows[0]]]
+        try:
+            return finish(made).added[0].problem
+        except TaskError as error:
+            return error.message
+
+    days(catalog, [1])
+    assert 'x#"' in masked(**on_day(2, {"v": [value]}))
+    assert "x#." in masked({"a.parquet": {"v": [value] * 2}}, "merge", "Keys", key=["v"])
+    assert 'x#"' in masked({"1.parquet": {"v": [1]}, "2.parquet": {"v": [value]}}, name="Parts")

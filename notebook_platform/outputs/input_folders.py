@@ -140,13 +140,15 @@ def _can_lease(file: str) -> bool:
 
 
 def _restore_access(view: Path, linked: Files) -> None:
-    """Undoes a `chown` or `chmod` of links, which no lease holds back."""
+    """Undoes a `chown`, `chmod` or `touch` of links, which no lease holds back."""
     for name, before in linked.items():
         with suppress(OSError):
             file = f"{view}/{name}"
             now = os.stat(file)  # noqa: PTH116
             if (now.st_uid, now.st_gid) != (before.st_uid, before.st_gid):
                 os.chown(file, before.st_uid, before.st_gid)
+            if now.st_mtime_ns != before.st_mtime_ns:
+                os.utime(file, ns=(now.st_atime_ns, before.st_mtime_ns))
             if now.st_mode != before.st_mode:
                 # Another task may have made the file a program, and be about to run it.
                 Path(file).chmod(stat.S_IMODE(before.st_mode | now.st_mode & 0o111))

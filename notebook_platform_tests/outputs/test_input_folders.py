@@ -94,6 +94,14 @@ def test_a_links_mode_is_put_back(view):
     assert [(view / name).stat().st_mode & 0o777 for name in OLD] == [0o644, 0o755]
 
 
+@with_leases
+def test_a_links_time_is_put_back(view):
+    before = (view / "a.txt").stat().st_mtime_ns
+    with private_folder(view, is_guarded=True) as folder:
+        os.utime(folder / "a.txt", (1, 1))
+    assert (view / "a.txt").stat().st_mtime_ns == before
+
+
 def test_the_next_task_copies_only_the_new_files(catalog, view, copied):
     with private_folder(view):
         assert sorted(copied) == ["a.txt", "b.txt"]

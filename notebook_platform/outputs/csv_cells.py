@@ -6,14 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.outputs.csv_layout import Layout, find_layout
-from notebook_platform.outputs.csv_source import Source, shown
+from notebook_platform.outputs.csv_layout import FIGURE, Layout, find_layout
+from notebook_platform.outputs.csv_source import LINE_BYTES, Source, shown
 from notebook_platform.outputs.csv_spellings import PADDING, unpadded
 from notebook_platform.outputs.sql_text import identifier, literal, text_literal
 from notebook_platform.registry.models.csv import CsvOptions
 from notebook_platform.runtime import csv_notes
 
 _ENCODINGS = "encoding, such as cp1252 for Excel's CSV or utf-16 for its Unicode text"
+_TOO_LONG = (
+    f"a row is longer than {LINE_BYTES // 10**6} MB. Close the quote that is left open, or write "
+    "such values as Parquet."
+)
 _EXAMPLE_ROWS = 10
 
 
@@ -46,6 +50,8 @@ def read_cells(source: Source, options: CsvOptions, known: Collection[str]) -> C
         cause = f"it is not {(options.encoding or 'utf-8').upper()} text. Save it as that."
         raise source.error(cause, _ENCODINGS) from None
     except (duckdb.InvalidInputException, duckdb.IOException, OSError) as error:
+        if "Maximum line size" in str(error):
+            raise source.error(_TOO_LONG) from None
         said = str(error).replace(str(source.file), source.file.name).partition("\n")[0]
         raise source.error(f"it is damaged ({said.rstrip('.')}). Write it again.") from None
 
@@ -78,9 +84,12 @@ def _cells(
         )
     has_header = options.header is not False
     names = _names(layout, options)
+    if len(first) == 1 and not has_header:
+        layout = replace(layout, skip=options.skip or 0)
     rows = _checked_reader(source, original, layout, len(names), has_header=has_header)
-    # Spark writes no blank row, so one with no values is a row of nulls.
-    rows += "" if is_sparks else f" WHERE {_is_row(len(names))}"
+    # polars and DuckDB write a lone null as an empty line, and Spark writes no blank row.
+    if not is_sparks and (len(first) > 1 or original.has_doubled_line_ends()):
+        rows += f" WHERE {_is_row(len(names))}"
     is_spaced = has_header and len(names) > 1 and all(n[:1] == " " for n in first[1 : len(names)])
     listed, examples = [], {}
     for number, name in _named_columns(source, layout, names, rows).items():
@@ -114,13 +123,15 @@ def _named_columns(source: Source, layout: Layout, names: list[str], rows: str) 
         # The index that pandas writes comes first, and has no name.
         if not given and any(names[:number]):
             search = f"SELECT any_value({unpadded(f'c{number}')}) FROM {rows}"
-            if value := source.connection.execute(search).fetchall()[0][0]:
+            if (value := source.connection.execute(search).fetchall()[0][0]) is None:
+                continue
+            # Figures are an inner level of that index, as after a groupby. A word may be the name.
+            if not FIGURE.fullmatch(value):
                 raise source.error(
                     f"line {layout.skip + 1} gives no name to column {number + 1}, which holds "
                     f"{shown(value)}. Name it.",
                     "skip if the header is further down, or columns to name them all",
                 )
-            continue
         name = stem = given or f"column{number}"
         copies = 0
         while name.casefold() in seen or (name != given and name.casefold() in taken):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from notebook_platform.outputs.csv_cells import Cells, read_cells
-from notebook_platform.outputs.csv_source import CsvError, Source, shown
+from notebook_platform.outputs.csv_source import BlankCsvError, CsvError, Source, shown
 from notebook_platform.outputs.csv_spellings import PADDING, VALUE, Spelling, spellings, unpadded
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.models.csv import CsvOptions
@@ -41,12 +41,23 @@ class _Column:
     spellings: Sequence[Spelling]
     example: str = ""
     is_padded: bool = False
+    seen: str = ""
+    """The values that have been looked at, joined."""
 
     @property
     def value(self) -> str:
         cell = f"cells.{identifier(self.name)}"
         # Trimming is slow, and few columns need it.
         return unpadded(cell) if self.is_padded else cell
+
+    @property
+    def spelling(self) -> Spelling:
+        return self.spellings[0] if self.spellings and self.example else Spelling("")
+
+    @property
+    def mark(self) -> str:
+        """The decimal mark of the spelling, if a value has it."""
+        return self.spelling.decimal if self.spelling.decimal in self.seen else ""
 
     @property
     def search(self) -> str:
@@ -57,7 +68,8 @@ class _Column:
     def see(self, cell: str) -> None:
         value = cell.strip(PADDING)
         self.is_padded |= value != cell
-        if value:
+        if value and self.spellings:
+            self.seen += value
             self.example = self.example or value
             self.spellings = [one for one in self.spellings if one.matches(value)]
 
@@ -79,7 +91,7 @@ def typed(
     if not files:
         if names := options.columns or list(known):
             return f"SELECT {', '.join(f'NULL AS {identifier(one)}' for one in names)} WHERE false"
-        raise CsvError(label, "it is blank. Write the header, even when there are no rows.")
+        raise BlankCsvError(label, "it is blank. Write the header, even when there are no rows.")
     delimiters = frozenset(file.delimiter for file in files)
     texts = {name.casefold() for name in options.text}
     columns: dict[str, _Column] = {}
@@ -95,6 +107,14 @@ def typed(
             columns[key].see(value)
     rows = " UNION ALL BY NAME ".join(file.query for file in files)
     _rule_out(connection, rows, list(columns.values()))
+    # Beside a column that holds 1.5, the mark in 1.234 is a decimal one too.
+    marks = {one.mark for one in columns.values() if one.mark and not one.spelling.doubt}
+    settled = [one for one in columns.values() if one.spelling.doubt and {one.mark} == marks]
+    for column in settled:
+        told = options.model_copy(update={"decimal": column.mark})
+        column.spellings = spellings(told, delimiters, is_number=True)
+        column.see(column.example)
+    _rule_out(connection, rows, settled)
     listed = (f"{_conversion(one, label)} AS {identifier(one.name)}" for one in columns.values())
     return f"SELECT {', '.join(listed)} FROM ({rows}) AS cells"
 
@@ -112,7 +132,7 @@ def _rule_out(connection: "DuckDBPyConnection", rows: str, columns: Sequence[_Co
 
 
 def _conversion(column: _Column, label: str) -> str:
-    spelling = column.spellings[0] if column.spellings and column.example else Spelling("")
+    spelling = column.spelling
     if spelling.doubt:
         raise CsvError(
             label,

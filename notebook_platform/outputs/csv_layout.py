@@ -15,7 +15,7 @@ from notebook_platform.registry.models.csv import CsvOptions
 # A tie goes to the one that is least likely to be part of a column's name.
 _DELIMITERS = "\t;|,"
 _TITLE_LINES = 5
-_FIGURE = re.compile(r"\s*[-+]?\d[\d\s.,:/-]*")
+FIGURE = re.compile(r"\s*[-+]?\d[\d\s.,:/-]*")
 
 Rows = list[list[str]]
 
@@ -38,15 +38,14 @@ class _Title(NamedTuple):
 
 def find_layout(source: Source, options: CsvOptions, known: Collection[str]) -> Layout | None:
     """Returns the layout, or `None` for a blank file. `known` has casefolded column names."""
-    skip, given = options.skip or 0, options.delimiter
-    lines = source.lines(skip)
-    if lines and (hint := re.fullmatch("sep=(.)", lines[0])):
-        given, skip, lines = given or hint[1], skip + 1, lines[1:]
+    given = options.delimiter
     filler = " " if options.header is False else ' "' + (given or _DELIMITERS)
-    start = next((n for n, line in enumerate(lines) if line.strip(filler)), None)
-    if start is None:
+    skip, lines = source.head(options.skip or 0, filler)
+    if lines and (hint := re.fullmatch("sep=(.)", lines[0])):
+        given = given or hint[1]
+        skip, lines = source.head(skip + 1, filler)
+    if not lines:
         return None
-    skip, lines = skip + start, lines[start:]
 
     def read(delimiter: str, below: int = 0) -> Layout:
         width = 1 + max(line.count(delimiter) for line in lines)
@@ -102,15 +101,19 @@ def _title(layout: Layout, lines: list[str], known: Collection[str]) -> _Title |
         return _Title(height, is_sure=True)
     whole = [row for row in body if len(row) == len(header)]
     has_gap = not lines[height - 1].strip(' "' + layout.delimiter)
-    has_names = bool(whole) and not any(map(_FIGURE.fullmatch, header))
+    has_names = bool(whole) and not any(map(FIGURE.fullmatch, header))
     if 2 * len(whole) < len(body) or not _fit([header])[0] or not (has_gap or has_names):
         return None
     columns = ([cell for cell in column if cell.strip()] for column in zip(*whole, strict=True))
-    has_figures = any(column and all(map(_FIGURE.fullmatch, column)) for column in columns)
+    has_figures = any(column and all(map(FIGURE.fullmatch, column)) for column in columns)
     is_near = sum(map(_filled, rows[:at])) <= _TITLE_LINES
     is_table = has_figures and (at == 1 or len(header) > 2)
     is_padded = len(rows[0]) > 1 and (at == 1 or has_gap)
-    if is_near and ((has_gap and whole) or is_table or is_padded):
+    is_comment = all(line.startswith("# ") for line in lines[:height] if line)
+    # A semicolon and a space part a sentence, and in one column an empty line is a null.
+    if layout.delimiter == ";" and header[-1].startswith(" ") and not has_figures:
+        return None
+    if is_near and ((has_gap and whole) or is_table or is_padded or is_comment):
         return _Title(height, is_sure=True)
     # One column of lists, such as Action|Comedy, is far more common than a title above pipes.
     is_list = layout.delimiter == "|" or not is_near or whole != body

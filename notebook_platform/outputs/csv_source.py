@@ -16,6 +16,8 @@ from notebook_platform.outputs.sql_text import literal, text_literal
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+LINE_BYTES = 32_000_000
+"""The longest row. It is the size of DuckDB's usual buffer, so it takes no more memory."""
 _HEAD_ROWS = 100
 _SHOWN_CHARACTERS = 80
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
@@ -28,6 +30,10 @@ class CsvError(TaskError):
         self.cause = f"Cannot read {label}: {cause}"
         remedy = f" Under `csv:` on the output, set {options}." if options else ""
         super().__init__(ErrorCode.OUTPUT_ERROR, self.cause + remedy)
+
+
+class BlankCsvError(CsvError):
+    """A file has neither rows nor a header, and nothing else gives its columns."""
 
 
 def shown(text: str) -> str:
@@ -57,6 +63,8 @@ class Source:
             "compression": self._compression or "none",
             "quote": self.quote,
             "escape": self.escape,
+            "max_line_size": LINE_BYTES,
+            "buffer_size": LINE_BYTES,
         } | options
         unglobbed = re.sub(r"[*?\[]", r"[\g<0>]", str(self.file))
         columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(width))
@@ -95,10 +103,19 @@ class Source:
                 pass
             return isinstance(text.newlines, tuple)
 
-    def lines(self, skip: int) -> list[str]:
-        """Returns the first lines after `skip`."""
+    def has_doubled_line_ends(self) -> bool:
+        """Python's `csv` writes these on Windows, unless its file has `newline=""`."""
+        with self.open(newline="") as text:
+            return text.readline().endswith("\r") and text.readline() == "\r\n"
+
+    def head(self, skip: int, filler: str) -> tuple[int, list[str]]:
+        """Finds the first line after `skip` that has more than filler, and reads on from it."""
         with self.open() as text:
-            return [line.rstrip("\n") for line in islice(text, skip, skip + _HEAD_ROWS)]
+            lines = (line.rstrip("\n") for line in islice(text, skip, None))
+            for number, line in enumerate(lines, skip):
+                if line.strip(filler):
+                    return number, [line, *islice(lines, _HEAD_ROWS)]
+        return skip, []
 
     def rows(self, delimiter: str, skip: int, width: int) -> list[list[str]]:
         """Returns the first rows after `skip`, however ragged. `width` is a first estimate."""

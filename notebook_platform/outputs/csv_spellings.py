@@ -16,9 +16,9 @@ PADDING = " \t\u00a0"
 _MINUS = "[-\u2212]"
 _WHOLE = rf"{_MINUS}?(?:0|[1-9]\d*)"
 _SPACES = " '\u00a0\u202f\u2019"
-_NOT_FINITE = "-?(?:inf|Inf|Infinity)|NaN|nan"
-_ISO_DAY = r"\d{4}-\d\d-\d\d"
-_ISO_TIME = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
+_NOT_FINITE = "-?(?:inf|Inf|INF|Infinity|nan|NaN|NAN)"
+_ISO_DAY = r"\d{4}-\d\d?-\d\d?"
+_ISO_TIME = r"[T ]\d\d?:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
 _TIME = r" \d\d?:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?"
 _TIME_FORMATS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
 _EITHER_ORDER = r"\d\d?[/-]\d\d?[/-]\d{4}"
@@ -47,6 +47,8 @@ class Spelling:
     """Why such a column cannot be read."""
     remedy: str = ""
     """The option that settles the doubt."""
+    decimal: str = ""
+    """The decimal mark that such values show or, with a doubt, may have."""
 
     def matches(self, value: str) -> bool:
         return re.fullmatch(self.pattern, value, re.ASCII) is not None
@@ -104,11 +106,11 @@ def _numbers(
     )
     # Semicolons are what a spreadsheet saves where a point separates thousands.
     if ";" in delimiters:
-        yield replace(either, pattern=f"{_WHOLE}|{_grouped('.')}")
+        yield replace(either, pattern=f"{_WHOLE}|{_grouped('.')}", decimal=".")
     yield from _fractions(".", "")
     # These may as well be telephone numbers or IP addresses.
     yield Spelling(f"{_WHOLE}|{_grouped(_SPACES + '.')}")
-    yield replace(either, pattern=f"{_WHOLE}|{_grouped(',')}")
+    yield replace(either, pattern=f"{_WHOLE}|{_grouped(',')}", decimal=",")
     yield from _fractions(".", _SPACES + ",")
     if "," in delimiters and not is_number:
         doubt = "which may be a number with a decimal comma, or a list"
@@ -130,27 +132,28 @@ def _fractions(mark: str, thousands: str) -> Iterator[Spelling]:
     scientific = rf"{_WHOLE}(?:[{mark}]\d+)?[eE][+-]?\d{{1,3}}"
     pattern = f"{plain}|{scientific}|{_NOT_FINITE}"
     double = f"TRY_CAST({text} AS DOUBLE)"
-    yield Spelling(
-        pattern if thousands else pattern.replace(_MINUS, "-"), double, _is_exact(text, double)
-    )
+    pattern = pattern if thousands else pattern.replace(_MINUS, "-")
+    # Every number of 15 digits survives, unless its exponent is out of range.
+    is_short = f"strlen({text}) <= 15 AND NOT contains({text}, 'e') AND NOT contains({text}, 'E')"
+    is_plain = f"CASE WHEN {is_short} THEN true ELSE {double}::VARCHAR = {text} END"
+    # Few columns need the second test, which DuckDB is slow to plan.
+    for condition in (is_plain, f"CASE WHEN {is_plain} THEN true {_is_exact(text, double)} END"):
+        yield Spelling(pattern, double, condition, decimal=mark)
     decimal = f"TRY_CAST({text} AS DECIMAL(38, 18))"
     fits = f"length(rtrim(split_part({text}, '.', 2), '0')) <= 18 AND {decimal} IS NOT NULL"
-    yield Spelling(plain, decimal, fits)
+    yield Spelling(plain, decimal, fits, decimal=mark)
 
 
 def _is_exact(text: str, double: str) -> str:
-    """Returns SQL that says whether a double gives back every digit that was written."""
+    """Returns the end of a `CASE` that says whether a double gives back every written digit."""
 
     def digits(number: str) -> str:
         return f"trim(regexp_replace({number}, '[eE].*|[.-]', '', 'g'), '0')"
 
-    # Every number of 15 digits survives, unless its exponent is out of range.
-    is_short = f"strlen({text}) <= 15 AND NOT contains({text}, 'e') AND NOT contains({text}, 'E')"
     printed = f"format('{{:.' || (least(length({digits(text)}), 99) - 1) || 'e}}', {double})"
     return (
-        f"CASE WHEN {is_short} THEN true WHEN {double}::VARCHAR = {text} THEN true "
         f"WHEN NOT regexp_matches({text}, '^[^eE]*[1-9]') THEN true "
-        f"ELSE {digits(text)} IN ({digits(f'{double}::VARCHAR')}, {digits(printed)}) END"
+        f"ELSE {digits(text)} IN ({digits(f'{double}::VARCHAR')}, {digits(printed)})"
     )
 
 
@@ -186,7 +189,7 @@ def _dates(declared: tuple[str, ...]) -> Iterator[Spelling]:
     yield Spelling(f"{_ISO_DAY}(?:{_ISO_TIME})?", f"TRY_CAST({VALUE} AS TIMESTAMP)")
     nanoseconds = _ISO_TIME.replace("{1,6}", "{1,9}")
     yield Spelling(f"{_ISO_DAY}(?:{nanoseconds})?", f"TRY_CAST({VALUE} AS TIMESTAMP_NS)")
-    zone = r"(?:Z|[+-]\d\d(?::?\d\d)?)"
+    zone = r"(?:Z| UTC|[+-]\d\d(?::?\d\d)?)"
     yield Spelling(f"{_ISO_DAY}{_ISO_TIME}{zone}", f"TRY_CAST({VALUE} AS TIMESTAMPTZ)")
     for pattern, formats in _PLAIN_DATES.items():
         yield from _days(pattern, formats)

@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 
 from notebook_platform.outputs import tabular
+from notebook_platform.outputs.csv_source import BlankCsvError
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.sql_text import identifier, text_literal
 
@@ -18,25 +19,34 @@ Select = Callable[[duckdb.DuckDBPyConnection, str], str]
 
 def parse(names: Sequence[str], select: Select, source: Path, target: Path) -> dict[str, Path]:
     """Writes a Parquet file for each named one, and returns them by their own names."""
-    parsed = {}
+    parsed, blank = {}, None
     with tabular.connect() as connection:
         for name in names:
-            file = parsed[f"{name}.parquet"] = target / f"{name}.parquet"
+            file = target / f"{name}.parquet"
             file.parent.mkdir(parents=True, exist_ok=True)
             try:
                 rows = connection.sql(select(connection, name))
-                rows.project(_storable_columns(rows)).write_parquet(str(file))
+                _storable(rows).write_parquet(str(file))
+                parsed[f"{name}.parquet"] = file
+            except BlankCsvError as error:
+                # pandas writes an empty DataFrame so, and the other files give the columns.
+                blank = error
             except duckdb.Error as error:
                 cause = str(error).partition("\n")[0].replace(f"{source}/", "").rstrip(". ")
                 raise output_error(f"Cannot read {name} as rows: {cause}.") from None
+    if blank and not parsed:
+        raise blank
     return parsed
 
 
-def _storable_columns(rows: duckdb.DuckDBPyRelation) -> str:
+def _storable(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     # DuckDB would write a HUGEINT to Parquet as an inexact DOUBLE.
+    if "HUGEINT" not in str(rows.types):
+        return rows
     kinds = (re.sub(r"\bU?HUGEINT(?=[,)\[]|$)", "DECIMAL(38, 0)", str(one)) for one in rows.types)
     columns = enumerate(zip(rows.columns, kinds, strict=True), 1)
-    return ", ".join(f"#{n}::{kind} AS {identifier(name)}" for n, (name, kind) in columns)
+    casts = (f"#{n}::{kind} AS {identifier(name)}" for n, (name, kind) in columns)
+    return rows.project(", ".join(casts))
 
 
 def select_json(connection: duckdb.DuckDBPyConnection, file: Path, texts: Collection[str]) -> str:

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -64,6 +65,7 @@ def with_types(values):
         CLEAN.rstrip(),
         "\ufeff" + CLEAN,
         "\n\n" + CLEAN,
+        "\n" * 120 + CLEAN,
         CLEAN.replace("id,name,day", " id,name  ,day\t"),
         CLEAN.replace("1,", " 1 ,"),
         '"id";"name";"day"\n"1";"Åsa";"2026-01-25"\n"";"";""\n"2";"Bo";"2026-03-04"\n',
@@ -96,6 +98,8 @@ def test_compressed_files_and_other_encodings(read):
         {"name": ["'Tis", " Smith ", "a\r\nb", '# "x", y\nz\\'], "n": [1, 2, 3, 4]},
         {"2025": [1, 3], "2026": [2, 4]},
         {"one": ["a", None, "b"]},
+        {"agent": ["Mozilla (X11; Linux)", "Mozilla (Windows; x64)"]},
+        {"page": ["<p>" * 1_000_000, "b"], "n": [1, 2]},
         {"at": [datetime(2026, 1, 2, 3, 4, 5)], "a,b;c": ["x"]},
         {"two\nlines": [True], 'a "b"': [0.1 + 0.2]},
     ],
@@ -105,7 +109,41 @@ def test_what_pandas_writes_reads_back(read, columns, separator):
     assert read(text) == columns
 
 
+@pytest.mark.parametrize(
+    "values", [[1, None, 3], [None, 2, None], [None, "good; late"], ["a\r\nb", None, " "]]
+)
+def test_a_null_in_a_file_of_one_column_is_a_row(read, values):
+    assert read(pl.DataFrame({"v": values}).write_csv()) == {"v": values}
+
+
+def test_a_file_with_no_header_may_start_with_a_null(read):
+    assert read("\n2\n\n", header=False) == {"column0": [None, 2, None]}
+
+
+def test_line_ends_that_windows_has_doubled_are_no_rows(read):
+    assert read("v\r\r\n1\r\r\n2\r\r\n") == {"v": [1, 2]}
+
+
+def test_comments_stand_above_a_table_of_text(read):
+    assert read("# Exported\n# By Bo\na,b\nx,y\n") == {"a": ["x"], "b": ["y"]}
+
+
+def test_a_row_that_is_too_long_is_named_as_that(read):
+    with pytest.raises(TaskError, match="longer than 32 MB"):
+        read("a,b\n" + "y,2\n" * 200 + "x" * 33_000_000 + ",1\nz,3\n")
+
+
+def test_the_other_columns_settle_a_decimal_mark(read):
+    assert read("a;b\n1.234;1.5\n") == {"a": [1.234], "b": [1.5]}
+    assert read("a;b\n7;1,5\n1,234;2\n") == {"a": [7, 1.234], "b": [1.5, 2]}
+    for row in ("1.234;1,5;x", "1.234;1.5;1,5", "1.234;NaN;x", "1.234;2.345;x"):
+        with pytest.raises(TaskError, match="decimal mark"):
+            read(f"a;b;c\n{row}\n")
+
+
 def test_every_column_gets_its_own_name(read):
+    largest = pd.DataFrame({"g": ["x", "x"], "v": [1, 2]}).groupby("g").v.nlargest(1)
+    assert read(largest.to_csv()) == {"g": ["x"], "column1": [1], "v": [2]}
     assert list(read(",a,A,a_1\n0,1,2,3\n")) == ["column0", "a", "A_2", "a_1"]
     assert read("1,x\n", header=False) == {"column0": [1], "column1": ["x"]}
     assert read("1,x\n", header=False, columns=["n", 2026]) == {"n": [1], "2026": ["x"]}
@@ -152,6 +190,9 @@ def test_what_a_type_would_change_stays_text(read, values):
         (["1/2/2026", "1/25/2026"], [date(2026, 1, 2), date(2026, 1, 25)]),
         (["01/01/2026"], [date(2026, 1, 1)]),
         *(([day], [date(2026, 2, 1)]) for day in ("1.2.2026", "2026/02/01", "1 Feb 2026")),
+        (["2026-2-1"], [date(2026, 2, 1)]),
+        (["2026-01-02 3:04:05"], [datetime(2026, 1, 2, 3, 4, 5)]),
+        (["2026-01-02 03:04:05 UTC"], [datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)]),
         (["February 1, 2026"], [date(2026, 2, 1)]),
         (["1/25/2026 3:04 PM"], [datetime(2026, 1, 25, 15, 4)]),
         (["2026-01-02", "2026-01-02T03:04"], [datetime(2026, 1, 2), datetime(2026, 1, 2, 3, 4)]),
@@ -250,7 +291,7 @@ def test_a_date_format_takes_only_what_fits_it(read):
         ('a,b\n1,"x"y\n', "line 2.* quote that does not close"),
         ("Who,,When\n" + CLEAN, "line 1 gives no name to column 2, which holds 'name'.*skip"),
         ("tags\na;b\nc;d\n", "'tags', may be a title.*skip: 1 for a title, or else skip: 0"),
-        ("note\n\ngood; late\n", "'note', may be a title"),
+        ("note\n\ngood;late\n", "'note', may be a title"),
         (CLEAN.encode("cp1252"), "not UTF-8.*encoding"),
         (("a\n" + "x\n" * 30_000 + "Å\n").encode("cp1252"), "not UTF-8.*encoding"),
         (CLEAN.encode("utf-16"), "not UTF-8.*encoding"),

@@ -73,6 +73,13 @@ def test_the_files_of_one_write_are_typed_together(catalog):
     assert query(catalog, "FROM t") == [("1.50",), ("x",)]
 
 
+def test_an_empty_frame_among_a_writes_files_has_no_rows(catalog):
+    blank = pd.DataFrame().to_csv(index=False)
+    assert "it is blank" in refusal(catalog, {"a.csv": blank}).message
+    publish(catalog, {"a.csv": blank, "b.csv": "n\n1\n"})
+    assert query(catalog, "FROM t") == [(1,)]
+
+
 def test_a_json_string_stays_text_where_the_column_is(catalog):
     days(catalog, '{"a": "soon"}', '{"a": "2026-01-01"}', '{"a": null, "b": [1]}', kind="jsonl")
     assert query(catalog, "FROM t") == [("soon", None), ("2026-01-01", None), (None, [1])]

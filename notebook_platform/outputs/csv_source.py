@@ -119,10 +119,21 @@ class Source:
 
     def rows(self, delimiter: str, skip: int, width: int) -> list[list[str]]:
         """Returns the first rows after `skip`, however ragged. `width` is a first estimate."""
-        lenient = {"strict_mode": False, "null_padding": True, "parallel": False}
-        # No value is null, so a null is a cell that the row lacks.
-        reader = self.reader(width + 1, delim=delimiter, skip=skip, nullstr="\x01", **lenient)
-        head = self.connection.execute(f"FROM {reader} LIMIT {_HEAD_ROWS}").fetchall()
+        import duckdb
+
+        def read(*, is_strict: bool) -> list[tuple[Any, ...]]:
+            # No value is null, so a null is a cell that the row lacks.
+            padded = {"null_padding": True, "parallel": False, "nullstr": "\x01"}
+            reader = self.reader(
+                width + 1, delim=delimiter, skip=skip, strict_mode=is_strict, **padded
+            )
+            return self.connection.execute(f"FROM {reader} LIMIT {_HEAD_ROWS}").fetchall()
+
+        try:
+            # Unless it is strict, DuckDB takes Spark's backslash for an escape outside quotes too.
+            head = read(is_strict=self.escape != self.quote)
+        except duckdb.InvalidInputException:
+            head = read(is_strict=False)
         rows = [[cell for cell in row if cell is not None] for row in head]
         is_cut = any(len(row) > width for row in rows)
         return self.rows(delimiter, skip, width * 4) if is_cut else rows

@@ -338,3 +338,9 @@ def test_whether_a_spark_file_has_a_header_is_known_or_asked(read):
     assert read(text, SPARK_FILE, known={"n": "BIGINT", "said": "VARCHAR"}) == table
     assert read(text, f"p=1/{SPARK_FILE}", note={"header": True}) == table
     assert read(text, SPARK_FILE, note={"header": False})["column0"] == ["n", "1", None]
+
+
+def test_a_backslash_outside_sparks_quotes_is_text(read):
+    table = {"column0": ["C:\\", "D:\\"], "column1": [1, 2], "column2": ["x", "y"]}
+    assert read("C:\\,1,x\nD:\\,2,y\n", SPARK_FILE, header=False) == table
+    assert read('1,"a\nb",2,"c\nd",3,4\n', SPARK_FILE, header=False)["column5"] == [4]

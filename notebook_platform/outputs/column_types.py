@@ -190,7 +190,8 @@ def convert(values: pa.Array, target: pa.DataType) -> pa.Array:
         return values
     if values.null_count == len(values):
         return pa.nulls(len(values), target)
-    if target == TEXT and (values.type.num_fields or isinstance(values.type, pa.UuidType)):
+    is_bytes = types.is_binary(values.type) or isinstance(values.type, pa.UuidType)
+    if target == TEXT and (values.type.num_fields or is_bytes):
         return pa.array(map(_as_text, values.to_pylist()), TEXT)
     if types.is_decimal(values.type) and types.is_floating(target):
         # Arrow's own cast makes 19.990000000000002 of 19.99.
@@ -201,6 +202,8 @@ def convert(values: pa.Array, target: pa.DataType) -> pa.Array:
 def _as_text(value: object) -> str | None:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return None if value is None else str(value)
 
 

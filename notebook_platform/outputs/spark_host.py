@@ -17,7 +17,11 @@ from notebook_platform.runtime.session import HostError
 # DuckDB's types that Spark cannot read from Parquet, or not exactly.
 _NEAREST_TYPES = {
     "TIMESTAMP_NS": "TIMESTAMP",
+    "TIMESTAMPTZ_NS": "TIMESTAMPTZ",
     "TIME": "VARCHAR",
+    "TIME_NS": "VARCHAR",
+    "TIME WITH TIME ZONE": "VARCHAR",
+    "INTERVAL": "VARCHAR",
     "UUID": "VARCHAR",
     "HUGEINT": "DECIMAL(38, 0)",
 }

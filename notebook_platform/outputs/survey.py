@@ -25,6 +25,7 @@ from notebook_platform.outputs.pandas_metadata import (
 )
 from notebook_platform.outputs.parquet_files import Contents, DataFile
 from notebook_platform.outputs.partitions import partition_types
+from notebook_platform.outputs.tabular import has_log
 
 _PARTITION_TYPES = {"BIGINT": pa.int64(), "DATE": pa.date32(), "VARCHAR": TEXT}
 
@@ -167,7 +168,7 @@ def _clash(name: str, parts: Sequence[_Part], mask: Mask) -> str:
 
 def is_bundle(names: Iterable[str], files: Sequence[DataFile]) -> bool:
     """Returns whether some files are several tables, or one that other files describe."""
-    if any(re.search(r"(^|/)(_delta_log/|_metadata$)", name) for name in names):
+    if has_log(names):
         return True
     # The parts of one table differ in a number or a hash, and train and test in a word.
     words = {re.sub(r"[^/]*=[^/]*/|[0-9a-f_.-]", "", file.name.lower()) for file in files}

@@ -34,6 +34,11 @@ def format_of(files: Mapping[str, int]) -> TableFormat | None:
     return next((kind for kind in _EXTENSIONS if data_files(files, kind)), None)
 
 
+def has_log(names: Iterable[str]) -> bool:
+    """Returns whether one of some files describes the others, as a Delta table's log does."""
+    return any(re.search(r"(^|/)(_delta_log/|_metadata$)", name) for name in names)
+
+
 def data_files(files: Mapping[str, int], kind: TableFormat) -> list[str]:
     """Returns the files that hold rows. As in Spark and Arrow, _ or a dot in front hides one."""
     return [

@@ -11,6 +11,7 @@ from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.partitions import flat_name, kept_partitions, partition_values
 from notebook_platform.outputs.storage import link, sizes_in
 from notebook_platform.outputs.stored_files import StoredFiles
+from notebook_platform.outputs.tabular import has_log
 
 _FIRST_FILE = "!columns.parquet"
 
@@ -47,7 +48,9 @@ def fitted(
     # A file must have a column of its own.
     partitions = partitions if len(partitions) < len(version.columns) else {}
     is_flat = not partitions and any(map(partition_values, names))
-    own = [keeps_bundles and write.is_bundle for write in writes]
+    # A log describes only its own write, so with several writes the files are plain Parquet.
+    is_alone = sum(bool(write.files) for write in writes) == 1
+    own = [keeps_bundles and w.is_bundle and (is_alone or not has_log(w.files)) for w in writes]
     fitting = None
     has_structs = any("STRUCT(" in kind for kind in version.columns.values())
     if (

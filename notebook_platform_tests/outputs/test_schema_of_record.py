@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from notebook_platform.base.errors import TaskError
+from notebook_platform.outputs.reader import Tables
+from notebook_platform.outputs.spark_host import SparkHost
 from notebook_platform_tests.outputs.publishers import (
     draft,
     files_in,
@@ -375,3 +377,25 @@ def test_a_quoted_value_is_masked_before_it_is_cut(catalog):
     assert 'x#"' in masked(**on_day(2, {"v": [value]}))
     assert "x#." in masked({"a.parquet": {"v": [value] * 2}}, "merge", "Keys", key=["v"])
     assert 'x#"' in masked({"1.parquet": {"v": [1]}, "2.parquet": {"v": [value]}}, name="Parts")
+
+
+def test_several_delta_tables_are_plain_parquet(catalog):
+    log = {"_delta_log/00000000000000000000.json": "{}"}
+    publish(catalog, **on_day(1, {"a.parquet": {"n": [1]}} | log))
+    assert files_in(table(catalog).folder) == [*log, "a.parquet"]
+    publish(catalog, **on_day(2, {"b.parquet": {"n": [1.5]}} | log))
+    assert_reads(catalog, {"n": [1, 1.5]})
+
+
+def test_any_bytes_can_be_shown_as_text_during_an_allowed_change(catalog):
+    days(catalog, [b"a\xff"], ["b"], allow_schema_change=True)
+    assert_reads(catalog, {"k": [0, 1], "v": ["a\\xff", "b"]})
+
+
+def test_sparks_copy_has_only_types_that_it_reads(catalog):
+    made = draft(catalog, {})
+    values = "INTERVAL 1 DAY, TIMETZ '01:00:00+00', TIME_NS '01:00:00'"
+    duckdb.sql(f"SELECT {values}").write_parquet(str(made.location / "a.parquet"))
+    finish(made)
+    copy = SparkHost(Tables(catalog.environment)).output("orders", convert=True)["folder"]
+    assert pq.read_table(copy).schema.types == [pa.string()] * 3

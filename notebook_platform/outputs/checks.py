@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.errors import suggest
@@ -78,11 +78,27 @@ def on_no_rows(check: Check) -> CheckResult:
 class _CheckedTable:
     def __init__(self, connection: "DuckDBPyConnection", query: str, name: str, mask: Mask) -> None:
         self._connection, self._name, self._mask = connection, name, mask
-        self._table = identifier(name)
+        self._table, self._query = identifier(name), query
+        self._define(query)
+
+    def _define(self, query: str) -> None:
         self._fetch(f"CREATE OR REPLACE TEMP VIEW {self._table} AS {query}")
         # Binding a condition to this opens none of the files again.
         self._fetch(f"CREATE OR REPLACE TEMP TABLE _empty AS FROM {self._table} LIMIT 0")
-        self._columns: list[str] = [row[0] for row in self._fetch("DESCRIBE _empty")]
+        self._columns: dict[str, str] = {row[0]: row[1] for row in self._fetch("DESCRIBE _empty")}
+
+    def _untype_empty_columns(self) -> bool:
+        """Makes each text column with no value a plain NULL, and returns whether there was one."""
+        # A CSV file's empty column is text only for want of a type, and may be compared with any.
+        texts = [identifier(name) for name, kind in self._columns.items() if kind == "VARCHAR"]
+        with suppress(_CannotRun):
+            counts = "".join(f", count({column})" for column in texts)
+            [(_, *filled)] = self._fetch(f"SELECT count(*){counts} FROM {self._table}")
+            if empty := [column for column, n in zip(texts, filled, strict=True) if not n]:
+                nulls = ", ".join(f"NULL AS {column}" for column in empty)
+                self._define(f"SELECT * REPLACE ({nulls}) FROM ({self._query})")
+                return True
+        return False
 
     def results(self, checks: Sequence[Check]) -> list[CheckResult]:
         """Scans once for all row-wise checks, and once more for each `unique`."""
@@ -95,6 +111,8 @@ class _CheckedTable:
                 for check, test, n in zip(checks, tests, offences, strict=True)
             ]
         except _CannotRun as error:
+            if self._untype_empty_columns():
+                return self.results(checks)
             if len(checks) == 1:
                 return [not_run(checks[0], _masked(str(error), self._mask))]
             # Only by running them apart can the error be laid at the right one.
@@ -116,7 +134,7 @@ class _CheckedTable:
             )
         except _CannotRun as error:
             raise _CannotRun(self._explained(str(error))) from None
-        if (kinds := [row[1] for row in described]) != ["BOOLEAN"]:
+        if (kinds := [row[1] for row in described]) not in (["BOOLEAN"], ['"NULL"']):
             raise _CannotRun(
                 f"It gives {', '.join(kinds)}, and not one true or false for each row. "
                 "Write a comparison, such as amount > 0."

@@ -56,6 +56,14 @@ def test_no_rows_fail_only_min_rows():
     assert [one.passed for one in found] == [True, True, True, False]
 
 
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_text_column_with_no_value_can_be_compared_with_anything(rows):
+    conditions = ["a > 0 OR a IS NULL", "a > DATE '2026-01-01'", "a", "a LIKE 'x%'"]
+    checks = [*({"expect": one} for one in conditions), {"not_null": "a"}, {"unique": "a"}]
+    found = results(*checks, query=f"SELECT NULL::VARCHAR AS a, 'x' AS b FROM range({rows})")
+    assert [one.failed_rows for one in found] == [0, rows, rows, rows, rows, 0]
+
+
 def test_a_failure_shows_its_rows_with_the_checked_column_first_and_explains_null():
     [result] = results({"expect": "amount >= 0"})
     assert result.describe("Orders").splitlines() == [

@@ -4,6 +4,7 @@ pandas takes them from a folder's first file alone. In a schema of record, each 
 """
 
 import json
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -12,6 +13,8 @@ import pyarrow as pa
 UNNAMED_INDEX = "__index_level_0__"
 _ENTRY, _INDEX, _LABELS = b"pandas", b"pandas_index", b"pandas_labels"
 _ENUM = b"_PL_ENUM_VALUES"
+# pandas fails to read back other column labels, such as categories, unless they are left as text.
+_RESTORABLE = re.compile(r"unicode|u?int\d+|float\d+|datetime.*")
 
 
 def annotated(schema: pa.Schema) -> list[pa.Field]:
@@ -20,7 +23,8 @@ def annotated(schema: pa.Schema) -> list[pa.Field]:
     entries = {entry.get("field_name"): entry for entry in notes.get("columns", ())}
     indexes = [one for one in notes.get("index_columns", ()) if isinstance(one, str)]
     levels = notes.get("column_indexes", ())
-    has_labels = len(levels) > 1 or any(one.get("pandas_type") != "unicode" for one in levels)
+    kinds = [str(one.get("pandas_type")) for one in levels]
+    has_labels = kinds not in ([], ["unicode"]) and all(map(_RESTORABLE.fullmatch, kinds))
     fields = list(schema)
     if (name := range_index(schema).get("name")) and str(name) not in schema.names:
         fields.append(pa.field(str(name), pa.int64()))

@@ -328,11 +328,13 @@ def test_json_lists_may_be_empty_all_day_and_mixed_values_may_be_of_one_kind(cat
     assert query(catalog, "FROM t") == [([], "1"), ([], '"a"'), ([7], '"b"'), ([], "2")]
 
 
-@pytest.mark.parametrize("labels", [[0, 1], [("a", "sum"), ("a", "max")]])
+@pytest.mark.parametrize(
+    "labels", [[0, 1], [("a", "sum"), ("a", "max")], pd.Categorical(["a", "b"])], ids=str
+)
 def test_pandas_gets_its_column_labels_back(catalog, labels):
     publish(catalog, **on_day(1, {"a.parquet": pd.DataFrame([[1]], columns=pd.Index(labels[:1]))}))
     publish(catalog, **on_day(2, {"a.parquet": pd.DataFrame([[0.5, 2]], columns=pd.Index(labels))}))
-    assert list(pd.read_parquet(table(catalog).folder).columns) == labels
+    assert list(pd.read_parquet(table(catalog).folder).columns) == list(labels)
 
 
 def test_an_unnamed_index_or_column_has_a_name_in_assets_and_sql(catalog):

@@ -1,13 +1,14 @@
 """Runs an output's checks on DuckDB."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.errors import suggest
 from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.outputs.check_results import CheckResult, Example
+from notebook_platform.outputs.errors import Mask
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.models.output_checks import Check
 
@@ -20,9 +21,6 @@ CELL_WIDTH = 60
 _MESSAGE_WIDTH = 400
 _MASKED_WIDTH = 10_000
 """How much of a cell is searched for secrets, before it is cut."""
-
-Mask = Callable[[list[Any]], list[Any]]
-"""Returns rows of text without the secrets in them."""
 
 
 class _CannotRun(Exception):

@@ -141,5 +141,8 @@ def _holding_type(field: pa.Field, values: list[Holding], new: Submission) -> pa
             else ", and a DOUBLE would round its large integers"
         )
     elif found == TEXT and new.write.table_format == "csv":
-        cause += ". If that stands for no value, add it under csv: {null_text: [...]}"
+        cause += (
+            ". List what stands for no value under csv: {null_text: [...]}, "
+            "and a column of codes under csv: {text: [...]}"
+        )
     raise IncompatibleWrite.of(new.name, cause)

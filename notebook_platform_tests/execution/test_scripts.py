@@ -67,7 +67,7 @@ def test_a_coding_comment_holds_wherever_a_script_is_read(sandbox):
         "w",
         """
         window: {every: hour, start: 2026-01-01}
-        tasks: [{name: a, script: old.py, outputs: Word}, {name: b, notebook: runs.ipynb}]
+        tasks: [{name: a, script: old.py, outputs: {name: Word, snapshot: true}}, {name: b, notebook: runs.ipynb}]
         """,
     )
     sandbox.nbp("validate")

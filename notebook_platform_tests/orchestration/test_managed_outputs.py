@@ -223,7 +223,7 @@ def test_nbp_outputs_lists_shows_and_queries(project):
 
 
 def test_rolling_back_steps_further_back_each_time(project):
-    for restored, total in ((3, 3), (2, 2)):
+    for restored, total in ((2, 2), (1, 1)):
         version = nbp(project, "outputs", "--env", "prod", "rollback", "total", "--json")
         assert version["restores"] == restored
         assert numbers(catalog_of(project, "prod"), "Total") == [total]
@@ -238,7 +238,7 @@ def test_clean_keeps_all_by_default_and_all_that_a_live_run_may_use(project):
     with open_instance(project.project) as instance:
         live = instance.add_run(dg.DagsterRun("other", status=dg.DagsterRunStatus.STARTED))
         read = Path(nbp(project, "outputs", "path", "total", "--env", "prod").strip())
-        nbp(project, "outputs", "--env", "prod", "rollback", "total", "--to", "1")
+        nbp(project, "outputs", "--env", "prod", "rollback", "total", "--to", "2")
         nbp(project, "clean", "--keep", "1", "--older-than", "0")
         assert read.is_dir()
         assert 6 in [one.number for one in catalog_of(project, "prod").history("total")]
@@ -247,7 +247,7 @@ def test_clean_keeps_all_by_default_and_all_that_a_live_run_may_use(project):
     deleted = nbp(project, "clean", "--keep", "1", "--older-than", "0", "--json")["deleted"]
     assert {one["kind"] for one in deleted} == {"old version", "cache"}
     assert not read.exists()
-    assert numbers(catalog_of(project, "prod"), "Total") == [1]
+    assert numbers(catalog_of(project, "prod"), "Total") == [2]
     assert query(catalog_of(project, "prod"), "SELECT sum(n) FROM t") == [(12,)]
     runs = (project.backfill["runs"][0], project.rerun)
     assert [Path(run["tasks"]["extract"]["notebook"]).exists() for run in runs] == [False, True]

@@ -53,6 +53,18 @@ def test_values_keep_their_keys_and_their_order(run, module_sandbox):
     assert module_sandbox.json("runs", "show", run["run_id"])["tasks"] == run["tasks"]
 
 
+def test_a_refusal_that_quotes_a_value_shows_no_secret(sandbox):
+    sandbox.write("platform.yaml", f"secrets: {{s: {{long: {SECRET}}}}}")
+    code = 'open(f"{location}/a.csv", "w").write("id\\n" + 2 * (dbutils.secrets.get("s", "long") + "\\n"))'
+    sandbox.notebook("twice.ipynb", code)
+    output = "{name: Users, mode: merge, key: id}"
+    sandbox.workflow("w", f"tasks: [{{name: t, notebook: twice.ipynb, outputs: {output}}}]")
+    message = sandbox.json("run", "w", code=1)["tasks"]["t"]["message"]
+    assert "2 rows share" in message
+    assert "[REDACTED]" in message
+    assert "hunter2" not in message
+
+
 def test_an_outputs_preview_shows_no_secret(run, module_sandbox):
     files = (module_sandbox.project.state / "dagster").rglob("*.db*")
     stored = b"".join(file.read_bytes() for file in files)

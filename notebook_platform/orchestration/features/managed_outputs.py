@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
+from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.context.parent_run import idempotency_key_of, inherited_window
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
@@ -162,6 +163,7 @@ def staged(context: TaskContext) -> Iterator[Staging]:
             mode = output.mode_with(run.workflow.window)
             drafts.append(Draft(tables.catalog, output, mode, producer))
             stack.callback(drafts[-1].close)
+            drafts[-1].mask = partial(without_secrets, run.project)
             variables.update(
                 dict.fromkeys(map(location_name, output.names), str(drafts[-1].location))
             )

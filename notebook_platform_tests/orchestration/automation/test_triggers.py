@@ -279,3 +279,5 @@ def test_each_new_version_of_an_output_starts_a_run_for_its_window(sensors):
     assert details(request)["table_update"]["updated_tables"] == ["orders", "users"]
     assert sensors.evaluate("any") == sensors.evaluate("all") == []
     assert datetime.fromisoformat(request.tags[tags.TRIGGER_TIME]) <= datetime.now(UTC)
+    assert finish(draft(catalog, {"a.parquet": {"n": [1]}}, window="2026-01-01")).set_aside
+    assert sensors.evaluate("any") == []

@@ -63,7 +63,7 @@ class OutputTables:
         causes = {k.name: self._unreadable[k.name] for k in keys if k.name in self._unreadable}
         for name in causes.keys() & words:
             # Asked for by its name alone, as in `tableExists`, it must not pass for unpublished.
-            if words <= {name, self._database, "spark_catalog"}:
+            if words <= {name, self._database, "spark_catalog", "table"}:
                 raise SparkError(causes[name])
         try:
             yield

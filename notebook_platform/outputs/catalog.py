@@ -1,7 +1,5 @@
-"""Reads and appends to the version log of each managed output in one environment.
+"""Publishes the versions of the managed outputs in one environment, and finds the current ones.
 
-    <storage root>/<output>/versions/0000000001.json   the log; numbers have no gaps
-    <storage root>/<output>/latest/1                   shows that the log is at least this long
     <storage root>/<output>/data/<write id>/...        immutable files
     <storage root>/_batches/<id>                       outputs that are being published together
 
@@ -12,29 +10,23 @@ A task's several outputs are listed in a batch, which counts once the first of t
 From then on, whoever touches one of them creates the versions that are still missing.
 """
 
-import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
-from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
-from notebook_platform.base.records import load_record
+from notebook_platform.base.errors import TaskError
 from notebook_platform.outputs.buckets import BucketStorage
 from notebook_platform.outputs.commit_rules import (
     Change,
     OutputState,
     change_of,
-    full_listings,
     is_outdated,
     next_version,
-    state_of,
     stays,
     table_facts,
 )
 from notebook_platform.outputs.environments import ActiveEnvironment
-from notebook_platform.outputs.errors import IncompatibleWrite, NewerFormat, output_error
+from notebook_platform.outputs.errors import IncompatibleWrite, NewerFormat
 from notebook_platform.outputs.manifest import (
     FORMAT,
     Batch,
@@ -45,59 +37,36 @@ from notebook_platform.outputs.manifest import (
     new_write_id,
     origin_of,
 )
-from notebook_platform.outputs.storage import LocalStorage, Storage
+from notebook_platform.outputs.storage import LocalStorage
 from notebook_platform.outputs.stored_files import StoredFiles
+from notebook_platform.outputs.version_log import VersionLog, parse_record
 from notebook_platform.registry.models.outputs import IDENTIFIER, Mode
-from notebook_platform.registry.windows import Span
 
 _BATCHES = "_batches"
-_Stored = TypeVar("_Stored", Version, Batch)
 Judge = Callable[[Submission, OutputState | None, OutputState], Submission]
 """Takes a write with the states before and after it, and raises or returns what to publish."""
 
 
-class Catalog:
+class Catalog(VersionLog):
     """The managed outputs of one environment. Their names are matched whatever their case."""
 
     def __init__(self, environment: ActiveEnvironment) -> None:
         self.environment = environment
         root = environment.storage
-        self.storage: Storage = BucketStorage(environment) if "://" in root else LocalStorage(root)
+        super().__init__(BucketStorage(environment) if "://" in root else LocalStorage(root))
         self.files = StoredFiles(self.storage, environment.project.cache / "inputs")
-        self._log: dict[str, list[Version]] = {}
-        """The entries that each output's last state was made of."""
-
-    def keys(self) -> list[str]:
-        """Returns the lower-case name of each output that has a folder, even with no version."""
-        with self.storage.named_errors("list the outputs"):
-            children = self.storage.children("")
-        return [name for name in children if IDENTIFIER.fullmatch(name) and name == name.lower()]
 
     def names(self) -> list[str]:
         """Returns the lower-case name of each published output."""
         self._catch_up()
         with self.storage.named_errors("list the outputs"):
-            exists, children = self.storage.exists, self.storage.children
-            return [key for key in self.keys() if exists(_entry(key, 1)) or children(_marks(key))]
+            return list(filter(self._is_published, self.keys()))
 
     def latest(self, name: str) -> Version | None:
         if not IDENTIFIER.fullmatch(name):
             return None
         self._catch_up(name)
         return self._last_version(name)
-
-    def versions(self, name: str, first: int, last: int) -> list[Version]:
-        paths = [_entry(name, number) for number in range(first, last + 1)]
-        with self.storage.named_errors(f'read the output "{name}"'):
-            try:
-                contents = self.storage.read(paths)
-            except FileNotFoundError:
-                missing = next(path for path in paths if not self.storage.exists(path))
-                raise output_error(
-                    f'{self.storage.address(missing)} is missing, so what "{name}" holds is '
-                    "unknown. Restore it from a backup."
-                ) from None
-        return list(map(partial(_parse, Version), contents, map(self.storage.address, paths)))
 
     def history(self, name: str) -> Iterator[Version]:
         """Yields the versions whose data is kept, newest first."""
@@ -109,17 +78,6 @@ class Catalog:
     def current(self, name: str) -> OutputState | None:
         version = self.latest(name)
         return self.state_at(version) if version else None
-
-    def state_at(self, version: Version, near: Span | None = None) -> OutputState:
-        """Returns a version with all the writes that it holds, or with those near a window."""
-        known = self._log.get(version.name.lower())
-        if not known or known[-1] != version:
-            known = [*self.versions(version.name, version.base, version.number - 1), version]
-            self._log[version.name.lower()] = known
-        try:
-            return state_of(known, near)
-        except (KeyError, ValueError, zlib.error):
-            raise _damaged(self.storage.address(_entry(version.name, version.base))) from None
 
     def with_schema(self, state: OutputState) -> OutputState:
         """Returns a state with its schema of record, which one in format 1 has to be read for."""
@@ -138,17 +96,6 @@ class Catalog:
             kept = tuple(old for old in state.writes if stays(old, write, name))
             state = OutputState(state.version, kept)
         return state and self.with_schema(state)
-
-    def kept_version(self, name: str, number: int) -> Version:
-        oldest, last = self.oldest_kept(name), self._last_number(name)
-        if not oldest <= number <= last:
-            cause = "was deleted by `nbp clean`" if 0 < number < oldest else "does not exist"
-            raise NbpError(f'Version {number} of "{name}" {cause}. Use {oldest} to {last}.')
-        return self._version(name, number)
-
-    def oldest_kept(self, name: str) -> int:
-        with self.storage.named_errors(f'read the output "{name}"'):
-            return max(self._numbers(f"{name.lower()}/kept_from"), default=1)
 
     def publish(self, submissions: Sequence[Submission], judge: Judge) -> list[Version]:
         """Publishes a version for each write: all if the first, even if this process dies."""
@@ -184,7 +131,9 @@ class Catalog:
             for batch_id in filter(origin_of, self.storage.children(_BATCHES)):
                 path = f"{_BATCHES}/{batch_id}"
                 try:
-                    batch = _parse(Batch, self.storage.read([path])[0], self.storage.address(path))
+                    batch = parse_record(
+                        Batch, self.storage.read([path])[0], self.storage.address(path)
+                    )
                 except FileNotFoundError:
                     continue
                 if name and name.lower() not in batch.after:
@@ -219,19 +168,6 @@ class Catalog:
                 return self._append(name, partial(self._restored, change), self._last_version(name))
             finally:
                 self.storage.remove(hold)
-
-    def expire_before(self, name: str, number: int) -> None:
-        """Marks earlier versions as gone. Their files may be deleted afterwards."""
-        folder = f"{name.lower()}/kept_from"
-        oldest = self.oldest_kept(name)
-        if number <= oldest:
-            return
-        first_needed = self._version(name, number).base
-        self.storage.create(f"{folder}/{number}", b"")
-        self.storage.remove(f"{folder}/{oldest}")
-        # Full listings are the only large entries. A deleted entry's number could be taken again.
-        for listed in full_listings(oldest, first_needed):
-            self.storage.blank(_entry(name, listed))
 
     def _catch_up(self, name: str | None = None) -> None:
         try:
@@ -293,61 +229,3 @@ class Catalog:
             if version.write_id and last.write_id == version.write_id:
                 return last
         return version
-
-    def _create(self, version: Version) -> bool:
-        """Adds a version to the log, unless its number has been taken."""
-        name, number = version.name, version.number
-        content = version.model_dump_json().encode()
-        with self.storage.named_errors(f'publish the output "{name}"'):
-            is_created = self.storage.create(_entry(name, number), content)
-            # A client that lost the server's answer tries again, and then meets its own file.
-            if not is_created and self.storage.read([_entry(name, number)]) != [content]:
-                return False
-        # The data is published by now, and the next version's mark serves as well.
-        with suppress(TaskError), self.storage.named_errors("mark the latest version"):
-            self.storage.create(f"{_marks(name)}/{number}", b"")
-            for older in self._numbers(_marks(name)):
-                if older < number:
-                    self.storage.remove(f"{_marks(name)}/{older}")
-        return True
-
-    def _version(self, name: str, number: int) -> Version:
-        return self.versions(name, number, number)[0]
-
-    def _last_version(self, name: str) -> Version | None:
-        number = self._last_number(name)
-        return self._version(name, number) if number else None
-
-    def _last_number(self, name: str) -> int:
-        """Returns the number of the latest version, or 0."""
-        # Without the mark, the loss of the last file would make the version before look current.
-        with self.storage.named_errors(f'read the output "{name}"'):
-            known = self._numbers(_marks(name)) or self._numbers(f"{name.lower()}/versions")
-            number = max(known, default=0)
-            while self.storage.exists(_entry(name, number + 1)):
-                number += 1
-            return number
-
-    def _numbers(self, folder: str) -> list[int]:
-        names = (name.removesuffix(".json") for name in self.storage.children(folder))
-        return [int(name) for name in names if re.fullmatch(r"[0-9]+", name)]
-
-
-def _marks(name: str) -> str:
-    return f"{name.lower()}/latest"
-
-
-def _entry(name: str, number: int) -> str:
-    return f"{name.lower()}/versions/{number:010}.json"
-
-
-def _parse(kind: type[_Stored], content: bytes, address: str) -> _Stored:
-    newer_error = partial(NewerFormat, ErrorCode.OUTPUT_ERROR)
-    try:
-        return kind.model_validate(load_record(content, address, output_error, newer_error, FORMAT))
-    except ValueError:
-        raise _damaged(address) from None
-
-
-def _damaged(address: str) -> TaskError:
-    return output_error(f"{address} is damaged. Restore it from a backup.")

@@ -217,6 +217,8 @@ def test_a_backfill_runs_each_window(page, instance):
 def test_logs_arrive_live_and_the_notebook_preview_is_sandboxed(box, ui, page, instance, expect):
     ui.ask(launch_mutation("live"))
     [run] = instance.get_runs(dg.RunsFilter(job_name="live"))
+    # Dagster's page can miss an event that is logged as it subscribes, until another follows.
+    wait_for(lambda: instance.all_logs(run.run_id, dg.DagsterEventType.STEP_START), "the step")
     frames = []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda one: frames.append(one)))
     page.goto(f"/runs/{run.run_id}")

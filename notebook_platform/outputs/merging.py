@@ -20,6 +20,7 @@ from notebook_platform.outputs.commit_rules import OutputState, in_merge_order
 from notebook_platform.outputs.errors import Mask, output_error, shown
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.parquet_files import DataFile
+from notebook_platform.outputs.row_files import row_files
 from notebook_platform.outputs.sql_text import text_literal
 from notebook_platform.outputs.stored_files import StoredFiles
 from notebook_platform.registry.models.outputs import Output
@@ -38,7 +39,9 @@ def replaced_rows(files: StoredFiles, state: OutputState) -> dict[tuple[str, str
     listed = [
         (rank, write, name, path)
         for rank, write in enumerate(writes)
-        for name, path in files.parquet(version, write, files.folder(version.name, write)).items()
+        for name, path in row_files(
+            files, version, write, files.folder(version.name, write)
+        ).items()
     ]
 
     def search(found: Path) -> None:
@@ -114,7 +117,7 @@ def check_keys(
 
 
 def _sources(files: StoredFiles, version: Version, write: Write) -> list[Source]:
-    paths = files.parquet(version, write, files.folder(version.name, write))
+    paths = row_files(files, version, write, files.folder(version.name, write))
     return [(DataFile(path, name), schemas.of(version, write)) for name, path in paths.items()]
 
 

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from notebook_platform.base.atomic import flush
 from notebook_platform.outputs.errors import output_error
-from notebook_platform.outputs.manifest import Version, Write
+from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.storage import Storage, cached_folder
-from notebook_platform.outputs.tabular import data_files
 
 PARSED = ".nbp-rows"
 """The folder in a write that holds a Parquet file for each of its CSV or JSON files."""
@@ -38,18 +37,6 @@ class StoredFiles:
                 "`nbp outputs rollback`."
             )
         return local
-
-    def parquet(self, version: Version, write: Write, folder: Path) -> dict[str, Path]:
-        """Returns the Parquet files that hold a write's rows, given its local folder."""
-        if not write.schema_digest:
-            return {}
-        if write.table_format == "parquet":
-            return {file: folder / file for file in data_files(write.files, "parquet")}
-        if write.parsed:
-            return {file.removeprefix(f"{PARSED}/"): folder / file for file in write.parsed}
-        from notebook_platform.outputs.format_1 import parsed_files
-
-        return parsed_files(self, version, write)
 
     def derived(
         self,

@@ -9,6 +9,7 @@ from posixpath import dirname, join
 from notebook_platform.outputs.commit_rules import OutputState
 from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.partitions import flat_name, kept_partitions, partition_values
+from notebook_platform.outputs.row_files import row_files
 from notebook_platform.outputs.storage import link, sizes_in
 from notebook_platform.outputs.stored_files import StoredFiles
 from notebook_platform.outputs.tabular import has_log
@@ -42,7 +43,7 @@ def fitted(
 ) -> View:
     """Returns a view whose Parquet files all have the schema of record."""
     version, writes = state.version, state.writes
-    tables = [files.parquet(version, *pair) for pair in zip(writes, stored, strict=True)]
+    tables = [row_files(files, version, *pair) for pair in zip(writes, stored, strict=True)]
     names = [name for table in tables for name in table]
     partitions = kept_partitions(names, version.columns)
     # A file must have a column of its own.

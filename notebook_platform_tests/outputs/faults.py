@@ -20,7 +20,10 @@ from notebook_platform_tests.outputs.publishers import (
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [__name__, "duckdb", "pyarrow.dataset", "pandas", "pytest", "s3fs"]
+    [
+        *(__name__, "duckdb", "pyarrow.dataset", "pandas", "pytest", "s3fs"),
+        *(f"notebook_platform.outputs.{name}" for name in ("intake", "fitting", "merging")),
+    ]
 )
 ROWS, FILES = 5, 2
 _CHANGES = {"mkdir", "rename", "link", "fsync", "unlink", "chmod", "write", "rmdir"}

@@ -1,10 +1,9 @@
 """The Dagster resource from which ops get their CU and GPUs."""
 
 import os
-import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.base.records import FORMAT
+from notebook_platform.base.threads import repeating
 from notebook_platform.compute.grants import Grant, load_grant
 from notebook_platform.compute.overrides import Overrides, from_config, parse_compute
 from notebook_platform.compute.process_limits import thread_variables
@@ -90,22 +90,9 @@ class ComputeAllocator(dg.ConfigurableResource["ComputeAllocator"]):
         return self.model_dump(exclude={"project"}, exclude_none=True)
 
 
-@contextmanager
-def _maintained(shares: Shares) -> Iterator[None]:
+def _maintained(shares: Shares) -> AbstractContextManager[None]:
     """Renews a claim, which an outage of the ledger's database would otherwise erase."""
-    ended = threading.Event()
-
-    def maintain() -> None:
-        while not ended.wait(1):
-            shares.maintain()
-
-    thread = threading.Thread(target=maintain, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    return repeating(shares.maintain, 1)
 
 
 def _restore(variable: str, value: str | None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from notebook_platform.base.errors import suggest
 from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.outputs.check_results import CheckResult, Example
-from notebook_platform.outputs.errors import Mask
+from notebook_platform.outputs.errors import Mask, shortened
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.models.output_checks import Check
 
@@ -222,7 +222,7 @@ def _bracketed(condition: str) -> str:
 def _masked(message: str, mask: Mask) -> str:
     """Returns an error's message, which may quote a value, as one short line with no secret."""
     [[text]] = mask([[message]])
-    return _cut(" ".join(text.split()), _MESSAGE_WIDTH)
+    return shortened(" ".join(text.split()), _MESSAGE_WIDTH)
 
 
 def _shown(cell: str | None) -> str | None:
@@ -230,11 +230,7 @@ def _shown(cell: str | None) -> str | None:
         return None
     # Quotes show an empty text or a stray space, and keep control characters from a terminal.
     is_plain = cell and cell.isprintable() and cell == cell.strip()
-    return _cut(cell if is_plain else repr(cell), CELL_WIDTH)
-
-
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[:width]}..."
+    return shortened(cell if is_plain else repr(cell), CELL_WIDTH)
 
 
 def _counted(

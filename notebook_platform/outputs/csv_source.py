@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.outputs.errors import shortened
 from notebook_platform.outputs.sql_text import literal, text_literal
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class BlankCsvError(CsvError):
 
 
 def shown(text: str) -> str:
-    return repr(text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS))
+    return repr(shortened(text, _SHOWN_CHARACTERS))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from notebook_platform.outputs.column_types import TEXT
 from notebook_platform.outputs.commit_rules import Change, OutputState, next_version
 from notebook_platform.outputs.manifest import FORMAT, Submission, Version, Write
 from notebook_platform.outputs.parquet_files import DataFile, open_files
-from notebook_platform.outputs.sql_text import identifier, text_literal
+from notebook_platform.outputs.sql_text import identifier, struct_of, text_literal
 from notebook_platform.outputs.stored_files import StoredFiles
 from notebook_platform.outputs.survey import is_bundle, survey
 
@@ -153,7 +153,7 @@ def _select(
     )
     columns = connection.sql(f"FROM read_csv({source})").columns if texts else ()
     if kinds := {column: "VARCHAR" for column in columns if column.casefold() in texts}:
-        source += f", types = {text_files.struct_of(kinds)}"
+        source += f", types = {struct_of(kinds)}"
     return f"FROM read_csv({source})"
 
 

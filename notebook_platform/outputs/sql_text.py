@@ -1,6 +1,7 @@
 """Writes names and values so that DuckDB reads them as nothing else."""
 
 import json
+from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any
 
@@ -11,6 +12,12 @@ def identifier(name: str) -> str:
 
 def text_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def struct_of(kinds: Mapping[str, str]) -> str:
+    """Returns the struct of names and types that the options of a reader take."""
+    pairs = (f"{text_literal(name)}: {text_literal(kind)}" for name, kind in kinds.items())
+    return f"{{{', '.join(pairs)}}}"
 
 
 def literal(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_platform.outputs.manifest import TableFormat
 from notebook_platform.outputs.partitions import partition_values
-from notebook_platform.outputs.sql_text import identifier, text_literal
+from notebook_platform.outputs.sql_text import identifier, struct_of, text_literal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -57,8 +57,7 @@ def select(folder: Path, names: Sequence[str], partitions: Mapping[str, str] = {
     # DuckDB would also take a key=value folder above the output for a column.
     outer = [identifier(key) for key in partition_values(f"{folder}/") if key not in partitions]
     hidden = f" EXCLUDE ({', '.join(outer)})" if outer else ""
-    kinds = (f"{text_literal(key)}: {text_literal(kind)}" for key, kind in partitions.items())
-    options = f"hive_partitioning = true, hive_types = {{{', '.join(kinds)}}}"
+    options = f"hive_partitioning = true, hive_types = {struct_of(partitions)}"
     return f"SELECT *{hidden} FROM read_parquet({paths(folder, names)}, {options})"
 
 

@@ -1,7 +1,7 @@
 """Parses a write's CSV or JSON files into Parquet, once, so that all readers get the same rows."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import duckdb
@@ -9,7 +9,7 @@ import duckdb
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.csv_source import BlankCsvError
 from notebook_platform.outputs.errors import output_error
-from notebook_platform.outputs.sql_text import identifier, text_literal
+from notebook_platform.outputs.sql_text import identifier, struct_of
 
 # Types come from all rows, and a date is one only where day and month cannot be confused.
 TYPING = "sample_size = -1, dateformat = '%Y-%m-%d', timestampformat = '%Y-%m-%d %H:%M:%S'"
@@ -65,8 +65,3 @@ def select_json(connection: duckdb.DuckDBPyConnection, file: Path, texts: Collec
     if not fixed:
         return query
     return f"SELECT * FROM read_json({source}, {TYPING}, columns = {struct_of(kinds | fixed)})"
-
-
-def struct_of(kinds: Mapping[str, str]) -> str:
-    pairs = (f"{text_literal(name)}: {text_literal(kind)}" for name, kind in kinds.items())
-    return f"{{{', '.join(pairs)}}}"

@@ -13,6 +13,7 @@ import dagster as dg
 
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.base.threads import repeating
 from notebook_platform.compute.grants import load_grant
 from notebook_platform.execution.deadline import POLL_INTERVAL, Deadline, Stopped
 from notebook_platform.execution.secrets import without_secrets
@@ -228,20 +229,15 @@ def _connection(
 @contextmanager
 def _watched(connection: "DuckDBPyConnection", deadline: Deadline) -> Iterator[None]:
     """Interrupts the block's queries once the deadline has passed, and then raises `Stopped`."""
-    ended = threading.Event()
 
     def watch() -> None:
-        while not ended.wait(POLL_INTERVAL):
-            try:
-                deadline.check()
-            except Stopped:
-                connection.interrupt()
+        try:
+            deadline.check()
+        except Stopped:
+            connection.interrupt()
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(watch, POLL_INTERVAL):
+            yield
     finally:
-        ended.set()
-        thread.join()
         deadline.check()

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from notebook_platform.alerts.outbox import Outbox, PendingAlert
+from notebook_platform.alerts.outbox import LIFETIME, Outbox, PendingAlert
 from notebook_platform.alerts.transport import send
+from notebook_platform.alerts.webhook import Refusal
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked
 
@@ -14,7 +15,6 @@ QUICK_DELAYS = (1, 2, 4)
 QUICK_PERIOD = timedelta(seconds=15)
 SLOW_DELAYS = (timedelta(minutes=1), timedelta(hours=1))
 """The shortest and the longest wait between later tries."""
-LIFETIME = timedelta(hours=24)
 
 
 def deliver(outbox: Outbox, report: Callable[[str], None]) -> None:
@@ -26,8 +26,9 @@ def deliver(outbox: Outbox, report: Callable[[str], None]) -> None:
                 return
             time.sleep(max(wait, 0))
             for alert in alerts:
-                if alert.next_try <= datetime.now(UTC):
-                    _send_once(outbox, alert, report)
+                if alert.next_try <= datetime.now(UTC) and _send_once(outbox, alert, report):
+                    _postpone(outbox, alert.next_try)
+                    break
 
 
 def retry_delay(alert: PendingAlert, now: datetime) -> timedelta:
@@ -37,30 +38,37 @@ def retry_delay(alert: PendingAlert, now: datetime) -> timedelta:
     return min(max(failing_for, SLOW_DELAYS[0]), SLOW_DELAYS[1])
 
 
-def _send_once(outbox: Outbox, alert: PendingAlert, report: Callable[[str], None]) -> None:
+def _postpone(outbox: Outbox, moment: datetime) -> None:
+    for alert in outbox.pending():
+        if alert.next_try < moment:
+            outbox.save(alert.model_copy(update={"next_try": moment}))
+
+
+def _send_once(outbox: Outbox, alert: PendingAlert, report: Callable[[str], None]) -> bool:
+    """Tries an alert, and returns whether its destination asked to be left alone for a time."""
     label = f'The alert "{alert.message.title}" to {alert.recipient}'
-    now = datetime.now(UTC)
-    if now - alert.raised > LIFETIME:
-        alert.error = alert.error or "No process was there to send it."
-        outbox.close(alert)
-        report(f"{label} was given up after a day. {alert.error}")
-        return
-    alert.first_try = alert.first_try or now
+    alert.first_try = alert.first_try or datetime.now(UTC)
     alert.tries += 1
     try:
         send(outbox.project, alert)
     except NbpError as error:
         now = datetime.now(UTC)
-        delay = retry_delay(alert, now)
+        if now - alert.first_try > LIFETIME:
+            outbox.close(alert)
+            report(f"{label} was given up after a day. {error}")
+            return False
+        asked = min(error.wait, LIFETIME) if isinstance(error, Refusal) else timedelta()
+        delay = max(retry_delay(alert, now), asked)
         alert.error, alert.next_try = str(error), now + delay
         outbox.save(alert)
-        if delay >= SLOW_DELAYS[0]:
+        if delay.total_seconds() > max(QUICK_DELAYS):
+            tries = f"{alert.tries} tries" if alert.tries > 1 else "1 try"
             report(
-                f"{label} could not be delivered in {alert.tries} tries. {alert.error} "
+                f"{label} could not be delivered in {tries}. {alert.error} "
                 "It is tried again for a day, while the run or the scheduler is running."
             )
-    else:
-        failure, alert.error = alert.error, None
-        outbox.close(alert)
-        if failure:
-            report(f"{label} was delivered on try {alert.tries}. Before that: {failure}")
+        return bool(asked)
+    outbox.close(alert)
+    if alert.error:
+        report(f"{label} was delivered on try {alert.tries}. Before that: {alert.error}")
+    return False

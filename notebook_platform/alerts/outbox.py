@@ -5,19 +5,27 @@ receipt under that name keeps it from being sent again.
 """
 
 import hashlib
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from notebook_platform.alerts.messages import Message
-from notebook_platform.base.atomic import write_file
+from notebook_platform.base.atomic import DRAFT, TRASH, write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.records import FORMAT, load_record
 from notebook_platform.registry.project import Project
+
+LIFETIME = timedelta(hours=24)
+"""How long an alert is tried before it is given up."""
+NO_RUN = "scheduler"
+"""Stands for the run's id in the outbox of alerts that are about no run."""
+_RECEIPT_AGE = timedelta(days=7)
 
 
 def _now() -> datetime:
@@ -28,6 +36,8 @@ class PendingAlert(BaseModel):
     """An alert that awaits delivery. It names its recipient, never a destination's URL."""
 
     format: int = FORMAT
+    id: str = Field(default_factory=lambda: str(uuid.uuid4()), exclude=True)
+    """The key by which a receiver can drop a repeat. An outbox derives it from the event."""
     event: str
     recipient: str
     message: Message
@@ -71,6 +81,7 @@ class Outbox:
         for file in _waiting(self.project).glob(f"{self.run_id}.{self.name}.*.json"):
             with suppress(FileNotFoundError):
                 alert = PendingAlert.model_validate(load_record(file.read_bytes(), file, NbpError))
+                alert.id = str(uuid.uuid5(uuid.NAMESPACE_URL, file.name))
                 if self._receipt(alert).exists():
                     file.unlink()
                 else:
@@ -81,15 +92,19 @@ class Outbox:
         return any(alert.next_try <= _now() for alert in self.pending())
 
     def save(self, alert: PendingAlert) -> None:
-        write_file(self._file(alert), alert.model_dump_json())
+        write_file(self._file(alert), alert.model_dump_json(), durable=True)
 
     def close(self, alert: PendingAlert) -> None:
         """Replaces an alert that was delivered or given up by its receipt."""
-        write_file(self._receipt(alert), alert.model_dump_json())
-        self._file(alert).unlink(missing_ok=True)
+        # A move needs no space, so a full disk does not get a delivered alert sent again.
+        self._receipts.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.move(self._file(alert), self._receipt(alert))
 
     @property
     def _receipts(self) -> Path:
+        if self.run_id == NO_RUN:
+            return _waiting(self.project) / "sent"
         return self.project.run_folder(self.run_id) / "alerts"
 
     def _receipt(self, alert: PendingAlert) -> Path:
@@ -102,6 +117,16 @@ class Outbox:
 def waiting_outboxes(project: Project) -> Iterator[Outbox]:
     names = {tuple(file.name.split(".")[:2]) for file in _waiting(project).glob("*.json")}
     return (Outbox(project, run_id, name) for run_id, name in sorted(names))
+
+
+def remove_old_files(project: Project) -> None:
+    """Deletes old receipts of alerts about no run, and the drafts of writers that were killed."""
+    cutoff = (_now() - _RECEIPT_AGE).timestamp()
+    for pattern in ("sent/*.json", f"{DRAFT}*", f"{TRASH}*"):
+        for file in _waiting(project).glob(pattern):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime < cutoff:
+                    file.unlink()
 
 
 def _waiting(project: Project) -> Path:

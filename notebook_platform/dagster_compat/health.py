@@ -1,15 +1,20 @@
-"""Asks a code server whether its location has loaded, and an instance whether its daemon runs."""
+"""Asks a code server whether its location has loaded, and an instance whether its daemon works."""
 
 from dataclasses import dataclass
 
 import dagster as dg
 from dagster._core.errors import DagsterUserCodeUnreachableError
 from dagster._core.remote_representation.external_data import RepositoryErrorSnap, RepositorySnap
+from dagster._core.scheduler.instigation import TickStatus
 from dagster._daemon.controller import get_daemon_statuses
 from dagster._grpc.client import DagsterGrpcClient
 from dagster_shared.error import SerializableErrorInfo
 
+from notebook_platform.dagster_compat.instigators import Instigators
 from notebook_platform.dagster_compat.runs import repository_origin, root_cause
+
+SILENCE_SECONDS = 300
+"""A part of the daemon may send nothing for a minute or two while it sleeps."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,17 @@ class LocationProbe:
             return Load(root_cause(snapshot.error))
         marks = (node.metadata.get(self._mark) for node in snapshot.asset_nodes)
         return Load(marks=tuple(sorted(str(mark.value) for mark in marks if mark)))
+
+
+class TickLog(Instigators):
+    """Adds to the states of schedules and sensors whether their evaluations work."""
+
+    def lasting_error(self, name: str) -> str | None:
+        """Returns the cause of the latest error if the last two evaluations both failed."""
+        ended = (TickStatus.SUCCESS, TickStatus.SKIPPED, TickStatus.FAILURE)
+        ticks = self._ticks(name, 2, *ended) if name in self._states else []
+        has_failed = [tick.status for tick in ticks] == [TickStatus.FAILURE] * 2
+        return root_cause(ticks[0].error) if has_failed else None
 
 
 def silent_daemons(instance: dg.DagsterInstance, since: float) -> list[str]:

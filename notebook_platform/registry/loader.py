@@ -24,7 +24,7 @@ from notebook_platform.registry.checks import (
     sources,
 )
 from notebook_platform.registry.document import MAX_BYTES
-from notebook_platform.registry.findings import Finding, RegistryError
+from notebook_platform.registry.findings import Diagnostic, Finding, RegistryError
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.parser import Parsed, parse_workflow
@@ -83,6 +83,11 @@ def load_file(project: Project, file: Path) -> WorkflowFile:
         return parsed
     parsed = parsed.with_findings(run_checks(_CHECKS, parsed.partial, project))
     return replace(parsed, diagnostics=(*project.platform_file.errors, *parsed.diagnostics))
+
+
+def own_errors(project: Project, file: WorkflowFile) -> list[Diagnostic]:
+    """Returns a file's errors without those of platform.yaml, which every file carries."""
+    return [error for error in file.errors if error not in project.platform_file.errors]
 
 
 def run_checks(

@@ -70,3 +70,11 @@ def test_validation_explains_an_alert_that_could_not_work(sandbox, alert, expect
         f"{one.message} {one.hint}" for one in workflow_file(sandbox.project, "daily").diagnostics
     ]
     assert [expected in text for text in said] == ([True] if expected else [])
+
+
+@pytest.mark.parametrize("key", ["on: missed", "no_success_for: 1d"])
+def test_a_task_cannot_have_a_workflows_alert(sandbox, key):
+    sandbox.write("platform.yaml", "destinations: {oncall: {url: {env: ONCALL_URL}}}")
+    sandbox.workflow("daily", f"tasks: [{{name: a, script: a.py, alerts: {{{key}, to: oncall}}}}]")
+    [error] = workflow_file(sandbox.project, "daily").errors
+    assert "is about a whole workflow" in error.message

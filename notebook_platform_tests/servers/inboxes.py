@@ -2,6 +2,7 @@
 
 import email
 import email.policy
+import re
 import threading
 
 from aiosmtpd.controller import Controller
@@ -14,11 +15,16 @@ from notebook_platform_tests.projects import free_port
 class MailServer:
     """`with MailServer() as mail:` gives `url`, for a destination, and `messages`."""
 
+    def __init__(self, **options):
+        self._options = options
+
     def __enter__(self):
+        self.failures = 0
+        """How many more messages it keeps, and yet answers with an error."""
         self.messages = []
         self.refused = set()
         """Addresses that it has no mailbox for."""
-        self._smtp = Controller(self, "127.0.0.1", free_port(), ready_timeout=60)
+        self._smtp = Controller(self, "127.0.0.1", free_port(), ready_timeout=60, **self._options)
         self._smtp.start()
         self.url = f"mailto://127.0.0.1:{self._smtp.port}?from=nbp@example.com&to=team@example.com"
         return self
@@ -36,7 +42,8 @@ class MailServer:
         self.messages.append(
             email.message_from_bytes(envelope.content, policy=email.policy.default)
         )
-        return "250 OK"
+        self.failures -= 1
+        return "451 Try again" if self.failures >= 0 else "250 OK"
 
 
 class WebhookServer:
@@ -44,18 +51,21 @@ class WebhookServer:
 
     def __enter__(self):
         self.received = []
-        """The JSON of each request that it accepted: `title`, `message` and `type`."""
+        """The JSON of each request that it accepted: `id`, `title`, `message` and `type`."""
         self.requests = []
         """Every request, accepted or not."""
         self.failures = 0
         """How many more requests it refuses."""
+        self.refusal = (503, {})
+        """The status and the headers of a refusal."""
         self.answers = threading.Event()
         """While it is clear, requests hang."""
         self.answers.set()
         self._http = HTTPServer("127.0.0.1", threaded=True)
-        self._http.expect_request("/hook", method="POST").respond_with_handler(self._receive)
+        self._http.expect_request(re.compile(".*")).respond_with_handler(self._receive)
         self._http.start()
         self.url = f"json://127.0.0.1:{self._http.port}/hook"
+        self.address = f"http://127.0.0.1:{self._http.port}"
         return self
 
     def __exit__(self, *error):
@@ -71,6 +81,7 @@ class WebhookServer:
         self.answers.wait()
         if self.failures > 0:
             self.failures -= 1
-            return Response(status=503)
-        self.received.append(request.get_json())
+            return Response(status=self.refusal[0], headers=self.refusal[1])
+        if request.method == "POST":
+            self.received.append(request.get_json())
         return Response()

@@ -1,4 +1,4 @@
-"""Raises, from the scheduler, the alerts of runs that have no worker to raise them."""
+"""Raises, from the scheduler, the alerts that no run's worker has raised."""
 
 import json
 import logging
@@ -6,56 +6,112 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from pathlib import Path
 
 import dagster as dg
+from pydantic import BaseModel
 
-from notebook_platform.alerts.delivery import LIFETIME
-from notebook_platform.alerts.outbox import waiting_outboxes
+from notebook_platform.alerts.outbox import LIFETIME, remove_old_files, waiting_outboxes
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
-from notebook_platform.base.records import dump_record, load_record
-from notebook_platform.orchestration.context import pinned_workflow
+from notebook_platform.base.records import FORMAT, load_record
+from notebook_platform.orchestration.automation.heartbeat import beat
+from notebook_platform.orchestration.automation.silence_watch import Marks, SilenceWatch
+from notebook_platform.orchestration.context.pinned_workflow import pinned_folder
 from notebook_platform.orchestration.context.run_config import run_context_of
 from notebook_platform.orchestration.features import alert_sender
 from notebook_platform.orchestration.features.alerts import Alerter
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
-from notebook_platform.registry.last_valid import recall
-from notebook_platform.registry.loader import workflow_file
+from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.registry.last_valid import standing_form
+from notebook_platform.registry.loader import own_errors, workflow_file
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 
 _Status = dg.DagsterRunStatus
-# A run's status is stamped a moment before it can be read, and perhaps by another machine's clock.
-_OVERLAP = timedelta(minutes=1)
+# A run's status is stamped before a busy database takes it, and perhaps by another machine's clock.
+_OVERLAP = timedelta(minutes=5)
+_OUTAGE = timedelta(minutes=2)
+"""A longer gap between two looks means that the scheduler was down."""
+_log = logging.getLogger(__name__)
 
 
-def watch_alerts(project: Project, instance: dg.DagsterInstance) -> None:
-    """Raises the alerts of queued and lately failed runs, once each, and retries unsent alerts."""
-    now = datetime.now(UTC)
-    cursor = project.state / "alert-watch.json"
-    since = now - _OVERLAP
+class _State(BaseModel):
+    format: int = FORMAT
+    looked: datetime | None = None
+    awake_since: datetime | None = None
+    settled: set[str] = set()
+    """The lately ended runs whose alerts are all raised."""
+    unsettled: dict[str, datetime] = {}
+    """The ended runs whose alerts could not be raised, and since when."""
+    marks: Marks = {}
+
+
+def watch_alerts(
+    project: Project, instance: dg.DagsterInstance, now: datetime | None = None
+) -> None:
+    """Raises what is due, once each, sends unsent alerts, and then calls the heartbeat."""
+    now = now or datetime.now(UTC)
+    project, file = Project(project.root), project.state / "alert-watch.json"
+    state = _load(file)
+    if not (state.looked and state.awake_since and now - state.looked < _OUTAGE):
+        state.awake_since = now
+    try:
+        _watch_runs(project, instance, state, now)
+        silence = SilenceWatch(project, instance, now, state.looked or now, state.awake_since)
+        state.marks = silence.look(state.marks)
+        if not state.looked or f"{state.looked:%F %H}" != f"{now:%F %H}":
+            remove_old_files(project)
+        state.looked = now
+        write_file(file, state.model_dump_json())
+    finally:
+        _send_waiting_alerts(project)
+    beat(project, instance)
+
+
+def _load(file: Path) -> _State:
     with suppress(FileNotFoundError, ValueError):
-        record = load_record(json.loads(cursor.read_bytes()), cursor, NbpError)
-        since = datetime.fromisoformat(record["looked"]) - _OVERLAP
-    waiting = dg.RunsFilter(statuses=[_Status.QUEUED, _Status.STARTING])
-    # Such as a run that could not be launched, or whose pod was lost.
-    ended = [_Status.FAILURE, _Status.CANCELED]
-    recent = dg.RunsFilter(statuses=ended, updated_after=max(since, now - LIFETIME))
-    read = cache(_readable_workflow)
-    for run in [*instance.get_runs(waiting), *instance.get_runs(recent)]:
-        try:
-            _raise_alerts(project, instance, run, read)
-        except Exception:
-            # An error in one run must not silence the alerts of all the others.
-            logging.getLogger(__name__).exception(f"Cannot raise the alerts of {run.run_id}.")
+        return _State.model_validate(load_record(json.loads(file.read_bytes()), file, NbpError))
+    return _State()
+
+
+def _send_waiting_alerts(project: Project) -> None:
     alert_sender.collect_finished()
     for outbox in waiting_outboxes(project):
         try:
             alert_sender.dispatch(outbox)
         except NbpError as error:
-            logging.getLogger(__name__).error(error)
-    write_file(cursor, dump_record({"looked": now.isoformat()}))
+            _log.error(error)
+
+
+def _watch_runs(
+    project: Project, instance: dg.DagsterInstance, state: _State, now: datetime
+) -> None:
+    """Raises the alerts of runs that wait for a worker, and those that ended runs still lack."""
+    since = (state.looked or now - LIFETIME) - _OVERLAP
+    ended = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+    filters = [
+        dg.RunsFilter(statuses=[_Status.QUEUED, _Status.STARTING]),
+        dg.RunsFilter(statuses=ended, updated_after=since),
+        *([dg.RunsFilter(run_ids=list(state.unsettled))] if state.unsettled else []),
+    ]
+    runs = {run.run_id: run for one in filters for run in instance.get_runs(one, ascending=True)}
+    state.settled &= {run.run_id for run in runs.values() if run.is_finished}
+    unsettled, state.unsettled = state.unsettled, {}
+    read = cache(_readable_workflow)
+    for run in (run for run in runs.values() if run.run_id not in state.settled):
+        try:
+            _raise_alerts(project, instance, run, read)
+        except Exception:
+            # An error in one run must not silence the alerts of all the others.
+            if run.run_id not in unsettled:
+                _log.exception(f"Cannot raise the alerts of {run.run_id}.")
+            if now - unsettled.get(run.run_id, now) < LIFETIME:
+                state.unsettled[run.run_id] = unsettled.get(run.run_id, now)
+        else:
+            if run.is_finished:
+                state.settled.add(run.run_id)
 
 
 def _raise_alerts(
@@ -64,24 +120,36 @@ def _raise_alerts(
     run: dg.DagsterRun,
     read: Callable[[Project, str], Workflow | None],
 ) -> None:
-    name, pinned = run.tags.get(tags.WORKFLOW), pinned_workflow.pinned_folder(project, run.run_id)
-    workflow = name and read(Project(project.root, pinned) if pinned.exists() else project, name)
-    if not workflow or not (workflow.alerts or any(task.alerts for task in workflow.tasks)):
+    if not is_own(project, run):
         return
-    alerter = Alerter(run_context_of(instance, run, project, workflow))
-    if not run.is_finished:
-        alerter.tick()
-        return
-    result = run_result(instance, run.run_id)
-    # A run that had a worker and has no folder is another project's, or has lost its receipts.
-    if pinned.exists() or not result.workflows:
-        alerter.run_ended(result)
+    result = cache(lambda: run_result(instance, run.run_id))
+    pinned = pinned_folder(project, run.run_id)
+    if tags.WORKFLOW in run.tags:
+        names = [run.tags[tags.WORKFLOW]]
+    else:
+        names = result().workflows if pinned.exists() else []
+    for name in names:
+        workflow = _pinned_workflow(Project(project.root, pinned), name) or read(project, name)
+        if not workflow or not (workflow.alerts or any(task.alerts for task in workflow.tasks)):
+            continue
+        alerter = Alerter(run_context_of(instance, run, project, workflow), is_scheduler=True)
+        if not run.is_finished:
+            alerter.tick()
+        # A run that had a worker and has no folder has lost its receipts.
+        elif pinned.exists() or not result().workflows:
+            alerter.run_ended(result())
+
+
+def _pinned_workflow(pinned: Project, name: str) -> Workflow | None:
+    """Returns the workflow that a run began with, unless that was broken or was not stored."""
+    with suppress(NbpError):
+        file = workflow_file(pinned, name)
+        return None if own_errors(pinned, file) else file.partial
+    return None
 
 
 def _readable_workflow(project: Project, name: str) -> Workflow | None:
-    """Returns a workflow's last valid form, or as much of it as can be read."""
     # A mistake elsewhere in the file, which may be why the run failed, must silence no alert.
     with suppress(NbpError):
-        file = workflow_file(project, name)
-        return (recall(project, file) if file.errors else None) or file.partial
+        return standing_form(project, workflow_file(project, name))
     return None

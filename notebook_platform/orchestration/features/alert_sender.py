@@ -12,12 +12,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from notebook_platform.alerts.outbox import Outbox
+from notebook_platform.alerts.outbox import NO_RUN, Outbox
 from notebook_platform.registry.project import Project
 
 EXIT_WAIT_SECONDS = 90
 """Seconds that a process waits for its senders when it exits."""
-_PAUSE_AFTER_CRASH = 60
+_PAUSE_AFTER_CRASH = 10
+_SENDERS_PER_RECIPIENT = 4
+"""After an outage, the alerts of hundreds of runs may be due at once."""
 
 _senders: dict[subprocess.Popen[bytes], Outbox] = {}
 _paused_until: dict[Outbox, float] = {}
@@ -31,7 +33,10 @@ def dispatch(outbox: Outbox, *, is_last: bool = False) -> None:
     """
     collect_finished()
     with _lock:
-        is_busy = outbox in _senders.values() or _paused_until.get(outbox, 0) > time.monotonic()
+        is_busy = outbox in _senders.values() or outbox in _paused_until
+        is_busy |= (
+            sum(one.name == outbox.name for one in _senders.values()) >= _SENDERS_PER_RECIPIENT
+        )
         if (is_busy and not is_last) or not outbox.has_due_alerts():
             return
         arguments = [str(outbox.project.root), outbox.run_id, outbox.name]
@@ -51,6 +56,8 @@ def collect_finished() -> None:
             outbox = _senders.pop(sender)
             if sender.returncode:
                 _paused_until[outbox] = time.monotonic() + _PAUSE_AFTER_CRASH
+        for outbox in [one for one, until in _paused_until.items() if until <= time.monotonic()]:
+            del _paused_until[outbox]
 
 
 def finish_deliveries() -> None:
@@ -78,6 +85,7 @@ def _deliver_and_log(outbox: Outbox) -> None:
         # Whoever read this process's errors may be gone.
         with suppress(OSError):
             print(*reports, sep="\n", file=sys.stderr, flush=True)
+    if reports and outbox.run_id != NO_RUN:
         from notebook_platform.orchestration.state.instance import open_instance
 
         with open_instance(outbox.project) as instance:

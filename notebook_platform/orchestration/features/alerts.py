@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 
 from notebook_platform.alerts.messages import MAX_FAILURES, Fact, Failure, Message, Tone, compose
 from notebook_platform.alerts.outbox import Outbox, PendingAlert
 from notebook_platform.alerts.thresholds import Timeline, breaches, duration_in_words
-from notebook_platform.alerts.transport import readable_platform
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.features import alert_sender
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.outputs.check_results import warnings_in
+from notebook_platform.registry.last_valid import alert_settings, remember_alert_settings
 from notebook_platform.registry.models.alerts import Alert
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.states import TaskState
@@ -29,8 +30,9 @@ _Subject = str | None
 
 
 class Alerter(RunObserver):
-    def __init__(self, run_context: RunContext) -> None:
+    def __init__(self, run_context: RunContext, *, is_scheduler: bool = False) -> None:
         super().__init__(run_context)
+        self._is_scheduler = is_scheduler
         workflow = run_context.workflow
         declared = [(None, workflow.alerts), *((task.name, task.alerts) for task in workflow.tasks)]
         self._alerts: dict[_Subject, list[Alert]] = {
@@ -39,10 +41,13 @@ class Alerter(RunObserver):
             if (enabled := [alert for alert in alerts if not alert.disabled])
         }
         self._raised: set[tuple[str, str]] = set()
+        self._unposted: list[PendingAlert] = []
         self._outboxes: set[Outbox] = set()
         self._has_started = False
         self._ended: set[str] = set()
         self._ready_since: dict[str, datetime] = {}
+        if self._alerts:
+            remember_alert_settings(run_context.project)
 
     def run_started(self) -> None:
         self._has_started = True
@@ -92,8 +97,8 @@ class Alerter(RunObserver):
                     self._raise_task_end(name, one)
         failures = [_failure(name, one) for name, one in tasks.items() if one.state == "FAILED"]
         facts = [("Reason", result.message), _duration(result)]
-        self._raise_end(None, result.state, facts, failures)
-        self._dispatch(is_last=True)
+        self._raise_end(None, result, facts, failures)
+        self._dispatch(is_last=not self._is_scheduler)
 
     @cached_property
     def _planned(self) -> set[str]:
@@ -142,7 +147,7 @@ class Alerter(RunObserver):
     def _raise_task_end(self, name: str, result: TaskResult) -> None:
         failures = [_failure(name, result)] if result.state is TaskState.FAILED else []
         facts = [("Reason", None if failures else result.message), _duration(result)]
-        self._raise_end(name, result.state, facts, failures)
+        self._raise_end(name, result, facts, failures)
 
     def _raise_check_warning(self, name: str, result: TaskResult) -> None:
         event = "check_warning"
@@ -154,11 +159,15 @@ class Alerter(RunObserver):
             self._raise(name, event, alerts, message)
 
     def _raise_end(
-        self, subject: _Subject, state: str, facts: Sequence[Fact], failures: Sequence[Failure]
+        self,
+        subject: _Subject,
+        result: RunResult | TaskResult,
+        facts: Sequence[Fact],
+        failures: Sequence[Failure],
     ) -> None:
-        if state in _ENDINGS:
-            event, verb, tone = _ENDINGS[state]
-            message = self._message(subject, verb, tone, facts, failures)
+        if result.state in _ENDINGS:
+            event, verb, tone = _ENDINGS[result.state]
+            message = self._message(subject, verb, tone, facts, failures, result.ended)
             self._raise(subject, event, self._alerts_on(subject, event), message)
 
     def _alerts_on(self, subject: _Subject, event: str) -> list[Alert]:
@@ -167,18 +176,13 @@ class Alerter(RunObserver):
     def _raise(
         self, subject: _Subject, event: str, alerts: Iterable[Alert], message: Message
     ) -> None:
-        run = self.run_context
-        event = repr((run.workflow.name, subject, event))
+        event = repr((self.run_context.workflow.name, subject, event))
         for recipient in (recipient for alert in alerts for recipient in alert.to):
             if (event, recipient) not in self._raised:
-                outbox = Outbox.of(run.project, run.run_id, recipient)
-                alert = PendingAlert(event=event, recipient=recipient, message=message)
-                is_new = outbox.post(alert)
                 self._raised.add((event, recipient))
-                self._outboxes.add(outbox)
-                if is_new and (stored := run.instance.get_run_by_id(run.run_id)):
-                    line = f"Alerting {recipient}: {message.title}."
-                    run.instance.report_engine_event(line, stored)
+                self._unposted.append(
+                    PendingAlert(event=event, recipient=recipient, message=message)
+                )
 
     def _message(
         self,
@@ -187,22 +191,42 @@ class Alerter(RunObserver):
         tone: Tone,
         facts: Sequence[Fact] = (),
         failures: Sequence[Failure] = (),
+        time: datetime | None = None,
     ) -> Message:
         run = self.run_context
+        time = (time or datetime.now(UTC)).astimezone(run.trigger_time.tzinfo)
         name = run.workflow.name + (f"/{subject}" if subject else "")
         facts = [
             *facts,
             ("Window", run.partition_key),
-            ("Time", f"{datetime.now(run.trigger_time.tzinfo):%Y-%m-%d %H:%M:%S %Z}"),
+            ("Time", f"{time:%Y-%m-%d %H:%M:%S %Z}"),
             ("Run", run.run_id),
             ("Repair of", run.earlier_run_ids[0] if run.earlier_run_ids else None),
         ]
-        link = f"{readable_platform(run.project).url.rstrip('/')}/runs/{run.run_id}"
+        link = f"{alert_settings(run.project).url.rstrip('/')}/runs/{run.run_id}"
         return compose(f"{name} {words}", tone, link, facts, failures)
 
     def _dispatch(self, *, is_last: bool = False) -> None:
-        for outbox in self._outboxes:
-            alert_sender.dispatch(outbox, is_last=is_last)
+        """Stores and sends the alerts that were raised. What a full disk refuses waits here."""
+        run = self.run_context
+        try:
+            while self._unposted:
+                alert = self._unposted[0]
+                outbox = Outbox.of(run.project, run.run_id, alert.recipient)
+                self._outboxes.add(outbox)
+                if outbox.post(alert):
+                    self._log(f"Alerting {alert.recipient}: {alert.message.title}.")
+                del self._unposted[0]
+        finally:
+            for outbox in self._outboxes:
+                alert_sender.dispatch(outbox, is_last=is_last)
+
+    def _log(self, line: str) -> None:
+        run = self.run_context
+        # The alert may well be about a database that is down.
+        with suppress(Exception):
+            if stored := run.instance.get_run_by_id(run.run_id):
+                run.instance.report_engine_event(line, stored)
 
 
 def _failure(name: str, result: TaskResult) -> Failure:

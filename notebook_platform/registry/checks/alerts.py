@@ -21,6 +21,8 @@ def _check_alerts(owner: Workflow | Task, path: KeyPath, project: Project) -> It
             continue
         place = (*path, "alerts", index)
         yield from _check_recipients(alert, place, project)
+        if isinstance(owner, Task):
+            yield from _check_workflow_keys(alert, place)
         is_retried = isinstance(owner, Task) and (owner.retry_on_timeout or owner.for_each)
         limit = alert.running_longer_than
         if limit and owner.timeout and limit > owner.timeout and not is_retried:
@@ -31,6 +33,17 @@ def _check_alerts(owner: Workflow | Task, path: KeyPath, project: Project) -> It
                 "Make the threshold shorter than the timeout.",
                 Severity.WARNING,
             )
+
+
+def _check_workflow_keys(alert: Alert, place: KeyPath) -> Iterator[Finding]:
+    used = {event: "on" for event in ("missed", "invalid") if event in alert.on}
+    for word, key in (
+        *used.items(),
+        *((key, key) for key in ("no_success_by", "no_success_for") if getattr(alert, key)),
+    ):
+        message = f"{word} is about a whole workflow, and this alert is a task's."
+        hint = "Move it to the workflow's own alerts:."
+        yield Finding((*place, key), "unreachable-alert", message, hint)
 
 
 def _check_recipients(alert: Alert, place: KeyPath, project: Project) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ import os
 
 from pydantic import Field
 
-from notebook_platform.registry.models.alerts import Destination
+from notebook_platform.registry.models.alerts import Destination, Heartbeat
 from notebook_platform.registry.models.base import Many, Model, Name
 from notebook_platform.registry.models.compute import ComputeResource
 from notebook_platform.registry.models.outputs import Environments, Retention
@@ -36,6 +36,8 @@ class Platform(Model):
     """Separate databases, storage roots and tracking addresses."""
     destinations: dict[Name, Destination] = {}
     """Where alerts go."""
+    heartbeat: Heartbeat | None = None
+    """An address that the scheduler calls while it is healthy."""
     secrets: dict[Name, dict[Name, Secret]] = {}
     """What `dbutils.secrets.get` reads, by scope and key."""
     requirements: dict[Name, Many[str]] = {}

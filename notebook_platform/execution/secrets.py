@@ -2,28 +2,52 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.execution.attempt import Attempt
-from notebook_platform.execution.redaction import DISTINCTIVE, REDACTED, Redactor
+from notebook_platform.execution.redaction import REDACTED, Redactor, is_distinctive
+from notebook_platform.execution.secret_parts import is_sensitive
 from notebook_platform.execution.variables import secret_sources
 from notebook_platform.registry.project import Project
 
 
-def declared_secrets(project: Project) -> Iterator[str]:
+def redactor_of(project: Project) -> Redactor:
+    """Returns the one redactor of all that people read, which everything in a process shares.
+
+    It knows every distinctive secret of platform.yaml, and any other that a task here was given.
+    """
+    redactor = _redactor_in(project.root)
+    for secret in filter(is_distinctive, _declared(project)):
+        redactor.add(secret)
+    return redactor
+
+
+@cache
+def _redactor_in(root: Path) -> Redactor:
+    return Redactor()
+
+
+def _declared(project: Project) -> Iterator[str]:
     platform = project.platform
-    declared = secret_sources([platform.secrets, platform.destinations, platform.accounts])
-    for source in (*declared, *platform.spark.secrets):
+    sources = [*secret_sources([platform.secrets, platform.destinations, platform.accounts])]
+    sources += platform.spark.secrets
+    environments = platform.environments.values()
+    for options in (platform.spark.conf, *(one.storage_options for one in environments)):
+        # A region or an endpoint that is written into platform.yaml is no secret.
+        sources += (one for name, one in options.items() if one.value is None or is_sensitive(name))
+    for source in sources:
         # One that is missing is an error only for a task that asks for it.
         with suppress(NbpError):
             yield source.reveal(project.root)
 
 
 def without_secrets(project: Project, rows: Iterable[Iterable[str | None]]) -> list[list[Any]]:
-    """Returns the rows with secrets redacted. A short secret counts only as a whole cell."""
-    secrets = set(filter(None, declared_secrets(project)))
-    redactor = Redactor(secret for secret in secrets if len(secret) >= DISTINCTIVE)
+    """Redacts rows that are yet to be cut short. A short secret counts only as a whole cell."""
+    secrets = set(filter(None, _declared(project)))
+    redactor = Redactor(filter(is_distinctive, secrets))
     return [[REDACTED if cell in secrets else redactor.data(cell) for cell in row] for row in rows]
 
 
@@ -31,11 +55,11 @@ class Secrets:
     def __init__(self, attempt: Attempt) -> None:
         self._project = attempt.project
         self._scopes = attempt.secret_scopes
-        self.in_results = Redactor(attempt.redacted, spares_chance=True)
-        """Redacts the secrets that this task was given from values that later tasks use."""
-        distinctive = (one for one in declared_secrets(attempt.project) if len(one) >= DISTINCTIVE)
-        self.in_output = Redactor([*attempt.redacted, *distinctive])
-        """Redacts those, and every distinctive declared secret, from what people read."""
+        self.in_results = Redactor(spares_chance=True)
+        """Redacts the secrets that this task was given from what its code hands to the step."""
+        self.in_output = redactor_of(attempt.project)
+        for secret in attempt.redacted:
+            self.add(secret)
 
     def names(self) -> dict[str, list[str]]:
         scopes = self._project.platform.secrets

@@ -15,7 +15,7 @@ class TaskLog:
     def __init__(self, path: Path, redactor: Redactor, listener: Listener) -> None:
         self.listeners = [listener]
         self._file = path.open("ab", buffering=0)
-        self._redactor = redactor
+        self.redactor = redactor
         self._held: dict[tuple[str, str], str] = {}
         self._lock = threading.RLock()
         self._tail = ""
@@ -24,14 +24,14 @@ class TaskLog:
         """Logs printed text. A secret is redacted even if split across one channel's writes."""
         with self._lock:
             key = stream, channel
-            ready, self._held[key] = self._redactor.split(self._held.get(key, "") + text)
+            ready, self._held[key] = self.redactor.split(self._held.get(key, "") + text)
             self._emit(stream, ready)
 
     def flush(self) -> None:
         with self._lock:
             while self._held:
                 (stream, _), text = self._held.popitem()
-                self._emit(stream, self._redactor.text(text))
+                self._emit(stream, self.redactor.text(text))
 
     def note(self, stream: str, text: str) -> None:
         """Logs redacted text that the notebook shows in another way, or not at all."""

@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.privacy import private_folder
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.parser import Parsed, parse_platform
 
 PROJECT_VARIABLE = "NBP_PROJECT"
+_STATE = ".nbp"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Project:
 
     @property
     def state(self) -> Path:
-        return self.root / ".nbp"
+        """The folder `.nbp`. Asking for it makes it, so no writer can make it with a wider mode."""
+        return private_folder(self.root / _STATE)
 
     @property
     def cache(self) -> Path:
@@ -85,7 +88,7 @@ def find_project(given: Path | None = None) -> Project:
     if project := nearest_project(Path.cwd()):
         return project
     # A notebook that is run alone leaves its history in a folder with no registry.
-    if Project(Path.cwd().resolve()).state.is_dir():
+    if Path(_STATE).is_dir():
         return Project(Path.cwd().resolve())
     raise NbpError(
         f"There is no workflows/ folder in {Path.cwd()} or above it. "

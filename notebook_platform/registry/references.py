@@ -124,9 +124,17 @@ def look_up(reference: Reference, scope: Mapping[str, Any]) -> Any:
             )
         value, rest = members[".".join(rest[:length])], rest[length:]
         if isinstance(value, Unavailable):
-            message = f"{reference} has no value. {value.reason}"
-            raise TaskError(ErrorCode.INVALID_REFERENCE, message)
+            break
+    if missing := _unavailable_in(value):
+        raise TaskError(ErrorCode.INVALID_REFERENCE, f"{reference} has no value. {missing.reason}")
     return value
+
+
+def _unavailable_in(value: Any) -> Unavailable | None:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(_unavailable_in, items)), None)
+    return value if isinstance(value, Unavailable) else None
 
 
 def render(text: str, scope: Mapping[str, Any]) -> str:

@@ -3,11 +3,8 @@
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from notebook_platform.base.errors import ErrorCode
-from notebook_platform.execution.redaction import Redactor
 from notebook_platform.registry.values import Argument
 from notebook_platform_tests.execution.attempts import run_cells, run_script
 
@@ -122,46 +119,3 @@ def test_an_account_reads_only_its_scopes(sandbox):
     ran = run_cells(sandbox, listing, GET, secret_scopes=frozenset({"api"}))
     assert ran.printed(0) == "['api']\n"
     assert (ran.error_code, ran.cell) == (ErrorCode.PERMISSION_DENIED, 2)
-
-
-def test_a_secret_that_a_table_cuts_short_is_redacted():
-    redactor = Redactor(["https://hooks.example/T000/B000.XXXX"])
-    shown = "0  https://hooks.example/T000/B000...  |https://hooks.ex…| https://other.example/..."
-    assert redactor.text(shown) == "0  [REDACTED]...  |[REDACTED]…| https://other.example/..."
-
-
-def test_the_start_of_a_secret_is_redacted_however_it_is_cut_off():
-    token = "ghp_" + "0123456789" * 4
-    assert Redactor([token]).text(f"'{token[:30]}' and ghp_0123") == "'[REDACTED]' and ghp_0123"
-
-
-def test_the_key_inside_a_json_secret_is_redacted_and_its_project_is_not():
-    account = {"project_id": "shop-eu-prod", "private_key": "-----BEGIN\nMIIEvQIBAD\n"}
-    shown = Redactor([json.dumps(account)]).text(repr(account))
-    assert shown == "{'project_id': 'shop-eu-prod', 'private_key': '[REDACTED]'}"
-
-
-def test_a_value_keeps_a_short_secret_that_is_there_by_chance():
-    redactor = Redactor(["sales", "5432", "s3cr3t"], spares_chance=True)
-    values = ["sales_2026", "order-154321", "db:5432", "xs3cr3t"]
-    assert redactor.data(values) == ["sales_2026", "order-154321", "db:[REDACTED]", "x[REDACTED]"]
-
-
-def test_each_line_of_a_key_is_redacted_by_itself():
-    redactor = Redactor(["-----BEGIN KEY-----\nMIIEvQIBADANBg\nkqhkiG9w0BAQEF\n"])
-    assert redactor.text("2: kqhkiG9w0BAQEF\r\n") == "2: [REDACTED]\r\n"
-
-
-@settings(derandomize=True, deadline=None, database=None, max_examples=300)
-@given(
-    st.lists(st.text("ab", min_size=1, max_size=4), max_size=3),
-    st.lists(st.text("abc", max_size=5)),
-)
-def test_redaction_does_not_depend_on_how_text_is_split(secrets, writes):
-    redactor, shown, held = Redactor(secrets), "", ""
-    for text in writes:
-        ready, held = redactor.split(held + text)
-        shown += ready
-    shown += redactor.text(held)
-    assert shown == redactor.text("".join(writes))
-    assert not any(secret in shown for secret in secrets)

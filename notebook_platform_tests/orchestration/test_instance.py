@@ -27,7 +27,7 @@ def test_a_given_home_keeps_its_settings_and_gets_the_rest(sandbox, home):
         assert instance.get_settings("telemetry") == {"enabled": False}
         assert instance.run_monitoring_enabled
     assert file.read_text() == text
-    assert not sandbox.project.state.exists()
+    assert not (sandbox.root / ".nbp").exists()
 
 
 def test_the_settings_hold_in_a_folder_whose_name_reads_as_a_pattern(tmp_path):

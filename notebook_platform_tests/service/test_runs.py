@@ -124,7 +124,7 @@ def test_a_foreground_run_is_refused_outside_the_main_thread(platform, sandbox):
     sandbox.workflow("days", DAYS)
     with ThreadPoolExecutor() as pool, pytest.raises(NbpError, match="needs the main thread"):
         pool.submit(platform.runs.start, "days", foreground=Foreground()).result()
-    assert not sandbox.project.state.exists()
+    assert not (sandbox.root / ".nbp").exists()
 
 
 def test_a_backfills_output_is_queried_rolled_back_and_cleaned(platform, sandbox):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.execution.redaction import why_unreadable
+from notebook_platform.execution.redaction import REDACTED, why_unreadable
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.state import tags
@@ -21,6 +21,14 @@ from notebook_platform.registry.values import Argument, untyped_argument
 def render(context: TaskContext, text: str) -> str:
     """Returns a text with its references filled in."""
     return references.render(text, _task_scope(context)) if "{{" in text else str(text)
+
+
+HELD_SECRET = "held_secret"
+"""The member that marks a task's output from which a secret was redacted."""
+_REDACTED_OUTPUT = Unavailable(
+    f"It held a secret, which was replaced by {REDACTED}. Leave the secret out of the result, "
+    "and read it with dbutils.secrets.get."
+)
 
 
 def resolve(context: TaskContext, raw: Any) -> Argument:
@@ -139,7 +147,21 @@ class _Upstreams(Mapping[str, Any]):
 def _output(result: TaskResult) -> dict[str, Any]:
     output = dict(result.output)
     reasons = output.pop("unavailable", {})
+    if output.pop(HELD_SECRET, False):
+        output = _without_redacted(output)
     return output | {member: Unavailable(reason) for member, reason in reasons.items()}
+
+
+def _without_redacted(value: Any) -> Any:
+    match value:
+        case dict():
+            return {
+                key: _REDACTED_OUTPUT if REDACTED in key else _without_redacted(item)
+                for key, item in value.items()
+            }
+        case list():
+            return list(map(_without_redacted, value))
+    return _REDACTED_OUTPUT if isinstance(value, str) and REDACTED in value else value
 
 
 def _result_state(result: TaskResult) -> str:

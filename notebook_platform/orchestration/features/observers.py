@@ -8,9 +8,10 @@ from notebook_platform.orchestration.features.alerts import Alerter
 from notebook_platform.orchestration.features.compute import QuotaGate
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.features.pinned_code import CodePinner
+from notebook_platform.orchestration.features.redaction import EventRedactor
 from notebook_platform.orchestration.features.run_queue import RunQueue
 
-_OBSERVERS = (Alerter, RunQueue, CodePinner, QuotaGate)
+_OBSERVERS = (EventRedactor, Alerter, RunQueue, CodePinner, QuotaGate)
 
 
 class Observers:

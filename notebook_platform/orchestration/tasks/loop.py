@@ -18,7 +18,7 @@ from notebook_platform.orchestration.state.history import notebook_url
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import iterations
 from notebook_platform.orchestration.tasks.iterations import Iteration
-from notebook_platform.orchestration.tasks.outcomes import result_of
+from notebook_platform.orchestration.tasks.outcomes import held_secret, result_of
 from notebook_platform.orchestration.tasks.retries import should_retry
 from notebook_platform.orchestration.tasks.runners import run_task, runner_of
 from notebook_platform.registry.loops import gather_values, loop_items
@@ -127,7 +127,7 @@ def _outcome(context: TaskContext, items: Sequence[Any], results: Sequence[TaskR
         {"input": item, **result.model_dump(mode="json", include=_SUMMARY)}
         for item, result in zip(items, results, strict=True)
     ]
-    outcome = Outcome(output={"iterations": summaries})
+    outcome = Outcome(output={"iterations": summaries} | held_secret(results))
     for label, result in [*failed, *labelled][:_MAX_LINKS]:
         url = notebook_url(result.notebook, context.dagster.run) if result.notebook else None
         if url := url or next(iter(result.links.values()), None):

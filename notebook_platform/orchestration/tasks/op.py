@@ -12,6 +12,7 @@ import dagster as dg
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.dagster_compat.plan import report_from_step
 from notebook_platform.execution.attempt import Outcome
+from notebook_platform.execution.secrets import redactor_of
 from notebook_platform.orchestration.context.run_config import (
     LoadedWorkflow,
     run_context_of,
@@ -30,6 +31,7 @@ from notebook_platform.orchestration.state.history import (
 )
 from notebook_platform.orchestration.state.materializations import materializations
 from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.redacted_events import redact_log, redact_stored_events
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks import loop
 from notebook_platform.orchestration.tasks.outcomes import outcome_of, result_line, result_of
@@ -55,6 +57,9 @@ def execute_task(
     cancel = threading.Event()
     _stop_on_signals(cancel)
     run_context, history = _context_and_history(dagster, loaded)
+    redactor = redactor_of(run_context.project)
+    redact_stored_events(dagster.instance, redactor)
+    redact_log(dagster.log, redactor)
     context = _task_context(dagster, run_context, history, task, cancel)
     workflow, outcome = run_context.workflow.name, Outcome()
     asset = task_key(workflow, task.name)

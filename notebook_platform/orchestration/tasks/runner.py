@@ -3,10 +3,18 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from notebook_platform.execution.attempt import Outcome
+from notebook_platform.dagster_compat import compute_logs
+from notebook_platform.execution.attempt import LOG_FILE, Outcome
+from notebook_platform.execution.secrets import redactor_of
+from notebook_platform.execution.task_log import TaskLog
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
+
+
+def open_log(context: TaskContext) -> TaskLog:
+    """Returns the attempt's log, which redacts what it is given and also feeds the web UI."""
+    return TaskLog(context.folder / LOG_FILE, redactor_of(context.run.project), compute_logs.write)
 
 
 class TaskRunner(ABC):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import TaskError
-from notebook_platform.dagster_compat import compute_logs
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.execution.deadline import INTERRUPT_GRACE, POLL_INTERVAL, Deadline, Stopped
 from notebook_platform.execution.failures import one_line
@@ -19,7 +18,7 @@ from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import data_errors, managed_outputs, pinned_code
-from notebook_platform.orchestration.tasks.runner import TaskRunner
+from notebook_platform.orchestration.tasks.runner import TaskRunner, open_log
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.sql import Query
 from notebook_platform.registry.task_types.sql import SqlSpec
@@ -40,7 +39,8 @@ class SqlRunner(TaskRunner):
         sql = SqlSpec.of(context.task)
         deadline = Deadline(context.task.timeout, context.cancel)
         statements = _statements(context, sql)
-        record = SqlRecord(context.folder, [one.text for one in statements], compute_logs.write)
+        log = open_log(context)
+        record = SqlRecord(context.folder, [one.text for one in statements], log)
         try:
             with closing(_session(context)) as session:
                 result = _supervise(context, sql, session, statements, record, deadline)
@@ -48,12 +48,13 @@ class SqlRunner(TaskRunner):
             record.failed(error.code, error.message)
             place = _place(sql, statements, record.number)
             # DuckDB ends a message with the statement and a caret, which the traceback keeps.
-            message = place + one_line(error.message.partition("\n\nLINE ")[0])
+            message = place + one_line(log.redactor.text(error.message).partition("\n\nLINE ")[0])
             details = error.message if "\n" in error.message else None
             return Outcome(
                 error.code, message, details, record.number or None, notebook=record.path
             )
         finally:
+            log.close()
             discard(_spill_folder(context))
         return Outcome(notebook=record.path, output=task_output(result, sql.max_rows))
 

@@ -28,6 +28,7 @@ from notebook_platform.orchestration.runs.start import latest_repair
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result, task_metadata
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.orchestration.tasks.outcomes import held_secret
 from notebook_platform.orchestration.tasks.partial_results import may_resume, upstream_fingerprint
 from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry.calls import child_parameters, refuse_cycles
@@ -216,9 +217,10 @@ def _outcome(context: TaskContext, result: RunResult) -> Outcome:
     tasks = {
         name: task.model_dump(mode="json", include=shown) for name, task in result.tasks.items()
     }
+    marks = held_secret(result.tasks.values())
     outcome = Outcome(
         message=f'run {result.run_id[:8]} of "{result.workflow}"',
-        output=_output(context, result.run_id) | {"tasks": tasks},
+        output=_output(context, result.run_id) | {"tasks": tasks} | marks,
         links=_links(result.workflow, result.run_id),
     )
     if result.state is RunState.CANCELED:

@@ -4,7 +4,7 @@ FROM python:3.11-slim-bookworm
 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        git openssh-client openjdk-17-jre-headless procps \
+        git git-lfs openssh-client openjdk-17-jre-headless procps \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --user-group --no-create-home --home-dir /tmp nbp \
     && install -d -o nbp -g nbp /project /opt/dagster

@@ -22,7 +22,10 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
 
 
 def try_lock(file: IO[Any], *, shared: bool = False) -> bool:
-    """Takes the lock on an open file if it is free, and returns whether it was."""
+    """Takes the lock on an open file if it is free, and returns whether it was.
+
+    For NFS, the file must be open for reading to be shared, and otherwise for writing.
+    """
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:

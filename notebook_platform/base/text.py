@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.lfs import POINTER_CAUSE, is_pointer_text
 
 
 class UnreadableText(NbpError):
@@ -28,8 +29,9 @@ def read_text(
         if max_bytes and file.stat().st_size > max_bytes:
             raise UnreadableText("too-large", f"it is larger than {max_bytes >> 20} MiB")
         if is_python:
-            return decode_source(file.read_bytes())
-        return file.read_text("utf-8-sig", errors)
+            text = decode_source(file.read_bytes())
+        else:
+            text = file.read_text("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UnreadableText("encoding", f"it is not {error.encoding.upper()} text", line) from None
@@ -37,3 +39,6 @@ def read_text(
         raise UnreadableText("encoding", str(error)) from None
     except OSError as error:
         raise UnreadableText("unreadable", str(error.strerror)) from error
+    if is_pointer_text(text):
+        raise UnreadableText("unreadable", POINTER_CAUSE)
+    return text

@@ -27,7 +27,7 @@ from notebook_platform.sources.git_remote import Remote
 
 _REFUSED = re.compile(
     r"Authentication failed|could not read (Username|Password)|returned error: 40[13]"
-    r"|Permission denied \(|Access denied"
+    r"|Permission denied \(|Access denied|Authorization error|Git credentials for .* not found"
 )
 
 
@@ -55,8 +55,10 @@ class Checkout:
         return False
 
     def fail(self, error: TaskError) -> None:
+        # On a full disk there is no record, and the task fetches again.
         if not self.is_ready:
-            self.write(code=error.code, error=error.message)
+            with suppress(OSError):
+                self.write(code=error.code, error=error.message)
 
     def write(self, **fields: str) -> None:
         write_file(self.record, dump_record(fields))
@@ -111,10 +113,12 @@ class Fetch:
                 self.stop("The task was canceled.")
 
     def stop(self, reason: str, *, failed_only: bool = False) -> None:
-        if self._process.poll() is None:
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
         assert self._process.stdin
+        # If only the process itself was killed, its git would go on writing to the cache.
+        if self._process.poll() != 0 and not self._process.stdin.closed:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
         with suppress(BrokenPipeError):
             self._process.stdin.close()
         if self._process.returncode or not failed_only:
@@ -129,30 +133,28 @@ def _fetch_and_check_out(request: Mapping[str, Any]) -> None:
     os.environ.clear()
     os.environ.update(environment)
     checkouts = [Checkout(ref, Path(to), Path(record)) for ref, to, record in request["checkouts"]]
-    with locked_cache(Path(request["caches"]), remote.url) as cache:
-        # Two tasks may try again at once. The first to succeed decides the commit for both.
-        waiting = [checkout for checkout in checkouts if not checkout.is_ready]
-        try:
+    label = request["label"]
+    try:
+        with locked_cache(Path(request["caches"]), remote.url) as cache:
+            # Two tasks may try again at once. The first to succeed decides the commit for both.
+            waiting = [checkout for checkout in checkouts if not checkout.is_ready]
             if waiting:
                 cache.update(with_default_branch=any(one.ref in (None, "HEAD") for one in waiting))
-        except TaskError as error:
             for checkout in waiting:
-                checkout.fail(_with_remedy(f"Cannot fetch {request['label']}", remote, error))
-            return
-        for checkout in waiting:
-            try:
-                commit = cache.resolve(checkout.ref)
-                shutil.rmtree(checkout.folder, ignore_errors=True)
-                cache.check_out(commit, checkout.folder)
-                checkout.write(commit=commit)
-            except TaskError as error:
-                checkout.fail(_with_remedy(f"Cannot check out {request['label']}", remote, error))
+                try:
+                    checkout.write(commit=cache.check_out(checkout.ref, checkout.folder))
+                except (TaskError, OSError) as error:
+                    shutil.rmtree(checkout.folder, ignore_errors=True)
+                    checkout.fail(_with_remedy(f"Cannot check out {label}", remote, error))
+    except (TaskError, OSError) as error:
+        for checkout in checkouts:
+            checkout.fail(_with_remedy(f"Cannot fetch {label}", remote, error))
 
 
-def _with_remedy(place: str, remote: Remote, error: TaskError) -> TaskError:
-    message = f"{place} ({remote.url}): {remote.redact(error.message).rstrip('.')}"
+def _with_remedy(place: str, remote: Remote, error: TaskError | OSError) -> TaskError:
+    message = f"{place} ({remote.url}): {remote.redact(str(error)).rstrip('.')}"
     message += "" if message.endswith("?") else "."
-    if _REFUSED.search(error.message):
+    if _REFUSED.search(str(error)):
         remedy = (
             "Check the account's credential for this connection in platform.yaml."
             if remote.isolated
@@ -163,7 +165,9 @@ def _with_remedy(place: str, remote: Remote, error: TaskError) -> TaskError:
         message += " Add the server's key to the known_hosts file."
     if "remote ref HEAD" in message:
         message += " The repository has no default branch. Give the connection a branch:."
-    return TaskError(error.code, message)
+    if "transport 'file' not allowed" in message:
+        message += " Only a local repository may have a local submodule. Give it a server's URL."
+    return TaskError(ErrorCode.GIT_ERROR, message)
 
 
 def _exit_with_parent() -> None:

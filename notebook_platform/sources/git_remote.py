@@ -30,6 +30,14 @@ _TRACE_VARIABLES = re.compile(r"GIT_(TRACE|CURL_VERBOSE|PYTHON_TRACE).*")
 _IDENTITY_VARIABLES = re.compile(r"GIT_(CONFIG|ASKPASS|SSH).*|SSH_.*|XDG_CONFIG_HOME|NETRC")
 
 
+def _is_path(url: str) -> bool:
+    return ":" not in url.partition("/")[0]
+
+
+def is_local(url: str) -> bool:
+    return _is_path(url) or url.startswith("file://")
+
+
 @dataclass(frozen=True)
 class Remote:
     url: str
@@ -48,8 +56,7 @@ class Remote:
             scheme, userinfo, host, path = match.groups("")
             username, has_token, token = map(unquote, userinfo.partition(":"))
             return cls(scheme + host + path, username or None, token if has_token else None)
-        is_path = ":" not in url.partition("/")[0]
-        return cls(os.path.normpath(root / Path(url).expanduser()) if is_path else url)
+        return cls(os.path.normpath(root / Path(url).expanduser()) if _is_path(url) else url)
 
     def environment(self, inherited: dict[str, str]) -> dict[str, str]:
         """Returns the whole environment for git, with this remote's credentials."""

@@ -23,14 +23,14 @@ class Mirror:
             project, lambda path: self._copy_of(path) if self.copy(path) else None
         )
 
-    def add(self, files: Iterable[tuple[Path, CodeFormat]]) -> None:
-        """Copies tasks' files, and the notebooks and modules that those use."""
+    def add(self, files: Iterable[tuple[Path, CodeFormat]]) -> set[Path]:
+        """Copies and returns tasks' files, and the notebooks and modules that those use."""
         files = dict.fromkeys(files)
-        for path, kind in files:
-            self._used.follow(path, kind)
+        used = {path for file in files for path, _ in self._used.follow(*file)}
         # Last run's copy of a module that the code writes for itself would hide the new one.
         for path in (self._used.generated & self._copied) - {path for path, _ in files}:
             self._copy_of(path).unlink(missing_ok=True)
+        return used
 
     def copy(self, path: Path) -> bool:
         """Copies a file once, and returns whether it could. Its task reports an unreadable one."""

@@ -3,9 +3,11 @@
 import threading
 from pathlib import Path
 
+from notebook_platform.base.lfs import is_pointer
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.sources.large_files import pointer_error
 from notebook_platform.sources.mirror import Mirror
 from notebook_platform.sources.repositories import start_fetches
 from notebook_platform.sources.run_code import RunCode
@@ -29,8 +31,9 @@ def publish(project: Project, workflow: Workflow, message: str | None = None) ->
             for path in project_files(project.root):
                 if path.suffix.lower() in CODE_SUFFIXES:
                     mirror.copy(path)
-            mirror.add(own_files)
-        commits = {key: origin.checkout.commit() or "" for key, origin in code.origins.items()}
+            if pointers := sorted(filter(is_pointer, mirror.add(own_files))):
+                raise pointer_error(pointers[0])
+        commits = {key: origin.commit() for key, origin in code.origins.items()}
         return draft.publish(commits, message)
 
 

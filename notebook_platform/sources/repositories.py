@@ -34,6 +34,13 @@ class Origin:
             return "the project's repository"
         return f'the Git connection "{self.connection}"'
 
+    def commit(self) -> str:
+        """Returns the commit of a fetch that is over, or raises its error."""
+        if commit := self.checkout.commit():
+            return commit
+        cause = f"nothing can be written to {self.checkout.record.parent}. Check that disk's space."
+        raise TaskError(ErrorCode.GIT_ERROR, f"Cannot fetch {self.label}: {cause}")
+
     def at(self, ref: str) -> "Origin":
         return replace(self, checkout=replace(self.checkout, ref=ref))
 

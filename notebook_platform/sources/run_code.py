@@ -93,7 +93,7 @@ class RunCode:
         if origin and origin.connection:
             return self._git_source(code, kind, origin)
         if origin:
-            origin.checkout.commit()
+            origin.commit()
         mirror = origin.mirror if origin else self.snapshot and self.snapshot.files
         root, path = self.project.root, self.project.resolve(code.path)
         copy = find_file(mirrored(root, mirror or self._mirror, path), kind)
@@ -174,7 +174,7 @@ class RunCode:
         )
 
     def _git_source(self, code: CodePath, kind: CodeFormat, origin: Origin) -> Source:
-        commit, root = origin.checkout.commit(), origin.checkout.folder
+        commit, root = origin.commit(), origin.checkout.folder
         path = Path(os.path.normpath(root / code.path.replace("\\", "/").lstrip("/")))
         found = find_file(path, kind) if path.is_relative_to(root) and path != root else None
         source = Source(root, found or path)
@@ -183,7 +183,7 @@ class RunCode:
             raise TaskError(
                 ErrorCode.INVALID_GIT_PATH,
                 f"Invalid Git path: {code.path} is not a file in {origin.label} at commit "
-                f"{(commit or '')[:12]}. Correct the path or the ref, or push the file.",
+                f"{commit[:12]}. Correct the path or the ref, or push the file.",
             )
         return source
 

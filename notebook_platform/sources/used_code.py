@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from notebook_platform.base.errors import TaskError
+from notebook_platform.base.errors import NbpError
 from notebook_platform.base.text import read_text
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.formats.cells import code_text
@@ -83,7 +83,7 @@ class UsedCode:
         if (path, kind) not in self._mentions:
             mentions = Mentions()
             if (file := self._content(path)) and kind in ("notebook", "script"):
-                with suppress(TaskError):
+                with suppress(NbpError):
                     mentions = _mentions_of(file, kind)
             self._mentions[path, kind] = mentions
         return self._mentions[path, kind]

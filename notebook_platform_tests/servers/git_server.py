@@ -1,6 +1,7 @@
 """A real Git repository, served over loopback HTTP by `git http-backend` behind a token."""
 
 import base64
+import json
 import os
 import subprocess
 import threading
@@ -24,10 +25,10 @@ def notebook_text(*cells):
 
 
 class Repository:
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.git("init", "--quiet", "--initial-branch=main")
+        self.git("init", "--quiet", "--initial-branch=main", *options)
 
     def git(self, *arguments):
         command, env = ["git", *map(str, arguments)], os.environ | _ISOLATED
@@ -41,6 +42,18 @@ class Repository:
         self.git("add", "--all")
         self.git("commit", "--quiet", "--allow-empty", "--message=Change")
         return self.git("rev-parse", "HEAD")
+
+    def track(self, pattern):
+        """Keeps the matching files of later commits in Git LFS."""
+        self.git("lfs", "install", "--local")
+        self.git("lfs", "track", pattern)
+
+    def add_submodule(self, name, url, commit):
+        self.git("config", "--file=.gitmodules", f"submodule.{name}.path", name)
+        self.git("config", "--file=.gitmodules", f"submodule.{name}.url", url)
+        self.git("update-index", "--add", "--cacheinfo", f"160000,{commit},{name}")
+        (self.folder / name).mkdir()
+        return self.commit()
 
 
 class GitServer(Repository):
@@ -83,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
         if owner.token not in given.decode().split(":", 1):
             return self._reply(401, [("WWW-Authenticate", 'Basic realm="git"')])
         path, _, query = self.path.partition("?")
+        if "/info/lfs/" in path:
+            return self._large_files(path, body)
         request = {
             "GIT_PROJECT_ROOT": str(owner.folder.parent),
             "GIT_HTTP_EXPORT_ALL": "1",
@@ -100,6 +115,22 @@ class _Handler(BaseHTTPRequestHandler):
         return self._reply(int(headers.pop("Status", "200")[:3]), headers.items(), content)
 
     do_POST = do_GET
+
+    def _large_files(self, path, body):
+        """Answers Git LFS's batch and download requests from the repository's own objects."""
+        name, _, asked = path.strip("/").partition(".git/info/lfs/objects/")
+        stored = self.server.owner.folder.with_name(name) / ".git/lfs/objects"
+        if asked != "batch":
+            return self._reply(200, [], next(stored.rglob(asked)).read_bytes())
+        objects = json.loads(body)["objects"]
+        for one in objects:
+            address = f"http://{self.headers['Host']}{path.removesuffix('batch')}{one['oid']}"
+            if any(stored.rglob(one["oid"])):
+                one["actions"] = {"download": {"href": address}}
+            else:
+                one["error"] = {"code": 404, "message": "Object does not exist"}
+        kind = [("Content-Type", "application/vnd.git-lfs+json")]
+        return self._reply(200, kind, json.dumps({"objects": objects}).encode())
 
     def _reply(self, status, headers, content=b""):
         try:

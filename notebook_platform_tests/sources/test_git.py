@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -72,6 +73,7 @@ def test_unreachable_remote_fails_though_the_cache_has_the_commit_and_a_retry_fe
     code = pinned(connected, file, account="etl")
     assert error(code).code == "GitError"
     assert 'Cannot fetch the Git connection "analytics"' in error(code).message
+    assert len(stale_caches(connected.project, datetime.now(UTC))) == 1
     server.is_down = False
     notebook = code.workflow.tasks[0].notebook
     assert not code.needs_fetch(notebook, after_failure=False)
@@ -115,12 +117,19 @@ def test_runs_that_start_together_share_a_new_cache(connected):
     assert len({source(code).root for code in codes}) == 4
 
 
-@pytest.mark.parametrize("damage", ["killed fetch", "no HEAD", "empty objects"])
+@pytest.mark.parametrize(
+    "damage", ["killed fetch", "no HEAD", "empty objects", "half made", "empty ref"]
+)
 def test_damaged_cache_mends_itself(connected, server, damage):
     pinned(connected, FILE, account="etl")
     [cache] = stale_caches(connected.project, datetime.now(UTC))
     if damage == "killed fetch":
         (cache / "refs/heads/main.lock").touch()
+        (cache / "objects/pack/tmp_pack_1").touch()
+    elif damage == "half made":
+        cache.rename(cache.with_suffix(".draft"))
+    elif damage == "empty ref":
+        (cache / "refs/heads/main").write_text("")
     elif damage == "no HEAD":
         (cache / "HEAD").unlink()
     else:
@@ -129,6 +138,38 @@ def test_damaged_cache_mends_itself(connected, server, damage):
             file.touch()
     server.commit({"etl/a.ipynb": "two"})
     assert text(pinned(connected, FILE, account="etl")) == "two"
+    assert stale_caches(connected.project, datetime.now(UTC)) == [cache]
+    assert not list(cache.rglob("tmp_*"))
+
+
+def test_file_that_the_cache_has_lost_is_fetched_again(connected, server):
+    pinned(connected, FILE, account="etl")
+    [cache] = stale_caches(connected.project, datetime.now(UTC))
+    blob = server.git("rev-parse", "HEAD:etl/a.ipynb")
+    (cache / "objects" / blob[:2] / blob[2:]).unlink()
+    assert text(pinned(connected, FILE, account="etl")) == "one"
+
+
+def test_fetch_that_is_killed_takes_its_git_along_and_the_cache_serves_on(connected, server):
+    pinned(connected, FILE, account="etl")
+    server.answers.clear()
+    count, code = len(server.credentials), run_code(connected, FILE, account="etl")
+    [fetch] = code.pin()
+    wait_for(lambda: len(server.credentials) > count, "the request")
+    [process] = [one for one in psutil.Process().children() if "git_fetch" in str(one.cmdline())]
+    helpers = process.children(recursive=True)
+    process.kill()
+    wait_for(fetch.is_over, "the fetch")
+    wait_for(lambda: not any(is_alive(one.pid) for one in helpers), "git to end")
+    assert "ended with status -9" in error(code).message
+    server.answers.set()
+    assert text(pinned(connected, FILE, account="etl")) == "one"
+
+
+def test_checkout_whose_end_could_not_be_recorded_is_not_used(connected):
+    code = pinned(connected, FILE, account="etl")
+    code.origins["analytics"].checkout.record.unlink()
+    assert "Check that disk's space" in error(code).message
 
 
 def test_checkout_outlives_its_cache_and_keeps_only_what_tasks_wrote(connected):
@@ -180,21 +221,47 @@ def test_runner_uses_its_own_credentials_and_an_account_never_does(connected, se
 def test_submodule_on_the_same_server_gets_the_token_and_another_server_does_not(
     connected, server, tmp_path
 ):
-    def add_submodule(name, url, commit):
-        server.git("config", "--file=.gitmodules", f"submodule.{name}.path", name)
-        server.git("config", "--file=.gitmodules", f"submodule.{name}.url", url)
-        server.git("update-index", "--add", "--cacheinfo", f"160000,{commit},{name}")
-        (server.folder / name).mkdir()
-        server.commit()
-
     library = Repository(server.folder.with_name("library"))
-    add_submodule("library", "../library", library.commit({"helper.py": "shared"}))
+    server.add_submodule("library", "../library", library.commit({"helper.py": "shared"}))
     code = pinned(connected, FILE, account="etl")
     assert (source(code).root / "library/helper.py").read_text() == "shared"
     with GitServer(tmp_path / "elsewhere" / "other") as other:
-        add_submodule("other", other.url, other.commit())
+        server.add_submodule("other", other.url, other.commit())
         assert error(pinned(connected, FILE, account="etl")).code == "PermissionDenied"
         assert set(other.credentials) == {""}
+
+
+def test_local_submodule_is_for_a_local_parent_alone(connected, server, tmp_path):
+    library, parent = Repository(tmp_path / "library"), Repository(tmp_path / "parent")
+    commit = library.commit({"helper.py": "shared"})
+    parent.commit({"etl/a.ipynb": "one"})
+    parent.add_submodule("my library", "../library", commit)
+    served = server.add_submodule("library", library.folder, commit)
+    assert "Only a local repository" in error(pinned(connected, FILE, account="etl")).message
+    connected.write("platform.yaml", "git: {analytics: {url: ../parent}}")
+    root = source(pinned(connected, FILE)).root
+    assert (root / "my library/helper.py").read_text() == "shared"
+    parent.add_submodule("served", server.url_with_token, served)
+    assert "Only a local repository" in error(pinned(connected, FILE)).message
+
+
+def test_volume_may_give_every_folder_another_owner(sandbox, tmp_path, monkeypatch):
+    library, parent = Repository(tmp_path / "library"), Repository(tmp_path / "parent")
+    parent.commit({"etl/a.ipynb": "one"})
+    parent.add_submodule("library", "../library", library.commit({"helper.py": ""}))
+    sandbox.write("platform.yaml", "git: {analytics: {url: ../parent}}")
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert text(pinned(sandbox, FILE)) == "one"
+
+
+def test_remote_may_move_to_sha_256(sandbox, tmp_path):
+    sandbox.write("platform.yaml", "git: {analytics: {url: ../remote}}")
+    for algorithm in ("sha1", "sha256"):
+        shutil.rmtree(tmp_path / "remote", ignore_errors=True)
+        remote = Repository(tmp_path / "remote", f"--object-format={algorithm}")
+        commit = remote.commit({"etl/a.ipynb": algorithm})
+        code = pinned(sandbox, FILE, {**FILE, "ref": commit})
+        assert [text(code, 0), text(code, 1)] == [algorithm] * 2
 
 
 def test_silent_remote_times_out_and_leaves_no_process(connected, server):

@@ -106,7 +106,8 @@ def _key(wanted: RequirementSet, base: Virtualenv, other_python: str | None) -> 
 @contextmanager
 def _locked(path: Path, running: RunningAttempt, *, shared: bool = False) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
+    # NFS gives a shared lock only to a reader, and an exclusive one only to a writer.
+    with path.open("a+") as file:
         while not try_lock(file, shared=shared):
             running.deadline.check()
             time.sleep(POLL_INTERVAL)

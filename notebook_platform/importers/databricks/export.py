@@ -16,7 +16,7 @@ from notebook_platform.importers.databricks.bundle import Bundle, section
 from notebook_platform.importers.databricks.files import read_file
 from notebook_platform.importers.databricks.substitution import Substituter
 from notebook_platform.importers.report import Kind, Report
-from notebook_platform.sources.git_cache import try_git
+from notebook_platform.sources.git_command import try_git
 
 PROJECT_ROOT = "{{workspace.file_path}}"
 

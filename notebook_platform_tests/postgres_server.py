@@ -38,7 +38,7 @@ class Postgres:
         )
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c fsync=off"
         self.call("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):

@@ -37,11 +37,14 @@ run_launcher:
       - {name: instance, configMap: {name: nbp-instance}}
       - {name: home, emptyDir: {}}
       - {name: tmp, emptyDir: {}}
+      # For tasks that run in the run's own pod. Without it, /dev/shm holds 64 MB.
+      - {name: shm, emptyDir: {medium: Memory}}
     volume_mounts:
       - {name: project, mountPath: /project}
       - {name: home, mountPath: /opt/dagster}
       - {name: instance, mountPath: /opt/dagster/dagster.yaml, subPath: dagster.yaml}
       - {name: tmp, mountPath: /tmp}
+      - {name: shm, mountPath: /dev/shm}
     run_k8s_config:
       pod_template_spec_metadata:
         labels: {nbp/database-client: "true"}

@@ -1,6 +1,7 @@
 """A small client of Kubernetes' API, which returns pods, jobs and events as plain JSON."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,42 +10,63 @@ from urllib3.exceptions import HTTPError
 
 from notebook_platform.base.errors import NbpError
 
+# Some clusters answer 401 while they renew a token, and a 409 is a race for a ResourceQuota.
+_PASSING_STATUSES = (401, 408, 409, 429)
+_RETRY_SECONDS = 1
+
 
 class ClusterError(NbpError):
     def __init__(self, error: Exception) -> None:
         self.status: int | None = getattr(error, "status", None)
+        self.reason: str | None = None
         try:
-            message = json.loads(getattr(error, "body", None) or "")["message"]
-        except (ValueError, KeyError):
+            answer = json.loads(getattr(error, "body", None) or "")
+            message, self.reason = answer["message"], answer.get("reason")
+        except (ValueError, KeyError, TypeError):
             message = " ".join(str(error).split())
         super().__init__(message)
 
-
-API_ERRORS = (client.ApiException, HTTPError)
+    @property
+    def is_passing(self) -> bool:
+        """Whether the same request may work later. It may also have taken effect already."""
+        if self.reason == "AlreadyExists":
+            return False
+        return not self.status or self.status >= 500 or self.status in _PASSING_STATUSES
 
 
 class Cluster:
-    """One namespace of a cluster. Every method can raise `ClusterError`."""
+    """One namespace of a cluster. Every method can raise `ClusterError`.
 
-    def __init__(self, api: client.ApiClient, namespace: str) -> None:
+    A request is repeated for `patience` seconds while its error is a passing one.
+    """
+
+    def __init__(self, api: client.ApiClient, namespace: str, patience: float = 0) -> None:
         self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)
-        self.namespace = namespace
+        self.namespace, self._patience = namespace, patience
 
     @classmethod
-    def from_inside(cls, namespace: str) -> "Cluster":
+    def from_inside(cls, namespace: str, patience: float) -> "Cluster":
         settings = client.Configuration()
         config.load_incluster_config(settings)
-        return cls(client.ApiClient(settings), namespace)
+        return cls(client.ApiClient(settings), namespace, patience)
 
     def _call(self, method: Callable[..., Any], **arguments: Any) -> Any:
-        try:
-            # Building the client's own models costs far more than the request.
-            response = method(
-                namespace=self.namespace, _preload_content=False, _request_timeout=10, **arguments
-            )
-            return json.loads(response.data)
-        except API_ERRORS as error:
-            raise ClusterError(error) from None
+        give_up = time.monotonic() + self._patience
+        while True:
+            try:
+                # Building the client's own models costs far more than the request.
+                response = method(
+                    namespace=self.namespace,
+                    _preload_content=False,
+                    _request_timeout=10,
+                    **arguments,
+                )
+                return json.loads(response.data)
+            except (client.ApiException, HTTPError, OSError, json.JSONDecodeError) as cause:
+                error = ClusterError(cause)
+                if not error.is_passing or time.monotonic() >= give_up:
+                    raise error from None
+            time.sleep(_RETRY_SECONDS)
 
     def _items(self, method: Callable[..., Any], **arguments: Any) -> list[dict[str, Any]]:
         return self._call(method, **arguments).get("items") or []
@@ -62,6 +84,14 @@ class Cluster:
     def events(self, about: Mapping[str, Any]) -> list[dict[str, Any]]:
         selector = f"involvedObject.uid={about['metadata']['uid']}"
         return self._items(self._core.list_namespaced_event, field_selector=selector)
+
+    def create_job(self, job: object) -> None:
+        """Creates a Job, unless an earlier request whose answer was lost has done so."""
+        try:
+            self._call(self._batch.create_namespaced_job, body=job)
+        except ClusterError as error:
+            if error.reason != "AlreadyExists":
+                raise
 
     def try_pod(self, pod: Mapping[str, Any]) -> None:
         """Puts a pod through admission without creating it."""

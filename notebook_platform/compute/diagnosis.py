@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from kubernetes.utils import parse_quantity
@@ -12,7 +13,13 @@ from notebook_platform.compute.pods import CONTAINER, task_container
 
 Object = Mapping[str, Any]
 _QUOTA = re.compile(r"requested: (\S+), used: \S+, limited: (\S+)")
-_FATAL_REASONS = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+SECONDS_PAST_GRACE = 60
+"""How long a deleted pod counts as running. One on a lost node is never reported as ended."""
+_FATAL_REASONS = ("ErrImageNeverPull", "InvalidImageName")
+# A kubelet that is slow to read a Secret or a ConfigMap gives the same reason, and tries again.
+_FATAL_CONFIG = re.compile("not found|couldn't find key|runAsNonRoot|non-root")
+# These can name a quota, or something that is forbidden or not found, and yet judge no pod.
+_NO_VERDICT = re.compile("^Internal error|the object has been modified|not yet ready to handle")
 _STARTING_REASONS = ("ContainerCreating", "PodInitializing")
 
 
@@ -33,20 +40,29 @@ def refusal(message: str) -> PodProblem:
     message = message.removeprefix("Error creating: ")
     # Each try has a new name, which would make one cause look like many.
     message = re.sub(r'^pods "[^"]*" is forbidden: ', "forbidden: ", message)
-    if "quota" in message or " usage per " in message:
+    cause = f"The cluster refuses the pod ({message})"
+    if _NO_VERDICT.search(message):
+        return unavailable(message)
+    if "forbidden" in message and ("quota" in message or " usage per " in message):
         return PodProblem(
             ErrorCode.QUOTA_EXCEEDED,
             f"The cluster's quota refuses the pod ({message})",
             "Ask for less, or raise the namespace's ResourceQuota or LimitRange.",
             is_transient=_fits_an_empty_quota(message),
         )
-    cause = f"The cluster refuses the pod ({message})"
-    if "forbidden" in message or "denied" in message or "Unauthorized" in message:
+    if "forbidden" in message or "denied" in message:
         remedy = "Check the service account, its role and the namespace's policies."
         return PodProblem(ErrorCode.PERMISSION_DENIED, cause, remedy)
     remedy = "Check the resource in platform.yaml and the run launcher in dagster.yaml."
     is_permanent = re.search("is invalid|not found|cannot be handled", message)
     return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=not is_permanent)
+
+
+def unavailable(message: str) -> PodProblem:
+    """Returns the problem behind an error that is the API server's own, and may pass."""
+    cause = f"The cluster cannot take the pod just now ({message})"
+    remedy = "Check its API server and admission webhooks, and the run launcher's credentials."
+    return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=True)
 
 
 def _fits_an_empty_quota(message: str) -> bool:
@@ -75,8 +91,20 @@ def has_ended(pod: Object) -> bool:
     return "terminated" in _state(pod) or pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
-def _condition(pod: Object, kind: str, status: str) -> Object | None:
-    conditions = pod["status"].get("conditions", [])
+def is_active(pod: Object, now: datetime) -> bool:
+    """Returns whether a pod runs, or may yet start."""
+    # This is the time at which the pod's grace ends.
+    due = pod["metadata"].get("deletionTimestamp")
+    is_lost = due and (now - datetime.fromisoformat(due)).total_seconds() > SECONDS_PAST_GRACE
+    return not (has_ended(pod) or is_lost)
+
+
+def is_finished(job: Object) -> bool:
+    return any(_condition(job, kind, "True") for kind in ("Complete", "Failed"))
+
+
+def _condition(found: Object, kind: str, status: str) -> Object | None:
+    conditions = found["status"].get("conditions", [])
     return next((one for one in conditions if (one["type"], one["status"]) == (kind, status)), None)
 
 
@@ -96,8 +124,10 @@ def why_pending(pod: Object, events: Sequence[Object]) -> PodProblem | None:
     waiting = _state(pod).get("waiting", {})
     if waiting.get("reason", _STARTING_REASONS[0]) not in _STARTING_REASONS:
         cause = f"The pod cannot start: {waiting['reason']}: {waiting.get('message', '')}"
-        is_transient = waiting["reason"] not in _FATAL_REASONS
-        return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient)
+        is_fatal = waiting["reason"] in _FATAL_REASONS or (
+            waiting["reason"] == "CreateContainerConfigError" and _FATAL_CONFIG.search(cause)
+        )
+        return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=not is_fatal)
     if warning := last_warning([one for one in events if one.get("reason") != "FailedScheduling"]):
         cause = f"The pod cannot start: {warning}"
         return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy, is_transient=True)
@@ -115,6 +145,10 @@ def why_ended(pod: Object) -> PodProblem:
     disruption = _condition(pod, "DisruptionTarget", "True") or status
     if reason := disruption.get("reason"):
         message = disruption.get("message", "")
+        if "maximum request size for shared resources" in message:
+            cause = f"The node's GPUs are shared, and it refuses pod {name}: {message}"
+            remedy = "Set the resource's gpu_slices, and ask for one slice."
+            return PodProblem(ErrorCode.ENVIRONMENT_ERROR, cause, remedy)
         code = ErrorCode.OUT_OF_MEMORY if "resource: memory" in message else ErrorCode.WORKER_DIED
         cause = f"The cluster ended pod {name}: {reason}: {message}"
         return PodProblem(code, cause, "Set retries: to outlast this.")

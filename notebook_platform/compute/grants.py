@@ -19,6 +19,7 @@ class Grant(BaseModel, defer_build=True):
     format: int
     spec: Specification
     placement: Placement | None
+    claim_id: str | None = None
 
     @property
     def cores(self) -> int:
@@ -41,9 +42,13 @@ def _file(run_folder: Path, step_key: str) -> Path:
 
 
 def save_grant(
-    run_folder: Path, step_key: str, spec: Specification, placement: Placement | None
+    run_folder: Path,
+    step_key: str,
+    spec: Specification,
+    placement: Placement | None,
+    claim_id: str | None = None,
 ) -> None:
-    grant = Grant(format=FORMAT, spec=spec, placement=placement)
+    grant = Grant(format=FORMAT, spec=spec, placement=placement, claim_id=claim_id)
     write_file(
         _file(run_folder, step_key), grant.model_dump_json(by_alias=True, exclude_unset=True)
     )

@@ -1,5 +1,6 @@
 """Decides which claims on a compute resource are granted, and which wait. Pure functions."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ class Claim:
     """One task's request for compute, waiting or granted. A ledger lists claims oldest first."""
 
     holder: str
-    """The id of the run worker. Its claims end when it does."""
+    """The id of the run worker. Its claims end when it and its pods do."""
     run_id: str
     workflow: str
     task: str
@@ -29,6 +30,17 @@ class Claim:
     since: str
     granted: bool = False
     placement: Placement | None = None
+    namespace: str | None = None
+    """Where the task's pods run, if its resource is Kubernetes."""
+
+    @property
+    def id(self) -> str:
+        """The label by which the claim's pods are found."""
+        return hashlib.sha256(f"{self.holder}/{self.task!a}".encode()).hexdigest()[:32]
+
+    @property
+    def may_have_pods(self) -> bool:
+        return self.granted and self.namespace is not None
 
 
 def in_use(claims: Iterable[Claim], resource: str) -> tuple[int, float]:

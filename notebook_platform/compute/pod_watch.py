@@ -1,4 +1,4 @@
-"""Follows one task's Kubernetes Job from its creation until nothing of it runs."""
+"""Creates one task's Kubernetes Job, and follows it until nothing of it runs."""
 
 import time
 from collections.abc import Callable
@@ -8,29 +8,31 @@ from dataclasses import replace
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute import diagnosis
 from notebook_platform.compute.cluster import Cluster, ClusterError
-from notebook_platform.compute.diagnosis import Object, PodProblem
+from notebook_platform.compute.diagnosis import SECONDS_PAST_GRACE, Object, PodProblem
 from notebook_platform.compute.pods import JOB_LABEL, ROLE_LABEL
 
 POLL_SECONDS = 0.5
-# A pod on a lost node is never reported as ended.
-_SECONDS_PAST_GRACE = 60
+# An API server that has just started denies requests until it has read the roles.
+_DENIED_SECONDS = 30
 
 
 class PodWatch:
     def __init__(
         self,
         cluster: Cluster,
-        job: str,
+        job: Object,
         start_timeout: float,
         report: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._cluster, self._job, self._labels = cluster, job, f"{JOB_LABEL}={job}"
+        self._cluster, self._job, self._name = cluster, job, job["metadata"]["name"]
+        self._labels = f"{JOB_LABEL}={self._name}"
         self._start_timeout, self._report, self._clock = start_timeout, report, clock
-        self._created = self._next_poll = clock()
-        self._abandon_at = float("inf")
+        self._waits_since = self._polled = self._next_poll = clock()
+        self._abandon_at = self._give_up_at = float("inf")
         self._reported: set[str] = set()
         self._is_gone = self._is_stopping = self._had_pod = False
+        self._was_sent = self._was_created = False
         self.problem: PodProblem | None = None
         """Why the pod ended or never started. It is used if the task reported no result."""
 
@@ -38,19 +40,14 @@ class PodWatch:
         if not self._is_gone and self._clock() >= self._next_poll:
             try:
                 self._is_gone = self._poll()
+                self._give_up_at = float("inf")
             except ClusterError as error:
-                if error.status == 403:
-                    self._give_up(diagnosis.refusal(str(error)))
-                    self._is_gone = True
-                else:
-                    # The pod may well be running, so a retry must not start beside it.
-                    self._report_once(
-                        "Cannot see the task's pod: the Kubernetes API does not answer."
-                    )
-            self._is_gone |= self._clock() > self._abandon_at
-            self._next_poll = self._clock() + POLL_SECONDS
+                self._wait_for_api(error)
+            self._polled = self._clock()
+            self._is_gone |= self._polled > self._abandon_at
+            self._next_poll = self._polled + POLL_SECONDS
         if self._is_gone and self.problem is None:
-            self.problem = diagnosis.deleted(self._job)
+            self.problem = diagnosis.deleted(self._name)
         return self._is_gone
 
     def failure(self) -> TaskError:
@@ -70,9 +67,39 @@ class PodWatch:
             self._cluster.delete_pods(self._labels, grace=1)
 
     def _abandon_after(self, grace: float) -> None:
-        self._abandon_at = min(self._abandon_at, self._clock() + grace + _SECONDS_PAST_GRACE)
+        self._abandon_at = min(self._abandon_at, self._clock() + grace + SECONDS_PAST_GRACE)
+
+    def _wait_for_api(self, error: ClusterError) -> None:
+        # The time of an outage is not the pod's to answer for.
+        self._waits_since += self._clock() - self._polled
+        if error.status == 403:
+            self._give_up_at = min(self._give_up_at, self._clock() + _DENIED_SECONDS)
+        else:
+            self._give_up_at = float("inf")
+            # The pod may well be running, so a retry must not start beside it.
+            self._report_once("Cannot see the task's pod: the Kubernetes API does not answer.")
+        if self._clock() > self._give_up_at:
+            self._give_up(diagnosis.refusal(str(error)))
+            self._is_gone = True
+
+    def _create(self) -> None:
+        # A request that failed may have made the Job all the same, and its task may be running.
+        if not (self._was_sent and self._cluster.jobs(self._labels)):
+            self._was_sent = True
+            try:
+                self._cluster.create_job(self._job)
+            except ClusterError as error:
+                diagnose = diagnosis.unavailable if error.is_passing else diagnosis.refusal
+                problem = diagnose(str(error))
+                is_transient = error.is_passing or (problem.is_transient and error.status == 403)
+                self._wait_for_start(replace(problem, is_transient=is_transient))
+                return
+        self._was_created = True
 
     def _poll(self) -> bool:
+        if not (self._was_created or self._is_stopping):
+            self._create()
+            return False
         pods = self._cluster.pods(self._labels)
         pod = next((pod for pod in pods if ROLE_LABEL not in pod["metadata"]["labels"]), None)
         self._had_pod |= pod is not None
@@ -106,7 +133,7 @@ class PodWatch:
         waited = f"{self._start_timeout:g} s, the resource's start_timeout"
         if problem and not problem.is_transient:
             self._give_up(problem)
-        elif self._start_timeout and self._clock() - self._created > self._start_timeout:
+        elif self._start_timeout and self._clock() - self._waits_since > self._start_timeout:
             problem = problem or PodProblem(
                 ErrorCode.UNSCHEDULABLE, "The pod did not start", "Its image may be slow to pull."
             )
@@ -123,16 +150,3 @@ class PodWatch:
         if message not in self._reported:
             self._reported.add(message)
             self._report(message)
-
-
-def end_jobs(cluster: Cluster, run_id: str) -> None:
-    """Deletes a run's jobs that still run or wait. The others stay, for their logs."""
-    labels = f"dagster/run-id={run_id},{JOB_LABEL}"
-    # A job's own status lags behind its pod's.
-    ended = {
-        pod["metadata"]["labels"][JOB_LABEL]
-        for pod in cluster.pods(f"{labels},!{ROLE_LABEL}")
-        if diagnosis.has_ended(pod)
-    }
-    for name in {job["metadata"]["name"] for job in cluster.jobs(labels)} - ended:
-        cluster.delete_jobs(f"{JOB_LABEL}={name}")

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
+from notebook_platform.compute.process_limits import NO_GPU
 from notebook_platform.compute.specification import Specification
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.scalars import json_data
@@ -13,6 +14,8 @@ from notebook_platform.registry.scalars import json_data
 JOB_LABEL = "nbp/job"
 """The label, on a task's pod and its executors, that holds the name of the task's Job."""
 TASK_LABEL = "nbp/task"
+CLAIM_LABEL = "nbp/claim"
+"""The label, on a task's Job, pod and executors, that holds the id of its claim in the ledger."""
 ROLE_LABEL = "spark-role"
 CONTAINER = "task"
 POD_NAME, POD_NAMESPACE, POD_IP = "NBP_POD_NAME", "NBP_POD_NAMESPACE", "NBP_POD_IP"
@@ -20,6 +23,9 @@ _DOWNWARD = {POD_NAME: "metadata.name", POD_NAMESPACE: "metadata.namespace", POD
 # What the API server or the scheduler filled in for the driver alone.
 _NOT_INHERITED = ("nodeName", "hostname", "subdomain", "priority", "preemptionPolicy", "overhead")
 _TOKEN_VOLUME = "kube-api-access-"
+NO_DEVICES = {**NO_GPU, "NVIDIA_VISIBLE_DEVICES": "void"}
+"""The variables of a pod with no GPU. NVIDIA's images ask its runtime for all of the node's."""
+_SHARED_MEMORY = {"name": "nbp-shm", "mountPath": "/dev/shm"}
 
 
 def job_name(run_id: str, task: str) -> str:
@@ -47,6 +53,7 @@ def task_pod(
     spec: Specification | None,
     env: Mapping[str, str],
     service_account: str | None,
+    claim_id: str | None = None,
 ) -> dict[str, Any]:
     """Returns a task pod's settings, which dagster-k8s merges onto the run launcher's."""
     container: dict[str, Any] = {
@@ -75,6 +82,8 @@ def task_pod(
         # The run launcher's token can start pods under any identity, which a notebook must not.
         pod["automount_service_account_token"] = False
     labels = {JOB_LABEL: name, TASK_LABEL: _slug(task)}
+    if claim_id:
+        labels[CLAIM_LABEL] = claim_id
     return {
         "container_config": container,
         "pod_spec_config": pod,
@@ -89,16 +98,33 @@ def task_container(pod: Mapping[str, Any]) -> dict[str, Any]:
     return next(container for container in containers if container["name"] == CONTAINER)
 
 
+def add_shared_memory(pod: Mapping[str, Any]) -> None:
+    """Lifts the 64 MB limit of `/dev/shm` to the pod's memory, unless its settings provide one."""
+    mounts = task_container(pod).setdefault("volumeMounts", [])
+    paths = {mount["mountPath"].rstrip("/") for mount in mounts}
+    if _SHARED_MEMORY["mountPath"] not in paths and not pod["spec"].get("hostIPC"):
+        mounts.append(dict(_SHARED_MEMORY))
+        volume = {"name": _SHARED_MEMORY["name"], "emptyDir": {"medium": "Memory"}}
+        pod["spec"].setdefault("volumes", []).append(volume)
+
+
 def executor_pod(driver: Mapping[str, Any], spec: Specification, python: str) -> dict[str, Any]:
     """Returns Spark's template for executors: the driver's pod, without its API token."""
     assert spec.executors
     pod = copy.deepcopy(driver["spec"])
     own = task_container({"spec": pod})
     units = spec.gpu_units(spec.executors.gpu)
+    env = [
+        item
+        for item in own.get("env", [])
+        if not item["name"].startswith("DAGSTER_") and item["name"] not in NO_DEVICES
+    ]
+    if not units:
+        env += [{"name": name, "value": value} for name, value in NO_DEVICES.items()]
     container = {
         **{key: value for key, value in own.items() if key not in ("args", "ports")},
         "command": [python, "-m", "notebook_platform.compute.spark_executor", str(units)],
-        "env": [item for item in own.get("env", []) if not item["name"].startswith("DAGSTER_")],
+        "env": env,
         "resources": resources(spec, spec.executors.size.cu, spec.executors.gpu),
         "volumeMounts": _without_token(own.get("volumeMounts", [])),
     }
@@ -111,7 +137,8 @@ def executor_pod(driver: Mapping[str, Any], spec: Specification, python: str) ->
         "automountServiceAccountToken": False,
     }
     labels = driver["metadata"]["labels"]
-    kept = {key: labels[key] for key in (JOB_LABEL, TASK_LABEL, "dagster/run-id")}
+    inherited = {JOB_LABEL, TASK_LABEL, CLAIM_LABEL, "dagster/run-id"}
+    kept = {key: value for key, value in labels.items() if key in inherited}
     metadata = {"generateName": "nbp-executor-", "labels": kept}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
 

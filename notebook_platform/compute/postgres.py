@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import psycopg2
 from sqlalchemy import make_url
 
-from notebook_platform.compute.stores import LedgerStore, LedgerUnreachable
+from notebook_platform.compute.stores import LedgerStore, LedgerUnreachable, PodCheck
 
 RECONNECT_SECONDS = 20
 _OUTAGES = (psycopg2.OperationalError, psycopg2.InterfaceError, psycopg2.InternalError)
@@ -25,6 +26,12 @@ _SESSION_SETTINGS = (
     "SET statement_timeout = 0; SET lock_timeout = 0; "
     # A worker that is frozen in the middle of an update must not block the others.
     "SET idle_in_transaction_session_timeout = '30s'"
+)
+_TABLES = (
+    "CREATE TABLE IF NOT EXISTS nbp_ledger (id integer PRIMARY KEY, document text NOT NULL); "
+    # Crash recovery and a failover empty an unlogged table, just as they drop every lock.
+    "CREATE UNLOGGED TABLE IF NOT EXISTS nbp_missing_holders "
+    "(holder text PRIMARY KEY, since timestamptz NOT NULL)"
 )
 
 
@@ -43,16 +50,22 @@ def _key(name: str) -> int:
 
 
 class PostgresStore(LedgerStore):
-    def __init__(self, url: str) -> None:
-        super().__init__()
+    """A holder has an advisory lock beside its file's, which other projects can see too."""
+
+    def __init__(self, url: str, folder: Path, has_pods: PodCheck = lambda claim: False) -> None:
+        super().__init__(folder, has_pods)
         self._url = url
         self._connection: Any = None
-        self._has_holder_lock = False
+        self._has_advisory_lock = False
 
     def close(self) -> None:
+        self._disconnect()
+        super().close()
+
+    def _disconnect(self) -> None:
         if self._connection is not None:
             self._connection.close()
-        self._connection, self._has_holder_lock = None, False
+        self._connection, self._has_advisory_lock = None, False
 
     def _query(self, statement: str, *arguments: object) -> Any:
         with self._connection.cursor() as cursor:
@@ -69,13 +82,14 @@ class PostgresStore(LedgerStore):
             with self._connection:
                 self._query("SELECT pg_advisory_xact_lock(%s)", _key("ledger"))
                 if fresh:
-                    self._query(
-                        "CREATE TABLE IF NOT EXISTS nbp_ledger "
-                        "(id integer PRIMARY KEY, document text NOT NULL)"
-                    )
+                    self._query(_TABLES)
                 yield
-        except _OUTAGES as error:
-            self.close()
+        except (psycopg2.Error, OSError) as error:
+            # The rollback may have undone what a new connection or a new lock began with.
+            self._disconnect()
+            # Over a Unix socket, a lost server raises the base class itself.
+            if not isinstance(error, _OUTAGES) and type(error) is not psycopg2.DatabaseError:
+                raise
             cause = str(error).strip().partition("\n")[0]
             raise LedgerUnreachable(f"PostgreSQL, which holds the quota ledger: {cause}") from None
 
@@ -91,16 +105,30 @@ class PostgresStore(LedgerStore):
         )
 
     def _take_holder_lock(self) -> None:
-        if not self._has_holder_lock:
+        super()._take_holder_lock()
+        if not self._has_advisory_lock:
             # Shared, since a broken connection of this holder's may still have the lock.
             self._query("SELECT pg_advisory_lock_shared(%s)", _key(self.holder))
-            self._has_holder_lock = True
+            self._query(
+                "DELETE FROM nbp_missing_holders WHERE holder = %s "
+                "OR since < now() - interval '1 day'",
+                self.holder,
+            )
+            self._has_advisory_lock = True
 
     def _is_alive(self, holder: str) -> bool:
-        # A restart of the server frees every lock, and living holders need time to take theirs.
-        return not self._query(
-            "SELECT now() - pg_postmaster_start_time() > make_interval(secs => %s) "
-            "AND pg_try_advisory_xact_lock(%s)",
-            RECONNECT_SECONDS,
-            _key(holder),
+        if not self._query("SELECT pg_try_advisory_xact_lock(%s)", _key(holder)):
+            return True
+        # A free advisory lock proves no death: a restart, a crash or a lost connection frees it.
+        if (has_file_lock := self._has_file_lock(holder)) is not None:
+            return has_file_lock
+        self._query(
+            "INSERT INTO nbp_missing_holders VALUES (%s, now()) ON CONFLICT DO NOTHING", holder
         )
+        may_reconnect: bool = self._query(
+            "SELECT now() - greatest(since, pg_postmaster_start_time()) "
+            "< make_interval(secs => %s) FROM nbp_missing_holders WHERE holder = %s",
+            RECONNECT_SECONDS,
+            holder,
+        )
+        return may_reconnect

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute.specification import Specification
+from notebook_platform.registry.models.compute import GPU_ORDER, GPU_ORDER_VARIABLE, GPU_VARIABLE
 
-GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+NO_GPU = {GPU_VARIABLE: ""}
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",  # Also read by Arrow, PyTorch and XGBoost.
     "OPENBLAS_NUM_THREADS",
@@ -27,18 +28,21 @@ def thread_variables(spec: Specification) -> dict[str, str]:
 def gpu_variables(
     spec: Specification, positions: Iterable[str], inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """Returns the variable that shows a task only the GPUs at the ledger's `positions`."""
+    """Returns the variables that show a task only the GPUs at the ledger's `positions`."""
     if spec.resource.kind != "local":
         # The cluster, not the ledger, chooses the devices of a task that has some.
-        return {} if spec.gpu else {GPU_VARIABLE: ""}
-    chosen = sorted(map(int, positions))
-    devices = list(spec.resource.gpu_devices)
+        return {} if spec.gpu else dict(NO_GPU)
+    if not (chosen := sorted(map(int, positions))):
+        return dict(NO_GPU)
+    devices, order = list(spec.resource.gpu_devices), GPU_ORDER
     if not devices and GPU_VARIABLE in inherited:
         devices = [name.strip() for name in inherited[GPU_VARIABLE].split(",") if name.strip()]
-        if chosen and chosen[-1] >= len(devices):
+        order = inherited.get(GPU_ORDER_VARIABLE, order)
+        if chosen[-1] >= len(devices):
             raise TaskError(
                 ErrorCode.ENVIRONMENT_ERROR,
                 f'Compute "{spec.resource_name}" has more GPUs than {GPU_VARIABLE}='
                 f'"{inherited[GPU_VARIABLE]}" shows. Unset that, or lower gpu: in platform.yaml.',
             )
-    return {GPU_VARIABLE: ",".join(devices[at] if devices else str(at) for at in chosen)}
+    visible = ",".join(devices[at] if devices else str(at) for at in chosen)
+    return {GPU_VARIABLE: visible, GPU_ORDER_VARIABLE: order}

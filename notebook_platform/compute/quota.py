@@ -15,6 +15,16 @@ def excess(spec: Specification) -> tuple[str, str] | None:
         )
     if spec.resource_name is None:
         return None
+    executor_gpu = executors.gpu if executors else 0
+    in_one_pod = max(spec.gpu_units(spec.gpu) * spec.copies, spec.gpu_units(executor_gpu))
+    if resource.gpu_slices > 1 and in_one_pod > 1:
+        # NVIDIA's plugin takes further slices from other cards, or refuses the pod.
+        one_slice = amount(1000 // resource.gpu_slices / 1000)
+        return (
+            f'needs {in_one_pod} GPU slices in one pod, but on compute "{spec.resource_name}" '
+            "a pod can have only one: more would not be a larger part of one card.",
+            f"Ask for {one_slice} GPU or less, or use a resource without gpu_slices.",
+        )
     if spec.total_cu > resource.cu:
         unit, total, maximum = "CU", float(spec.total_cu), float(resource.cu)
         each, own = float(executors.size.cu if executors else 0), float(spec.size.cu)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -39,10 +39,13 @@ class Shares:
         self._store, self._run_id, self._workflow, self._clock = store, run_id, workflow, clock
         self._claims: dict[str, Claim] = {}
         self._waits: dict[tuple[str, bool], _Wait] = {}
+        self._ending: set[str] = set()
+        """The tasks that were released while their pods might still run."""
         self._is_stale = False
 
-    def request(self, task: str, spec: Specification) -> str | None:
-        """Takes the task's share, or returns why it must wait."""
+    def request(self, task: str, spec: Specification, namespace: str | None = None) -> str | None:
+        """Takes the task's share, or returns why it must wait. Pods run in the `namespace`."""
+        self._ending.discard(task)
         if spec.resource_name is None or (task in self._claims and self._claims[task].granted):
             return None
         now, queue = self._clock(), (spec.resource_name, bool(spec.total_gpu))
@@ -63,6 +66,7 @@ class Shares:
                 gpu=spec.total_gpu,
                 copies=spec.copies,
                 since=_now(),
+                namespace=namespace,
             )
         try:
             with self._store.claims() as claims:
@@ -81,9 +85,17 @@ class Shares:
     def placement(self, task: str) -> Placement | None:
         return self._claims[task].placement if task in self._claims else None
 
+    def claim_id(self, task: str) -> str | None:
+        return self._claims[task].id if task in self._claims else None
+
     def release(self, task: str) -> None:
-        if self._claims.pop(task, None) is None:
+        if (claim := self._claims.get(task)) is None:
             return
+        if claim.may_have_pods and self._store.has_pods(claim):
+            self._ending.add(task)
+            return
+        self._ending.discard(task)
+        del self._claims[task]
         self._waits = {
             queue: replace(wait, checked=-POLL_SECONDS)
             for queue, wait in self._waits.items()
@@ -99,13 +111,17 @@ class Shares:
             wait.unasked_ticks += 1
             if wait.unasked_ticks > FORGET_TICKS:
                 self.release(wait.task)
+        for task in list(self._ending):
+            self.release(task)
         self._sync()
 
     def close(self) -> None:
+        """Gives up every claim. One that may have pods stays listed, until those are gone."""
         self._is_stale |= bool(self._claims)
+        self._claims = {task: one for task, one in self._claims.items() if one.may_have_pods}
+        with closing(self._store):
+            self._sync()
         self._claims.clear()
-        self._sync()
-        self._store.close()
 
     def _sync(self) -> None:
         if self._claims or self._is_stale:

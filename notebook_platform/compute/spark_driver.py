@@ -14,10 +14,14 @@ from notebook_platform.compute.specification import Specification
 
 class SparkDriver:
     def __init__(self, spec: Specification) -> None:
-        self._cluster = Cluster.from_inside(os.environ[pods.POD_NAMESPACE])
+        patience = spec.resource.start_timeout or float("inf")
+        self._cluster = Cluster.from_inside(os.environ[pods.POD_NAMESPACE], patience)
         try:
             self._pod = self._cluster.pod(os.environ[pods.POD_NAME])
         except ClusterError as error:
+            if error.is_passing:
+                problem = diagnosis.unavailable(str(error))
+                raise TaskError(problem.code, f"Spark cannot start executors. {problem}") from None
             message = (
                 f"A distributed task manages its executors' pods, and this one cannot: {error}. "
                 "Bind the role nbp-spark-driver to its service account."
@@ -46,5 +50,5 @@ class SparkDriver:
         try:
             self._cluster.try_pod(self._executor)
         except ClusterError as error:
-            return diagnosis.refusal(str(error))
+            return (diagnosis.unavailable if error.is_passing else diagnosis.refusal)(str(error))
         return None

@@ -2,6 +2,7 @@
 
 import math
 
+from notebook_platform.compute.process_limits import NO_GPU
 from notebook_platform.compute.specification import Executors, Specification
 
 MIB = 2**20
@@ -75,7 +76,9 @@ def _task_share(gpus: int, cores: int) -> float:
 
 
 def _standalone(spec: Specification, executors: Executors) -> dict[str, object]:
+    hidden = NO_GPU if spec.resource.gpu and not executors.gpu else {}
     return {
+        **{f"spark.executorEnv.{name}": value for name, value in hidden.items()},
         "spark.master": spec.resource.master,
         "spark.executor.memory": f"{spec.memory(executors.size.cu) // MIB}m",
         # A standalone master ignores the number of instances, and hands out cores up to this.

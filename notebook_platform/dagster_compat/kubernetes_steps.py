@@ -1,6 +1,6 @@
-"""Starts a step as a Kubernetes Job through dagster-k8s, with settings chosen for that attempt."""
+"""Builds a step's Kubernetes Job through dagster-k8s, with settings chosen for that attempt."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -30,10 +30,25 @@ def default_namespace(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
     return str(launcher.get_container_context_for_run(run).namespace)
 
 
-def launch_step(
+def replace_job_creation(launcher: Any, create: Callable[["ApiClient", str, object], None]) -> None:
+    """Makes a launcher or a step handler pass each Job that it builds to `create`, unsent."""
+    client = launcher._api_client
+    require(type(client), "create_namespaced_job_with_retries")
+    client.create_namespaced_job_with_retries = lambda body, namespace: create(
+        client.core_api.api_client, namespace, body
+    )
+
+
+def could_not_ask(health: CheckRunHealthResult) -> bool:
+    """Returns whether dagster-k8s got an error from the API, and no word on a run's Job."""
+    is_missing = (health.msg or "").endswith("could not be found")
+    return health.status is WorkerStatus.UNKNOWN and not is_missing
+
+
+def step_job(
     context: "StepHandlerContext", name: str, namespace: str, settings: Mapping[str, Any]
-) -> None:
-    """Starts the Job. `settings`, shaped as a `dagster-k8s/config` tag, outrank the launcher's."""
+) -> dict[str, Any]:
+    """Returns the Job. `settings`, shaped as a `dagster-k8s/config` tag, outrank the launcher's."""
     from dagster_k8s.container_context import K8sContainerContext
     from dagster_k8s.executor import K8sStepHandler
     from dagster_k8s.job import UserDefinedDagsterK8sConfig
@@ -55,8 +70,13 @@ def launch_step(
         k8s_client_batch_api=launcher._api_client.batch_api,
         k8s_client_core_api=launcher._api_client.core_api,
     )
+    jobs: list[dict[str, Any]] = []
+    replace_job_creation(
+        handler, lambda api, _, job: jobs.append(api.sanitize_for_serialization(job))
+    )
     # Making an event also logs it.
     list(handler.launch_step(context))
+    return jobs[0]
 
 
 def report(context: "StepHandlerContext", message: str) -> None:

@@ -59,12 +59,9 @@ class ComputeQuotas(Service):
             return []
         from notebook_platform.orchestration.state.ledger_store import ledger_store
 
-        with (
-            self._instance() as instance,
-            closing(ledger_store(instance, project)) as store,
-            store.claims() as claims,
-        ):
-            return [ResourceUsage(**usage(name, resource, claims)) for name, resource in resources]
+        with self._instance() as instance, closing(ledger_store(instance, project)) as store:
+            claims = store.current()
+        return [ResourceUsage(**usage(name, resource, claims)) for name, resource in resources]
 
     def show(
         self, workflow: str, task: str | None = None, *, compute: Mapping[str, Any] = EMPTY

@@ -7,7 +7,9 @@ import re
 import dagster as dg
 import pytest
 
+from notebook_platform.compute.ledger import Claim
 from notebook_platform.orchestration.runs import dead_workers
+from notebook_platform.orchestration.state.run_pods import has_pods
 
 
 @pytest.fixture
@@ -50,6 +52,43 @@ def test_monitoring_judges_a_run_that_has_no_job_by_its_workers_lock(sandbox, ho
         assert instance.run_launcher.check_run_worker_health(run).status.name == "NOT_FOUND"
 
 
+@pytest.mark.parametrize(("status", "health"), [(429, "RUNNING"), (404, "UNKNOWN")])
+def test_monitoring_takes_no_passing_error_for_a_missing_job(
+    sandbox, httpserver, home, monkeypatch, status, health
+):
+    monkeypatch.setenv("NBP_PROJECT", str(sandbox.root))
+    httpserver.expect_oneshot_request(re.compile(".*/status")).respond_with_json({}, status=status)
+    with dg.DagsterInstance.from_config(home) as instance:
+        run = instance.add_run(dg.DagsterRun(job_name="w"))
+        instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "w"), run.run_id)
+        assert instance.run_launcher.check_run_worker_health(run).status.name == health
+
+
+def test_a_claims_pods_count_while_unseen_and_are_ended_once_its_run_is_over(httpserver, home):
+    jobs = "/apis/batch/v1/namespaces/team/jobs"
+    job = {"metadata": {"labels": {"nbp/job": "j"}}, "status": {}}
+    httpserver.expect_request(re.compile(".*"), method="DELETE").respond_with_json({})
+
+    def deletes():
+        return [request.path for request, _ in httpserver.log if request.method == "DELETE"]
+
+    def counts(times, status=200):
+        for _ in range(times):
+            httpserver.expect_oneshot_request(jobs, "GET").respond_with_json(
+                {"items": [job]}, status
+            )
+        return has_pods(instance, claim)
+
+    with dg.DagsterInstance.from_config(home) as instance:
+        run = instance.add_run(dg.DagsterRun(job_name="w"))
+        claim = Claim("h", run.run_id, "w", "t", "cluster", 1, 0, 1, "", True, namespace="team")
+        assert counts(1) and counts(1, 403) and not deletes()
+        instance.report_run_failed(run)
+        assert counts(1, 503) and not counts(1, 403)
+        assert counts(2) and deletes() == [jobs, "/api/v1/namespaces/team/pods"]
+        assert not counts(0)
+
+
 def test_a_step_becomes_a_job_with_its_settings_over_the_launchers(sandbox, httpserver, home):
     jobs = "/apis/batch/v1/namespaces/team/jobs"
     refusal = {"message": 'jobs.batch is forbidden: User "nbp" cannot create resource "jobs"'}
@@ -81,3 +120,7 @@ def test_a_step_becomes_a_job_with_its_settings_over_the_launchers(sandbox, http
     assert {"name": "NBP_PROJECT", "value": str(sandbox.root)} in container["env"]
     assert pod["tolerations"] == [{"key": "gpu", "operator": "Exists", "tolerationSeconds": 5}]
     assert pod["automountServiceAccountToken"] is False
+    assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container["env"]
+    assert {"name": "nbp-shm", "mountPath": "/dev/shm"} in container["volumeMounts"]
+    assert {"name": "nbp-shm", "emptyDir": {"medium": "Memory"}} in pod["volumes"]
+    assert "nbp/claim" in job["spec"]["template"]["metadata"]["labels"]

@@ -27,6 +27,9 @@ files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_byt
 limit = next(int(Path(file).read_text()) for file in files if Path(file).exists())
 dbutils.jobs.taskValues.set("memory", limit)
 dbutils.jobs.taskValues.set("threads", os.environ["OMP_NUM_THREADS"])
+dbutils.jobs.taskValues.set("devices", os.environ.get("NVIDIA_VISIBLE_DEVICES"))
+shared = os.statvfs("/dev/shm")
+assert shared.f_blocks * shared.f_frsize >= limit
 """
 
 
@@ -177,8 +180,10 @@ def test_each_pod_has_the_size_that_was_asked_for(cluster, sales):
     assert sizes(pods["extract"]) == {"cpu": "1", "memory": "4Gi", "nvidia.com/gpu": "1"}
     assert sizes(pods["check"]) == {"cpu": "900m", "memory": "1Gi"}
     assert sizes(pods["page"]) == {"cpu": "1800m", "memory": "2Gi"}
-    assert sales["tasks"]["extract"]["values"] == {"memory": 4 << 30, "threads": "1", "rows": 2}
-    assert sales["tasks"]["page"]["values"]["memory"] == 2 << 30
+    with_gpu, without = (sales["tasks"][name]["values"] for name in ("extract", "page"))
+    assert with_gpu.pop("devices") != "void" and without["devices"] == "void"
+    assert with_gpu == {"memory": 4 << 30, "threads": "1", "rows": 2}
+    assert without["memory"] == 2 << 30
 
 
 def test_run_as_is_the_service_account_of_the_tasks(cluster, sales):
@@ -239,11 +244,20 @@ def test_cancelling_ends_the_pod_and_keeps_the_notebook(cluster):
     assert "False\n" in printed, "a plain task's pod has no token"
 
 
-def test_a_killed_run_worker_leaves_no_pod_and_no_share(cluster):
+def test_a_killed_run_workers_pod_keeps_its_share_and_then_both_go(cluster):
     run_id = start_napping(cluster, {"resource": "light", "size": "medium"})
     assert [resource["cu"]["used"] for resource in cluster.json("compute")] == [0, 2, 0, 0, 0, 0]
     (worker,) = cluster.get("pods", f"dagster/run-id={run_id},!nbp/job")
-    cluster.kubectl("delete", "pod", worker["metadata"]["name"], "--now")
+    # Without a daemon, nothing closes the run, and so nothing ends its task's pod.
+    cluster.kubectl("scale", "deploy/nbp-daemon", "--replicas=0")
+    try:
+        cluster.kubectl("delete", "pod", "-l", "app=nbp-daemon", "--now")
+        cluster.kubectl("delete", "pod", worker["metadata"]["name"], "--now")
+        used = sum(resource["cu"]["used"] for resource in cluster.json("compute"))
+        (pod,) = cluster.get("pods", f"dagster/run-id={run_id},nbp/job")
+        assert (used, pod["status"]["phase"]) == (2, "Running")
+    finally:
+        cluster.kubectl("scale", "deploy/nbp-daemon", "--replicas=1")
     assert cluster.result(run_id)["state"] == "FAILED"
     wait_until_no_task_pod_is_left(cluster, run_id)
     assert all(resource["cu"]["used"] == 0 for resource in cluster.json("compute"))

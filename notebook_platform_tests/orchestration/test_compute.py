@@ -6,6 +6,7 @@ import pytest
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.compute_resource import ComputeAllocator
+from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.projects import states, wait_for
 
 PLATFORM = """
@@ -115,7 +116,26 @@ def test_a_launch_that_can_never_fit_runs_nothing(project):
     }
     assert said in tasks["big"]["message"]
     alone = project.json("run", "big", "--task", "first")["tasks"]["first"]
-    assert alone["values"]["gpus"] is None
+    assert alone["values"]["gpus"] == "", "a task without compute: sees no GPU either"
+
+
+@pytest.mark.parametrize(
+    ("platform", "env", "is_refused"),
+    [
+        (PLATFORM, "CUDA_VISIBLE_DEVICES: '0'", True),
+        (PLATFORM, "CUDA_DEVICE_ORDER: FASTEST_FIRST", True),
+        (PLATFORM, "CUDA_VISIBLE_DEVICES: ''", False),
+        ("compute: {shared: {cu: 4}}", "CUDA_VISIBLE_DEVICES: '0'", False),
+    ],
+)
+def test_env_cannot_choose_gpus_that_are_under_a_quota(sandbox, platform, env, is_refused):
+    sandbox.write("platform.yaml", platform)
+    sandbox.workflow("w", f"tasks: [{{name: t, script: t.py, env: {{{env}}}}}]")
+    if is_refused:
+        with pytest.raises(NbpError, match="around the quota"):
+            load_workflow(sandbox.project, "w")
+    else:
+        assert load_workflow(sandbox.project, "w").tasks[0].env
 
 
 def test_kubernetes_without_its_run_launcher_names_the_remedy(project):

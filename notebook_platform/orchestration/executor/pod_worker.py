@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from notebook_platform.base.errors import TaskError
+from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute import pods
 from notebook_platform.compute.grants import load_grant
 from notebook_platform.compute.specification import UNLIMITED
@@ -12,6 +12,7 @@ from notebook_platform.dagster_compat import kubernetes_steps
 from notebook_platform.orchestration.context.run_as import account_of
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.executor.worker import Worker
+from notebook_platform.registry.models.compute import has_gpu_quota
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import step_key
 
@@ -31,23 +32,29 @@ def start_pod(
     spec = grant.spec if grant else None
     if spec and spec.resource_name and spec.resource.kind != "kubernetes":
         return None
-    from notebook_platform.compute.cluster import API_ERRORS, Cluster, ClusterError
-    from notebook_platform.compute.diagnosis import refusal
+    from notebook_platform.compute.cluster import Cluster
     from notebook_platform.compute.pod_watch import PodWatch
 
     resource = spec.resource if spec else UNLIMITED
     name = pods.job_name(run_context.run_id, task.name)
     run_as = account_of(run_context)
     account = run_as.account.service_account if run_as else None
+    hides_gpus = not spec.gpu if spec else has_gpu_quota(run_context.project.platform.compute)
+    if hides_gpus:
+        env = {**env, **pods.NO_DEVICES}
+    claim_id = grant.claim_id if grant else None
     try:
         namespace = resource.namespace or kubernetes_steps.default_namespace(instance, run)
-        settings = pods.task_pod(name, task.name, spec, env, account)
-        kubernetes_steps.launch_step(context, name, namespace, settings)
+        settings = pods.task_pod(name, task.name, spec, env, account, claim_id)
+        job = kubernetes_steps.step_job(context, name, namespace, settings)
     except Exception as error:
-        # dagster-k8s raises bare exceptions for bad settings, and wraps the API's in its own.
-        cause = error.__cause__ or error
-        problem = refusal(str(ClusterError(cause) if isinstance(cause, API_ERRORS) else error))
-        raise TaskError(problem.code, str(problem)) from error
+        # dagster-k8s raises bare exceptions for bad settings.
+        raise TaskError(
+            ErrorCode.ENVIRONMENT_ERROR,
+            f"The task's pod cannot be described ({error}). Check the resource in platform.yaml "
+            "and the run launcher in dagster.yaml.",
+        ) from error
+    pods.add_shared_memory(job["spec"]["template"])
     cluster = Cluster(kubernetes_steps.api_client(instance), namespace)
     report = partial(kubernetes_steps.report, context)
-    return PodWatch(cluster, name, resource.start_timeout, report)
+    return PodWatch(cluster, job, resource.start_timeout, report)

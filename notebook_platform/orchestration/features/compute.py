@@ -4,7 +4,7 @@ import threading
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.compute.grants import save_grant
-from notebook_platform.compute.process_limits import thread_variables
+from notebook_platform.compute.process_limits import NO_GPU, thread_variables
 from notebook_platform.compute.resolver import choose_resource, specify
 from notebook_platform.compute.shares import Shares
 from notebook_platform.compute.spark_settings import spark_settings
@@ -17,6 +17,7 @@ from notebook_platform.orchestration.features import kubernetes
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state.ledger_store import ledger_store
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.registry.models.compute import has_gpu_quota
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import step_key
 
@@ -34,6 +35,7 @@ class QuotaGate(RunObserver):
     def __init__(self, run_context: RunContext) -> None:
         super().__init__(run_context)
         self._specs: dict[str, Specification] = {}
+        self._namespaces: dict[str, str | None] = {}
         self._shares: Shares | None = None
 
     def run_started(self) -> None:
@@ -44,6 +46,7 @@ class QuotaGate(RunObserver):
                 require_fit(task.name, spec)
                 kubernetes.check_reachable(run, spec)
                 self._specs[task.name] = spec
+                self._namespaces[task.name] = kubernetes.namespace_of(run, spec)
         if self._specs:
             store = ledger_store(run.instance, run.project)
             self._shares = Shares(store, run.run_id, run.workflow.name)
@@ -51,10 +54,11 @@ class QuotaGate(RunObserver):
     def hold_task(self, task: Task) -> str | None:
         if self._shares is None or (spec := self._specs.get(task.name)) is None:
             return None
-        if reason := self._shares.request(task.name, spec):
+        if reason := self._shares.request(task.name, spec, self._namespaces[task.name]):
             return reason
         key = step_key(self.run_context.workflow.name, task.name)
-        save_grant(self.run_context.folder, key, spec, self._shares.placement(task.name))
+        placement, claim_id = self._shares.placement(task.name), self._shares.claim_id(task.name)
+        save_grant(self.run_context.folder, key, spec, placement, claim_id)
         return None
 
     def attempt_ended(self, task: Task) -> None:
@@ -69,14 +73,19 @@ class QuotaGate(RunObserver):
             self._shares.maintain()
 
     def run_ended(self, result: RunResult) -> None:
-        kubernetes.end_pods(self.run_context)
-        if self._shares:
-            self._shares.close()
+        try:
+            kubernetes.end_pods(self.run_context)
+        finally:
+            if self._shares:
+                self._shares.close()
 
 
 def prepare(context: TaskContext, attempt: Attempt) -> None:
     """Limits an attempt's memory, threads and GPUs to its grant."""
     if (grant := context.grant) is None:
+        if has_gpu_quota(context.run.project.platform.compute):
+            attempt.env.update(NO_GPU)
+            attempt.on_notice("This task sees no GPU. To get one, ask for it under compute:.")
         return
     spec = grant.spec
     attempt.memory_limit = grant.memory

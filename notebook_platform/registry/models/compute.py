@@ -1,7 +1,7 @@
 """The models of compute resources and of a task's compute settings."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +18,9 @@ from notebook_platform.base.errors import suggest
 from notebook_platform.registry.models.base import Abbreviated, Duration, Lower, Many, Model, Name
 
 GIB = 2**30
+GPU_VARIABLE, GPU_ORDER_VARIABLE = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
+GPU_ORDER = "PCI_BUS_ID"
+"""The order in which nvidia-smi numbers cards. CUDA's own puts the fastest first."""
 _BYTES = {"m": 2**20, "g": GIB, "t": 2**40}
 
 
@@ -230,7 +233,7 @@ class ComputeResource(Model):
     start_timeout: Duration = 300
     """How long a pod, or a Spark session's first executors, may take to start."""
     gpu_devices: Many[str] = ()
-    """Local: the GPUs' indexes or UUIDs. By default the first ones that are visible."""
+    """Local: the GPUs' UUIDs, or their indexes in nvidia-smi. By default the first visible."""
     master: str | None = None
     """Spark: the master's address, `spark://host:7077`."""
     namespace: KubernetesName | None = None
@@ -242,7 +245,7 @@ class ComputeResource(Model):
     gpu_resource: str = Field(default="nvidia.com/gpu", pattern=r"^[^/\s]+/[^/\s]+$")
     """Kubernetes: the name under which nodes offer GPUs."""
     gpu_slices: Count = 1
-    """Kubernetes: the units that nodes offer for each GPU, where GPUs are time-sliced."""
+    """Kubernetes: the units that nodes offer for each GPU, if time-sliced. A pod gets one."""
     pod: dict[str, Any] = {}
     """Kubernetes: more of the pod's `spec`, such as `nodeSelector` and `tolerations`."""
 
@@ -263,3 +266,8 @@ class ComputeResource(Model):
     @property
     def offers_executors(self) -> bool:
         return self.kind != "local"
+
+
+def has_gpu_quota(resources: Mapping[str, ComputeResource]) -> bool:
+    """Returns whether GPUs are under a resource, so that a task must ask for any that it uses."""
+    return any(resource.gpu for resource in resources.values())

@@ -2,13 +2,15 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 # Further extras to install, such as `make test EXTRAS=dev,spark,delta,mlflow,s3`.
 EXTRAS ?= dev
 PYTEST ?=
+# Options of the fault test, such as `make chaos CHAOS="--faults 40 --seed 7"`.
+CHAOS ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo dev test check bench docs lock
+.PHONY: install demo dev test check chaos bench docs lock
 
 install: $(INSTALLED)
 
@@ -36,6 +38,9 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: install
+	$(BIN)/python -m notebook_platform_tests.chaos $(CHAOS)
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -83,6 +83,24 @@ class GatedPlan(ActiveExecution):
         else:
             self.handle_event(event)
 
+    def replay(self) -> dict[str, dg.DagsterEvent]:
+        """Takes in the outputs that an earlier worker logged, and returns each step's last end."""
+        kind = dg.DagsterEventType
+        wanted = {kind.STEP_OUTPUT, kind.STEP_SUCCESS, kind.STEP_FAILURE}
+        ends = {}
+        for entry in self.context.instance.all_logs(self.context.run_id, of_type=wanted):
+            event = entry.get_dagster_event()
+            if event.is_successful_output:
+                self.handle_event(event)
+            else:
+                ends[str(event.step_key)] = event
+        return ends
+
+    def count_attempts(self, key: str, attempts: int) -> None:
+        """Counts the attempts that a held step had under an earlier worker."""
+        for _ in range(attempts):
+            self._retry_state.mark_attempt(key)
+
     def report(self, key: str | None, message: str, metadata: Mapping[str, Any]) -> None:
         context = self._step_context(key) if key else self.context
         dg.DagsterEvent.engine_event(context, message, EngineEventData(metadata=metadata))

@@ -7,6 +7,7 @@ from pathlib import Path
 import dagster as dg
 from dagster._core.errors import DagsterUserCodeUnreachableError
 from dagster._grpc.client import DagsterGrpcClient
+from dagster._serdes import ConfigurableClassData
 
 # -P keeps a project's own modules, such as a yaml.py, from shadowing Dagster's imports.
 _PYTHON = (sys.executable, "-P", "-m")
@@ -16,13 +17,23 @@ class Services:
     """Gives the commands of a code server that can reload, and of its web server and daemon."""
 
     def __init__(
-        self, instance: dg.DagsterInstance, scratch: Path, module: str, log_level: str
+        self,
+        instance: dg.DagsterInstance,
+        scratch: Path,
+        module: str,
+        log_level: str,
+        launcher: type[dg.DefaultRunLauncher],
     ) -> None:
+        """`launcher` takes the place of Dagster's default one, but of no other."""
         self._instance, self._module = instance, module
         self.socket = str(scratch / "code")
         """The code server listens on this path."""
         self._workspace = scratch / "workspace.yaml"
-        self._common = ["--instance-ref", dg.serialize_value(instance.get_ref())]
+        reference = instance.get_ref()
+        if type(instance.run_launcher) is dg.DefaultRunLauncher:
+            named = ConfigurableClassData(launcher.__module__, launcher.__name__, "{}")
+            reference = reference._replace(run_launcher_data=named)
+        self._common = ["--instance-ref", dg.serialize_value(reference)]
         self._log_level = log_level
         location = {"socket": self.socket, "location_name": module}
         self._workspace.write_text(json.dumps({"load_from": [{"grpc_server": location}]}), "utf-8")

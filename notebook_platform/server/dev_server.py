@@ -19,6 +19,7 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import try_lock
 from notebook_platform.dagster_compat.health import LocationProbe
 from notebook_platform.dagster_compat.services import Services
+from notebook_platform.orchestration.run_launcher import NotebookRunLauncher, is_resumable
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import (
@@ -31,7 +32,6 @@ from notebook_platform.server.health import HealthMonitor
 
 HOST = "127.0.0.1"
 _DEFAULT_PORT = 3000
-_GRACE_SECONDS = 60
 _MAX_DEATHS, _DEATHS_SECONDS = 5, 120
 _Status = dg.DagsterRunStatus
 # It ends the services if this process is killed outright: its input then closes.
@@ -64,7 +64,7 @@ class DevServer:
             self._check_port()
             # A socket's path may hold about 100 bytes, which a deep TMPDIR would exceed.
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="nbp-", dir="/tmp")))
-            services = Services(instance, scratch, LOCATION_NAME, log_level)
+            services = Services(instance, scratch, LOCATION_NAME, log_level, NotebookRunLauncher)
             probe = LocationProbe(services.socket, LOCATION_NAME, tags.BROKEN)
             monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
             stack.callback(self._shut_down, instance)
@@ -155,11 +155,11 @@ class DevServer:
     def _shut_down(self, instance: dg.DagsterInstance) -> None:
         self._say("Stopping.")
         self._end("daemon", "web server")
-        self._cancel_own_runs(instance)
         self._end("code server")
         for name in list(self._guards):
             self._dismiss_guard(name)
         close_abandoned_runs(self._project, instance)
+        self._name_runs_under_way(instance)
 
     def _end(self, *names: str) -> None:
         ending = [self._processes[name] for name in names if name in self._processes]
@@ -177,19 +177,10 @@ class DevServer:
         for process in ending:
             process.wait()
 
-    def _cancel_own_runs(self, instance: dg.DagsterInstance) -> None:
-        """Cancels the runs inside the code server. Those of `nbp run` and of a cluster go on."""
-        if not isinstance(instance.run_launcher, dg.DefaultRunLauncher):
-            return
-        under_way = dg.RunsFilter(statuses=[_Status.STARTING, _Status.STARTED, _Status.CANCELING])
-        own = [run for run in instance.get_runs(under_way) if ".dagster/grpc_info" in run.tags]
-        for run in own:
-            self._say(f"Canceling {run.job_name}. To finish it later: nbp repair {run.run_id[:8]}")
-            with suppress(dg.DagsterError):
-                instance.run_launcher.terminate(run.run_id)
-        if own:
-            left = dg.RunsFilter([run.run_id for run in own], statuses=under_way.statuses)
-            self._await(lambda: not instance.get_runs_count(left), _GRACE_SECONDS)
+    def _name_runs_under_way(self, instance: dg.DagsterInstance) -> None:
+        under_way = dg.RunsFilter(statuses=[_Status.STARTING, _Status.STARTED])
+        for run in filter(is_resumable, instance.get_runs(under_way, ascending=True)):
+            self._say(f"{run.job_name} goes on. To stop it: nbp cancel {run.run_id[:8]}")
 
     def _await(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

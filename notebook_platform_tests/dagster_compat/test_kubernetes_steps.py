@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 from notebook_platform.compute.ledger import Claim
-from notebook_platform.orchestration.runs import dead_workers
+from notebook_platform.orchestration.state import worker_locks
 from notebook_platform.orchestration.state.run_pods import has_pods
 
 
@@ -45,7 +45,7 @@ def test_monitoring_judges_a_run_that_has_no_job_by_its_workers_lock(sandbox, ho
     monkeypatch.setenv("NBP_PROJECT", str(sandbox.root))
     with dg.DagsterInstance.from_config(home) as instance:
         run = instance.add_run(dg.DagsterRun(job_name="w"))
-        path = dead_workers._lock_file(sandbox.project, run.run_id)
+        path = worker_locks.lock_file(sandbox.project, run.run_id)
         with sandbox.write(path, "").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             assert instance.run_launcher.check_run_worker_health(run).status.name == "RUNNING"

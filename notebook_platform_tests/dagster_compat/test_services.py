@@ -12,13 +12,14 @@ from dagster._daemon.cli import cli as daemon_command
 from dagster_webserver.cli import dagster_webserver
 
 from notebook_platform.dagster_compat.services import Services
+from notebook_platform.orchestration.run_launcher import NotebookRunLauncher
 
 
 @pytest.fixture
 def services():
     # A socket's path must be short.
     with dg.instance_for_test() as instance, tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        yield Services(instance, Path(scratch), "team", "warning")
+        yield Services(instance, Path(scratch), "team", "warning", NotebookRunLauncher)
 
 
 def options(command, arguments):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from notebook_platform.base.atomic import write_file
 from notebook_platform.orchestration.context.run_config import LoadedWorkflow, run_context_of
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.registry.loader import load_workflow
@@ -20,8 +21,7 @@ def pinned_folder(project: Project, run_id: str) -> Path:
 
 def pin(loaded: LoadedWorkflow, run_id: str) -> None:
     folder = pinned_folder(loaded.project, run_id) / safe_name(loaded.workflow.name)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / loaded.file_name).write_text(loaded.text, "utf-8")
+    write_file(folder / loaded.file_name, loaded.text)
 
 
 def pinned_run_context(
@@ -35,8 +35,11 @@ def pinned_run_context(
 
 def worker_environment(run: RunContext) -> dict[str, str]:
     """Returns the variables that make a step's process load the pinned workflow."""
-    folder = pinned_folder(run.project, run.run_id)
-    return {PROJECT_VARIABLE: str(run.project.root), _VARIABLE: str(folder)}
+    return pinned_environment(run.project, run.run_id)
+
+
+def pinned_environment(project: Project, run_id: str) -> dict[str, str]:
+    return {PROJECT_VARIABLE: str(project.root), _VARIABLE: str(pinned_folder(project, run_id))}
 
 
 def as_this_worker_sees(project: Project, job_name: str | None = None) -> Project:

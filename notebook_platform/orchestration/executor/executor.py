@@ -2,15 +2,17 @@
 
 import gc
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import dagster as dg
 
+import notebook_platform
 from notebook_platform.base.errors import ErrorCode
-from notebook_platform.dagster_compat import speedups
+from notebook_platform.dagster_compat import outages, speedups
 from notebook_platform.dagster_compat.plan import (
     ExecutionPlan,
     GatedPlan,
@@ -33,6 +35,7 @@ from notebook_platform.orchestration.executor.local_worker import (
 from notebook_platform.orchestration.executor.task_scheduler import TaskScheduler
 from notebook_platform.orchestration.executor.worker import Worker
 from notebook_platform.orchestration.features.settings import Settings
+from notebook_platform.orchestration.run_launcher import is_resumable
 from notebook_platform.orchestration.runs import dead_workers
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History
@@ -69,7 +72,8 @@ class NotebookExecutor(dg.Executor):
             facts = {tags.WORKFLOW: workflows[0].workflow.name} if len(workflows) == 1 else {}
             facts[tags.PROJECT] = str(workflows[0].project.root)
             instance.add_run_tags(run.run_id, facts)
-        with ExitStack() as stack:
+        outages.wait_for_postgres()
+        with _resumed_after_outage(run), ExitStack() as stack:
             for loaded in workflows:
                 pinned_workflow.pin(loaded, run.run_id)
             if workflows:
@@ -104,6 +108,26 @@ def _step_keys(loaded: LoadedWorkflow) -> set[str]:
     return {step_key(loaded.workflow.name, task.name) for task in loaded.workflow.tasks}
 
 
+@contextmanager
+def _resumed_after_outage(
+    run: dg.DagsterRun, leave: Callable[[], None] = dead_workers.leave_for_resuming
+) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_resumable(run) and outages.is_outage(error):
+            leave()
+        raise
+
+
+def _installation() -> tuple[int, int] | None:
+    """Returns what changes when this package is installed again, as in an upgrade."""
+    with suppress(FileNotFoundError):
+        found = Path(notebook_platform.__file__).stat()
+        return found.st_ino, found.st_mtime_ns
+    return None
+
+
 class _RunLoop:
     def __init__(self, plan: GatedPlan, workflows: list[LoadedWorkflow], planned: set[str]) -> None:
         self._plan, self._context = plan, plan.context
@@ -114,6 +138,9 @@ class _RunLoop:
         self._kill_at: dict[str, float] = {}
         self._next_tick = time.monotonic() + _TICK_SECONDS
         self._is_canceled = self._has_failure = self._is_warm = False
+        self._is_resumable = is_resumable(self._context.dagster_run)
+        self._installation = _installation()
+        self._earlier_ends: dict[str, dg.DagsterEvent] = {}
         self._schedulers = [
             TaskScheduler(loaded, planned, plan, self._history, self._read_events)
             for loaded in workflows
@@ -130,10 +157,12 @@ class _RunLoop:
         }
         op.inherited.update(inherited)
         try:
-            while self._advance():
-                yield from self._take_unsent()
-                self._wait()
-            self._read_events()
+            with _resumed_after_outage(self._context.dagster_run, self._suspend):
+                self._resume()
+                while self._advance():
+                    yield from self._take_unsent()
+                    self._wait()
+                self._read_events()
             yield from self._take_unsent()
             if self._is_canceled:
                 run = self._stored_run()
@@ -153,6 +182,14 @@ class _RunLoop:
             for scheduler in self._schedulers:
                 scheduler.observers.tell(lambda observer: observer.run_ended(result))
 
+    def _resume(self) -> None:
+        """Keeps the results that the run got under an earlier worker."""
+        if self._history.workflows:
+            self._earlier_ends = self._plan.replay()
+            for scheduler in self._schedulers:
+                for event in scheduler.resume(self._earlier_ends):
+                    self._send(event)
+
     def _advance(self) -> bool:
         """Ends and starts every step that it can, and returns whether the run goes on."""
         # Events are read after the workers are seen gone, so that none of theirs is missed.
@@ -165,18 +202,38 @@ class _RunLoop:
             self._finish(key)
         if time.monotonic() >= self._next_tick:
             self._tick()
+        if self._is_outdated:
+            self._hand_over()
+        else:
+            self._start_steps()
+        self._stop_workers()
+        return bool(self._workers) if self._is_canceled else not self._plan.is_complete
+
+    @property
+    def _is_outdated(self) -> bool:
+        return self._is_resumable and _installation() != self._installation
+
+    def _hand_over(self) -> None:
+        """Lets the running steps end, and then leaves the run to the new release.
+
+        A step that started now would mix this process's modules with that release's files.
+        """
+        for scheduler in self._schedulers:
+            scheduler.stop_if_late()
+        if not (self._workers or self._is_canceled or self._plan.is_complete):
+            self._suspend()
+
+    def _start_steps(self) -> None:
         for scheduler in self._schedulers:
             for key in scheduler.startable():
                 self._start_task(scheduler, key)
         if self._is_mixed and not self._is_canceled:
             self._start_other_steps()
-        self._stop_workers()
-        return bool(self._workers) if self._is_canceled else not self._plan.is_complete
 
     def _wait(self) -> None:
         if progress := current_progress.get():
             progress.refresh()
-        if not any(scheduler.can_decide for scheduler in self._schedulers):
+        if self._is_outdated or not any(scheduler.can_decide for scheduler in self._schedulers):
             local = (worker for worker in self._workers.values() if isinstance(worker, LocalWorker))
             ended = wait([one.sentinel for one in local if one.sentinel], _POLL_SECONDS)
             # A process closes its files a moment before its exit can be seen.
@@ -184,21 +241,42 @@ class _RunLoop:
 
     def _tick(self) -> None:
         self._next_tick = time.monotonic() + _TICK_SECONDS
-        run = self._stored_run()
-        if run is None or run.is_finished or run.status is _Status.CANCELING:
-            self._cancel()
+        # A running task needs no database, so it need not end because that is away.
+        with outages.ignored():
+            run = self._stored_run()
+            if run is None or run.is_finished or run.status is _Status.CANCELING:
+                self._cancel()
         for scheduler in self._schedulers:
             scheduler.observers.tell(lambda observer: observer.tick())
             scheduler.reconsider()
 
     def _interrupt(self) -> None:
         run = self._stored_run()
-        # A launched run that nobody canceled was evicted or shut down, which is a failure.
+        # A launched run that nobody canceled was evicted or shut down. It is resumed, or fails.
         if run and run.status is _Status.STARTED:
+            if self._is_resumable and not any(one.stopped_by for one in self._schedulers):
+                self._suspend()
             is_by_hand = run.tags.get(tags.FROM_CLI) == run.run_id or not run.remote_job_origin
             if is_by_hand:
                 self._context.instance.report_run_canceling(run)
         self._cancel()
+
+    def _suspend(self) -> NoReturn:
+        """Stops the steps and this process, and leaves the run for another worker."""
+        try:
+            for worker in self._workers.values():
+                worker.stop()
+            kill_at = time.monotonic() + STOP_SECONDS
+            while left := [worker for worker in self._workers.values() if not worker.is_gone()]:
+                time.sleep(_POLL_SECONDS)
+                for worker in left if time.monotonic() > kill_at else ():
+                    worker.kill()
+            self._read_events()
+            # The signal may have reached a kernel too, whose death is then not its task's failure.
+            for key in self._workers.keys() & self._scheduler_of.keys():
+                self._scheduler_of[key].interrupt(key)
+        finally:
+            dead_workers.leave_for_resuming()
 
     def _cancel(self) -> None:
         self._is_canceled = True
@@ -245,7 +323,11 @@ class _RunLoop:
         list(self._plan.concurrency_event_iterator(self._context))
         others = len(self._workers.keys() - self._scheduler_of.keys())
         for other in self._plan.get_steps_to_execute(Limits().max_concurrent_tasks - others):
-            self._workers[other.key] = self._fork(other.key, None, {})
+            earlier = self._earlier_ends.get(other.key)
+            if earlier and earlier.is_step_success:
+                self._plan.end(earlier)
+            else:
+                self._workers[other.key] = self._fork(other.key, None, {})
 
     def _finish(self, key: str) -> None:
         worker, event = self._workers.pop(key), self._last_events.pop(key, None)

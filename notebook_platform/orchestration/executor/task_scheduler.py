@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.dagster_compat.outages import is_outage
 from notebook_platform.dagster_compat.plan import GatedPlan
 from notebook_platform.execution.attempt import NOTEBOOK_FILE, Outcome
 from notebook_platform.orchestration.context.progress import Progress, current_progress
@@ -18,6 +19,7 @@ from notebook_platform.orchestration.context.run_config import (
     with_parameters,
 )
 from notebook_platform.orchestration.features.observers import Observers
+from notebook_platform.orchestration.run_launcher import is_resumable
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.runs.recovery import recover
 from notebook_platform.orchestration.runs.repair_checks import check_kept
@@ -60,6 +62,7 @@ class TaskScheduler:
             for upstream in plan.upstream_steps[key]:
                 self._dependants[upstream].append(key)
         self._deadline: float | None = None
+        self._has_left_queue = False
         self._next_dead_worker_check = 0.0
         self.stopped_by: Outcome | None = None
 
@@ -84,6 +87,8 @@ class TaskScheduler:
             self._record = record
         except Exception as error:
             self._start_error = error
+        if earlier := history.workflows.get(workflow.name):
+            self._record.started = earlier.started
         parameters = self.run_context.parameters
         self._record.parameters = {name: one.text for name, one in parameters.items()}
         self.observers = Observers(self.run_context, plan.context.log)
@@ -94,6 +99,30 @@ class TaskScheduler:
         names = (self.run_context.run_id, self.workflow.name, self.tasks[key].name)
         return self.run_context.project.attempt_folder(*names, self._attempts[key])
 
+    def resume(self, ends: Mapping[str, dg.DagsterEvent]) -> Iterator[dg.DagsterEvent]:
+        """Keeps the tasks that ended under an earlier worker, and yields their steps' ends."""
+        for key in self.tasks:
+            result = self._result(key)
+            self._attempts[key] = result.attempts
+            if not result.state.is_final or result.state is TaskState.CANCELED:
+                self._plan.count_attempts(key, result.attempts)
+                continue
+            self._note_failure_upstream(key)
+            if key in ends:
+                self._plan.begin(key)
+                self._plan.end(ends[key])
+                self._task_ended(key)
+                yield ends[key]
+            else:
+                self._pass_over(key, result.state)
+
+    def interrupt(self, key: str) -> None:
+        """Leaves a task whose attempt was stopped open for the run's next worker."""
+        if self._result(key).state is not TaskState.SUCCESS:
+            outcome = Outcome(ErrorCode.CANCELED, "the run's worker was stopped")
+            outcome.notebook = self._notebook(key)
+            self._fail(key, outcome, retries=True)
+
     def reconsider(self) -> None:
         """Rechecks the tasks that wait for steps outside the workflow, which end unannounced."""
         for upstream in self._dependants.keys() - self.tasks.keys():
@@ -101,11 +130,9 @@ class TaskScheduler:
 
     def startable(self) -> Iterator[str]:
         """Applies the run conditions, and yields each task whose attempt must start now."""
-        if self.stopped_by or not (self._record.started or self._leave_queue()):
+        if self.stopped_by or not (self._has_left_queue or self._leave_queue()):
             return
-        if self._deadline and time.monotonic() > self._deadline and not self.is_over:
-            message = f"the run passed its timeout of {self.workflow.timeout:g} seconds"
-            self.stop(Outcome(ErrorCode.TIMEOUT, message))
+        if self.stop_if_late():
             return
         self._decide()
         limit, project = self.workflow.max_concurrent_tasks, self.run_context.project
@@ -116,6 +143,14 @@ class TaskScheduler:
                 yield key
         self._decide()
 
+    def stop_if_late(self) -> bool:
+        """Applies the workflow's timeout, and returns whether it has passed."""
+        is_late = self._deadline is not None and time.monotonic() > self._deadline
+        if is_late:
+            message = f"the run passed its timeout of {self.workflow.timeout:g} seconds"
+            self.stop(Outcome(ErrorCode.TIMEOUT, message))
+        return is_late
+
     @property
     def is_over(self) -> bool:
         return not (self._undecided or self._ready or self._running)
@@ -123,7 +158,7 @@ class TaskScheduler:
     @property
     def can_decide(self) -> bool:
         """Whether `startable` has a run condition to apply right away."""
-        return bool(self._to_decide and self._record.started and not self.stopped_by)
+        return bool(self._to_decide and self._has_left_queue and not self.stopped_by)
 
     def attempt_launched(self, key: str) -> None:
         task, number = self.tasks[key], self._attempts[key]
@@ -192,17 +227,23 @@ class TaskScheduler:
             for observer in self.observers.all:
                 observer.run_started()
         except Exception as error:
+            if is_outage(error) and is_resumable(self._history.run):
+                raise
             self._start()
             for key in list(self._undecided):
                 self._fail_idle(key, outcome_of(error))
         return True
 
     def _start(self) -> None:
-        if self._record.started is None:
-            self._record.started = datetime.now(UTC)
-            if self.workflow.timeout:
-                self._deadline = time.monotonic() + self.workflow.timeout
-            self._report_record(f"Starting {self.workflow.name}.")
+        if self._has_left_queue:
+            return
+        self._has_left_queue = True
+        verb, now = "Resuming" if self._record.started else "Starting", datetime.now(UTC)
+        self._record.started = self._record.started or now
+        if self.workflow.timeout:
+            used = (now - self._record.started).total_seconds()
+            self._deadline = time.monotonic() + self.workflow.timeout - used
+        self._report_record(f"{verb} {self.workflow.name}.")
 
     def _decide(self) -> None:
         while self._to_decide:
@@ -212,21 +253,25 @@ class TaskScheduler:
             if decision is None or decision.state is TaskState.PENDING:
                 continue
             del self._undecided[key]
-            if any(self._follows_failure(upstream) for upstream in self._plan.upstream_steps[key]):
-                self._after_failure.add(key)
+            self._note_failure_upstream(key)
             if decision.state is TaskState.RUNNING:
                 self._ready[key] = 0
                 continue
             self._report_not_run(key, decision.state, decision.error_code, decision.reason)
-            # Dagster's re-execution keeps a skipped step, and a repair could change this decision.
-            if key in self._after_failure or decision.state is TaskState.UPSTREAM_FAILED:
-                self._plan.leave(key)
-            else:
-                self._plan.skip(key)
-            self._task_ended(key)
+            self._pass_over(key, decision.state)
 
-    def _follows_failure(self, key: str) -> bool:
-        return self._plan.has_failed(key) or key in self._after_failure
+    def _pass_over(self, key: str, state: TaskState) -> None:
+        # Dagster's re-execution keeps a skipped step, and a repair could change this decision.
+        if key in self._after_failure or state is TaskState.UPSTREAM_FAILED:
+            self._plan.leave(key)
+        else:
+            self._plan.skip(key)
+        self._task_ended(key)
+
+    def _note_failure_upstream(self, key: str) -> None:
+        upstreams = self._plan.upstream_steps[key]
+        if any(self._plan.has_failed(one) or one in self._after_failure for one in upstreams):
+            self._after_failure.add(key)
 
     def _decision(self, key: str) -> Decision | None:
         task, plan = self.tasks[key], self._plan

@@ -1,0 +1,45 @@
+"""This program is the worker of a run that `NotebookRunLauncher` starts.
+
+Its arguments are the run's id and the descriptor of its lock. Standard input has the instance.
+"""
+
+import gc
+import os
+import sys
+from typing import IO, Any
+
+from notebook_platform.execution.processes.warm_kernels import warm_kernels
+
+
+def _work(run_id: str, lock: IO[str], serialized_instance: str) -> None:
+    import dagster as dg
+
+    from notebook_platform.dagster_compat.launches import execute_launched_run
+    from notebook_platform.orchestration.runs import dead_workers
+    from notebook_platform.registry.project import find_project
+
+    reference: Any = dg.deserialize_value(serialized_instance)
+    with (
+        dg.DagsterInstance.from_ref(reference) as instance,
+        dead_workers.watched(find_project(), instance, run_id, lock),
+    ):
+        # Standard error says why a worker could not start. From here on, the run's log does.
+        os.dup2(1, 2)
+        execute_launched_run(instance, run_id)
+
+
+def main(run_id: str, descriptor: int) -> None:
+    serialized_instance = sys.stdin.read()
+    # The launcher waits for the first process. The second is then no server's child.
+    if os.fork():
+        os._exit(0)
+    os.set_inheritable(descriptor, False)
+    # Importing Dagster makes a million lasting objects, which the collector would keep rescanning.
+    gc.set_threshold(100_000)
+    # The fork server warms up while this process imports Dagster.
+    with warm_kernels():
+        _work(run_id, os.fdopen(descriptor, "w"), serialized_instance)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,10 +1,12 @@
-# One server: PostgreSQL, the web UI, the daemon, and a code server in which runs execute.
+# One server: PostgreSQL, the web UI, a code server, and the daemon, beside which runs execute.
 # Copy .env.example to .env and fill it in, then:  docker compose up --detach --build
 name: notebook-platform
 
 x-platform: &platform
   image: notebook-platform:local
   pull_policy: never
+  # Under one name, any container notices a run that died with another, and resumes it.
+  hostname: nbp
   user: ${NBP_USER:-1000:1000}
   init: true
   restart: unless-stopped
@@ -41,13 +43,10 @@ services:
 
   nbp-code:
     <<: *platform
-    # Under the same name, a new container closes the runs that died with the old one.
-    hostname: nbp-code
     build: {context: ../.., dockerfile: deployments/Dockerfile}
     command: dagster code-server start -h 0.0.0.0 -p 4000 -m notebook_platform.definitions
     # The variables that platform.yaml names with {env: ...}.
-    env_file: [{path: secrets.env, required: false}]
-    stop_grace_period: 1m
+    env_file: &secrets [{path: secrets.env, required: false}]
     depends_on:
       nbp-postgres: {condition: service_healthy}
     healthcheck:
@@ -58,6 +57,7 @@ services:
   nbp-daemon:
     <<: *platform
     command: dagster-daemon run -w /opt/dagster/workspace.yaml
+    env_file: *secrets
 
   nbp-web:
     <<: *platform

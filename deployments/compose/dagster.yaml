@@ -17,6 +17,11 @@ compute_logs:
   class: LocalComputeLogManager
   config: {base_dir: /project/.nbp/dagster/logs}
 
+# Runs execute beside the daemon, and are resumed if its container is recreated.
+run_launcher:
+  module: notebook_platform.orchestration.run_launcher
+  class: NotebookRunLauncher
+
 run_monitoring: {enabled: true, poll_interval_seconds: 30}
 
 telemetry: {enabled: false}

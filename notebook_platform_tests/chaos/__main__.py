@@ -1,6 +1,7 @@
 """`make chaos`: plays a round on SQLite and one on PostgreSQL."""
 
 import argparse
+import logging
 import os
 import random
 import shutil
@@ -22,6 +23,8 @@ def play(storage, faults, seed):
     import notebook_platform_tests.conftest  # noqa: F401 (It turns telemetry off.)
     from notebook_platform_tests.chaos.machine import machine_in
     from notebook_platform_tests.chaos.round import Round, Violations
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
 
     def say(text):
         print(f"{time.strftime('%H:%M:%S')} {storage}: {text}", flush=True)
@@ -49,7 +52,8 @@ def main():
     given = parser.parse_args()
     if given.isolated:
         # It kills every process that it sees.
-        assert os.getppid() == 1 and os.getpid() == 2, "--isolated needs a namespace of its own"
+        if (os.getppid(), os.getpid()) != (1, 2):
+            parser.error("--isolated needs a process namespace of its own.")
         return play(given.storage, given.faults, given.seed)
     if sys.platform != "linux" or os.geteuid() != 0:
         parser.error("It needs root on Linux, for a small disk and a process namespace of its own.")

@@ -1,5 +1,6 @@
 """Compares what happened with the round's own record. These functions touch nothing."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -37,6 +38,13 @@ def event_violations(expected, runs, optional=()):
         allowed = {0, 1} if pair in optional else {int(pair in wanted)}
         if started[pair] not in allowed:
             yield f"The event {pair[1]} of {pair[0]} has {started[pair]} runs."
+
+
+def reported_missed(minutes, alerts):
+    """Gives the minutes for which an alert says that no run was made."""
+    for alert in alerts:
+        if due := re.search(r"^Due: (.{16}).*?(?: to (.{16}).*)?$", alert.message, re.MULTILINE):
+            yield from (one for one in minutes if due[1] <= one <= (due[2] or due[1]))
 
 
 def ending_violations(runs):

@@ -33,7 +33,7 @@ def _mark(workflow, key="{{job.run_id}}", notebook="write.ipynb"):
     output = f"{{name: {OUTPUTS[workflow, 'mark']}, mode: append}}"
     return (
         f"{{name: mark, notebook: {notebook}, parameters: {{key: '{key}'}}, outputs: [{output}],"
-        " compute: {resource: small, cu: 1}, retries: 1}"
+        " compute: {resource: pool, size: small}, retries: 1}"
     )
 
 
@@ -47,7 +47,7 @@ def write_project(sandbox, git, hook):
         git: {{code: {{url: "{git.url}"}}}}
         accounts: {{etl: {{git: {{code: {{env: CODE_TOKEN}}}}}}}}
         destinations: {{hook: {{url: "{hook.url}"}}}}
-        compute: {{small: {{cu: 3}}}}
+        compute: {{pool: {{cu: 3}}}}
         """,
     )
     sandbox.workflow(
@@ -63,7 +63,7 @@ def write_project(sandbox, git, hook):
             for_each: {{inputs: "{{{{job.trigger.file_arrival.files}}}}", concurrency: 2}}
             notebook: write.ipynb
             parameters: {{key: "{{{{input}}}}"}}
-            compute: {{resource: small, cu: 1}}
+            compute: {{resource: pool, size: small}}
             outputs: [{{name: Copies, mode: append}}]
             retries: 1
           - name: audit

@@ -123,7 +123,7 @@ class Round:
     def _violations(self):
         """Gives those that concern the events up to the end of the faults."""
         machine = self.machine
-        runs, now = machine.runs(), datetime.now(UTC)
+        runs, alerts, now = machine.runs(), machine.alerts(), datetime.now(UTC)
         expected = {
             "load": self.files,
             "follow": [run.id for run in runs if run.workflow == "load"],
@@ -133,17 +133,11 @@ class Round:
         }
         later = {(name, at) for name in ("clock", "hourly") for at in _times(self._ended, now)}
         # After an outage, a schedule with no window runs only its latest time, and alerts.
-        missed = {("clock", at) for at in expected["clock"] if self._is_reported_missed(at)}
+        missed = {("clock", at) for at in checks.reported_missed(expected["clock"], alerts)}
         yield from checks.event_violations(expected, runs, later | missed)
         due = [run for run in runs if not later & {(run.workflow, one) for one in run.events}]
         yield from checks.ending_violations(due)
-        yield from checks.alert_violations(due, machine.alerts())
-
-    def _is_reported_missed(self, minute):
-        return any(
-            alert.title.startswith("clock ") and "missed" in alert.title and minute in alert.message
-            for alert in self.machine.alerts()
-        )
+        yield from checks.alert_violations(due, alerts)
 
     def _repair(self):
         """Checks the rows as the faults left them, and then repairs each load, as a user would."""

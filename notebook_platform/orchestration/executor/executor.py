@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 import dagster as dg
 
-import notebook_platform
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.dagster_compat import outages, speedups
 from notebook_platform.dagster_compat.plan import (
@@ -123,7 +122,7 @@ def _resumed_after_outage(
 def _installation() -> tuple[int, int] | None:
     """Returns what changes when this package is installed again, as in an upgrade."""
     with suppress(FileNotFoundError):
-        found = Path(notebook_platform.__file__).stat()
+        found = Path(__file__).stat()
         return found.st_ino, found.st_mtime_ns
     return None
 

@@ -19,6 +19,7 @@ from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.projects import free_port, is_alive, wait_for
 from notebook_platform_tests.servers.git_server import GitServer, notebook_text
 from notebook_platform_tests.servers.inboxes import MailServer, WebhookServer
+from notebook_platform_tests.servers.leftovers import processes_of
 from notebook_platform_tests.web_ui import WebUi
 
 NOW = datetime.now(UTC).replace(second=0, microsecond=0)
@@ -186,7 +187,9 @@ def test_each_event_starts_one_run_across_a_restart(story):
     assert story.dev.stop(signal.SIGINT) == []
     missed = story.sandbox.json("run", "load")["run_id"]
     story.sandbox.notebook(
-        "slow.ipynb", "open('began', 'w').close()", "import time; time.sleep(900)"
+        "slow.ipynb",
+        "open('began', 'w').close()",
+        "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)",
     )
     story.sandbox.workflow(
         "files",
@@ -208,9 +211,13 @@ def test_each_event_starts_one_run_across_a_restart(story):
     assert counts == {"follower": 2, "nightly": 2, "windowed": 2, "files": 1, "off": 0}
 
 
-def test_stopping_cancels_its_runs_and_leaves_no_process(story):
+def test_a_run_goes_on_when_the_server_stops(story):
     assert story.dev.stop(signal.SIGTERM) == []
-    assert [run.status.value for run in story.runs("files")] == ["CANCELED"]
+    assert "files goes on. To stop it: nbp cancel" in story.dev.log.read_text()
+    (story.sandbox.root / "go").touch()
+    wait_for(lambda: not processes_of(story.sandbox), "the run to end")
+    [run] = (run_result(story.instance, run.run_id) for run in story.runs("files"))
+    assert (run.state, run.tasks["slow"].attempts) == ("SUCCESS", 1)
     assert "Traceback" not in story.dev.log.read_text()
     assert story.hook.titles == ["nightly succeeded"] * 2
     assert len(story.mail.messages) == 2

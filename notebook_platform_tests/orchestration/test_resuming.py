@@ -1,0 +1,215 @@
+"""A launched run that loses its worker to a stop goes on from its finished tasks."""
+
+import os
+import shutil
+import signal
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import dagster as dg
+import psutil
+import pytest
+
+import notebook_platform
+from notebook_platform.dagster_compat.launches import enqueue
+from notebook_platform.dagster_compat.runs import create_run
+from notebook_platform.orchestration.runs import abandoned_runs
+from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
+from notebook_platform.orchestration.state import worker_locks
+from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.instance import LOCATION_NAME, open_instance
+from notebook_platform_tests.projects import is_alive, wait_for
+from notebook_platform_tests.servers.leftovers import processes_of
+
+LAUNCHER = (
+    "run_launcher: {module: notebook_platform.orchestration.run_launcher,"
+    " class: NotebookRunLauncher}"
+)
+WORKFLOW = """
+tasks:
+  - {name: first, notebook: first.ipynb, outputs: [{name: Rows, mode: append}]}
+  - {name: broken, notebook: broken.ipynb}
+  - {name: unneeded, notebook: first.ipynb, depends_on: [first], run_if: ALL_FAILED}
+  - {name: slow, notebook: slow.ipynb, depends_on: [first, broken], run_if: ALL_DONE}
+  - {name: last, notebook: last.ipynb, depends_on: [slow], inputs: [Rows]}
+"""
+SLOW = """
+import os, time
+open("began", "a").write("x")
+while not os.path.exists("go"):
+    time.sleep(0.1)
+"""
+
+
+class Launched:
+    """Stands in for the daemon, whose own part `automation/test_daemon.py` tests."""
+
+    def __init__(self, sandbox, instance):
+        self.sandbox, self.instance, self.id = sandbox, instance, str(uuid.uuid4())
+        job = dg.build_reconstructable_job(
+            "notebook_platform.orchestration.jobs",
+            "reconstruct_job",
+            reconstructable_kwargs={"root": str(sandbox.root), "workflows": None, "name": "w"},
+        )
+        options = {"run_config": {}, "tags": {}, "steps": None, "parent": None}
+        enqueue(
+            instance, create_run(instance, job, run_id=self.id, location=LOCATION_NAME, **options)
+        )
+
+    @property
+    def status(self):
+        close_abandoned_runs(self.sandbox.project, self.instance)
+        return self.instance.get_run_by_id(self.id).status.value
+
+    def dequeue(self):
+        wait_for(lambda: self.status == "QUEUED", "the run to be in the queue")
+        self.instance.launch_run(self.id, None)
+
+    def reach_slow(self):
+        self.dequeue()
+        wait_for((self.sandbox.root / "began").exists, "the slow task")
+
+    def worker(self):
+        entries = self.instance.all_logs(self.id, of_type=dg.DagsterEventType.RUN_START)
+        return psutil.Process(entries[-1].dagster_event.pid)
+
+    def signal_all(self, *numbers):
+        family = [self.worker(), *self.worker().children(recursive=True)]
+        for number in numbers:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+        wait_for(lambda: not any(is_alive(one.pid) for one in family), "the processes to end")
+
+    def result(self):
+        wait_for(lambda: self.status in ("SUCCESS", "FAILURE", "CANCELED"), "the run to end")
+        return run_result(self.instance, self.id)
+
+
+@pytest.fixture
+def launch(sandbox, monkeypatch):
+    monkeypatch.setenv("NBP_PROJECT", str(sandbox.root))
+    sandbox.write(".nbp/dagster/dagster.yaml", LAUNCHER)
+    sandbox.notebook(
+        "first.ipynb",
+        "open('firsts', 'a').write('x'); open(f'{location}/a.csv', 'w').write('n\\n1\\n')",
+        "dbutils.jobs.taskValues.set('n', 7)",
+    )
+    sandbox.notebook("broken.ipynb", "1 / 0")
+    sandbox.notebook("slow.ipynb", SLOW)
+    sandbox.notebook(
+        "last.ipynb", "dbutils.notebook.exit(dbutils.jobs.taskValues.get('first', 'n'))"
+    )
+
+    def launch(text="tasks: [{name: slow, notebook: slow.ipynb}]"):
+        sandbox.workflow("w", text)
+        return Launched(sandbox, instance)
+
+    with open_instance(sandbox.project) as instance:
+        yield launch
+    (sandbox.root / "go").touch()
+    wait_for(lambda: not processes_of(sandbox), "the run's processes to end")
+
+
+@pytest.mark.parametrize("numbers", [[signal.SIGTERM], [signal.SIGSTOP, signal.SIGKILL]])
+def test_a_stopped_run_keeps_its_results_its_workflow_and_its_code(sandbox, launch, numbers):
+    run = launch(WORKFLOW)
+    run.reach_slow()
+    run.signal_all(*numbers)
+    sandbox.workflow("w", "tasks: [")
+    sandbox.notebook("last.ipynb", "raise SystemExit('edited')")
+    (sandbox.root / "go").touch()
+
+    run.dequeue()
+
+    result = run.result()
+    assert {name: (task.state, task.attempts) for name, task in result.tasks.items()} == {
+        "first": ("SUCCESS", 1),
+        "broken": ("FAILED", 1),
+        "unneeded": ("EXCLUDED", 0),
+        "slow": ("SUCCESS", 2),
+        "last": ("SUCCESS", 1),
+    }
+    assert (run.status, result.tasks["last"].exit_value) == ("FAILURE", "7")
+    assert [(sandbox.root / name).read_text() for name in ("firsts", "began")] == ["x", "xx"]
+
+
+def test_an_attempt_that_a_stop_cut_short_uses_up_no_retry(sandbox, launch):
+    sandbox.notebook("slow.ipynb", SLOW, "assert open('began').read() == 'xxx'")
+    run = launch("tasks: [{name: slow, notebook: slow.ipynb, retries: 1}]")
+    run.reach_slow()
+    run.signal_all(signal.SIGSTOP, signal.SIGKILL)
+    (sandbox.root / "go").touch()
+    run.dequeue()
+    assert (run.result().state, run.result().tasks["slow"].attempts) == ("SUCCESS", 3)
+
+
+def test_a_worker_that_alone_is_killed_fails_its_run(launch):
+    run = launch()
+    run.reach_slow()
+    run.worker().kill()
+    assert run.result().tasks["slow"].error_code == "WorkerDied"
+
+
+def test_the_web_uis_terminate_cancels_the_run(launch):
+    run = launch()
+    run.reach_slow()
+    assert run.instance.run_launcher.terminate(run.id)
+    assert run.result().state == "CANCELED"
+
+
+def test_after_an_upgrade_the_next_task_gets_a_new_worker(sandbox, launch, tmp_path, monkeypatch):
+    installed = tmp_path / "installed" / "notebook_platform"
+    shutil.copytree(Path(notebook_platform.__file__).parent, installed)
+    monkeypatch.setenv("PYTHONPATH", str(installed.parent))
+    run = launch(
+        "tasks: [{name: slow, notebook: slow.ipynb},"
+        " {name: next, notebook: slow.ipynb, depends_on: [slow]}]"
+    )
+    run.reach_slow()
+    old = run.worker().pid
+    for file in installed.rglob("*.py"):
+        os.utime(file)
+    (sandbox.root / "go").touch()
+
+    run.dequeue()
+
+    assert [(one.state, one.attempts) for one in run.result().tasks.values()] == [
+        ("SUCCESS", 1)
+    ] * 2
+    assert not is_alive(old)
+
+
+def test_a_worker_that_never_starts_fails_the_run_with_its_last_words(
+    launch, tmp_path, monkeypatch
+):
+    (tmp_path / "dagster.py").write_text("raise ImportError('half installed')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    run = launch()
+    for _ in range(abandoned_runs.MAX_RESUMES + 1):
+        run.dequeue()
+    assert run.result().message.endswith(
+        "6 times, so the run is not resumed. ImportError: half installed"
+    )
+
+
+def test_a_run_that_a_dying_daemon_took_from_the_queue_goes_back(launch, monkeypatch):
+    run = launch()
+    run.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "w"), run.id)
+    assert run.status == "STARTING"
+    monkeypatch.setattr(abandoned_runs, "_LAUNCH_TIME", -abandoned_runs._LAUNCH_TIME)
+    with worker_locks.claim(run.sandbox.project, run.id):
+        assert run.status == "STARTING"
+        worker_locks.lock_file(run.sandbox.project, run.id).unlink()
+    assert run.status == "QUEUED"
+
+
+def test_a_run_whose_end_was_logged_but_not_stored_keeps_that_end(launch):
+    run = launch()
+    run.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", "w"), run.id)
+    run.instance.add_run_tags(run.id, {".dagster/nbp_resumable": run.id})
+    end = dg.DagsterEvent("PIPELINE_FAILURE", "w", message="It failed.")
+    run.instance.store_event(dg.EventLogEntry(None, 40, "", run.id, 0.0, dagster_event=end))
+    worker_locks.claim(run.sandbox.project, run.id).close()
+    assert run.status == "FAILURE"

@@ -21,6 +21,7 @@ tasks:
     script: write.py
     outputs: [{name: Audit, checks: [{expect: "n > 1", severity: warn}]}]
   - {name: notebook, notebook: read.ipynb, inputs: [Audit], depends_on: [write]}
+  - {name: exit, notebook: exit.ipynb}
   - {name: sql, sql: FROM audit, depends_on: [write]}
   - {name: sql_error, sql: "SELECT request::INT FROM audit", depends_on: [write]}
   - {name: loop, sql: FROM audit, for_each: [1], depends_on: [write]}
@@ -42,7 +43,7 @@ def ran(module_sandbox):
     box.write(
         "platform.yaml",
         """
-        secrets: {db: {key: {env: KEY}, url: {env: URL}, word: notebook}}
+        secrets: {db: {key: {env: KEY}, url: {env: URL}, word: notebook, pin: '4711'}}
         environments:
           default: {default: true}
           cloud: {storage: "s3://bucket/x", storage_options: {secret: {env: STORAGE}}}
@@ -61,8 +62,10 @@ def ran(module_sandbox):
     box.notebook(
         "read.ipynb",
         "text = open(f'{input_audit}/a.csv').read()\ndbutils.jobs.taskValues.set('text', text)",
+        "dbutils.jobs.taskValues.set('pin', {dbutils.secrets.get('db', 'pin'): 1})",
         "print(text)\nraise KeyError(text)",
     )
+    box.notebook("exit.ipynb", "dbutils.notebook.exit(dbutils.secrets.get('db', 'key'))")
     box.workflow("child", 'tasks: [{name: t, sql: "SELECT error(request) FROM audit"}]')
     box.workflow("w", TASKS)
     return box.nbp("run", "w", "--json", code=1, env=ENV)
@@ -98,7 +101,9 @@ def test_what_was_redacted_is_not_handed_on_as_a_value(tasks):
         assert tasks[name]["error_code"] == "InvalidReference"
         assert "held a secret" in tasks[name]["message"]
     assert tasks["other_cell"]["output"] == {"outcome": True}
-    assert tasks["notebook"]["redacted_values"] == ["text"]
+    assert sorted(tasks["notebook"]["redacted_values"]) == ["pin", "text"]
+    assert tasks["notebook"]["values"]["pin"] == {"[REDACTED]": 1}
+    assert tasks["exit"]["exit_value"] == "[REDACTED]"
 
 
 def test_a_secret_that_is_a_plain_word_leaves_names_and_paths_alone(tasks):

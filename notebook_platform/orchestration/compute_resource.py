@@ -19,6 +19,7 @@ from notebook_platform.compute.quota import excess
 from notebook_platform.compute.resolver import specify_asset
 from notebook_platform.compute.shares import POLL_SECONDS, Shares
 from notebook_platform.compute.specification import Specification
+from notebook_platform.dagster_compat import outages
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.ledger_store import ledger_store
 from notebook_platform.registry.models.workflow import Workflow
@@ -77,7 +78,9 @@ class ComputeAllocator(dg.ConfigurableResource["ComputeAllocator"]):
             said = None
             while reason := shares.request(name, spec):
                 if reason != said:
-                    context.log.info(said := reason)
+                    # The reason may be that the database, which also holds the log, is away.
+                    with outages.ignored():
+                        context.log.info(said := reason)
                 time.sleep(POLL_SECONDS)
             stack.enter_context(_maintained(shares))
             grant = Grant(format=FORMAT, spec=spec, placement=shares.placement(name))

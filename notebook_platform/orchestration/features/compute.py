@@ -9,6 +9,7 @@ from notebook_platform.compute.resolver import choose_resource, specify
 from notebook_platform.compute.shares import Shares
 from notebook_platform.compute.spark_settings import spark_settings
 from notebook_platform.compute.specification import Specification
+from notebook_platform.dagster_compat import outages
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.orchestration.compute_resource import allocator_of, require_fit
 from notebook_platform.orchestration.context.run_context import RunContext
@@ -58,8 +59,11 @@ class QuotaGate(RunObserver):
             return reason
         key = step_key(self.run_context.workflow.name, task.name)
         placement, claim_id = self._shares.placement(task.name), self._shares.claim_id(task.name)
-        save_grant(self.run_context.folder, key, spec, placement, claim_id)
-        return None
+        with outages.ignored():
+            save_grant(self.run_context.folder, key, spec, placement, claim_id)
+            return None
+        self._shares.release(task.name)
+        return f"Waiting for room on the disk of {self.run_context.folder}."
 
     def attempt_ended(self, task: Task) -> None:
         if self._shares:

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from notebook_platform.compute.ledger import Claim
-from notebook_platform.dagster_compat import kubernetes_steps
+from notebook_platform.dagster_compat import kubernetes_steps, outages
 
 
 def has_pods(instance: dg.DagsterInstance, claim: Claim) -> bool:
@@ -28,5 +28,7 @@ def has_pods(instance: dg.DagsterInstance, claim: Claim) -> bool:
 
 
 def _is_over(instance: dg.DagsterInstance, claim: Claim) -> bool:
-    run = instance.get_run_by_id(claim.run_id)
-    return run is None or run.is_finished
+    with outages.ignored():
+        run = instance.get_run_by_id(claim.run_id)
+        return run is None or run.is_finished
+    return False

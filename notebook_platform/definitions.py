@@ -8,6 +8,7 @@ from pathlib import Path
 import dagster as dg
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.dagster_compat.notebooks import relocate_notebooks
 from notebook_platform.dagster_compat.repository import lazy_repository
 from notebook_platform.orchestration.defs.jobs import build_definitions, build_job
 from notebook_platform.registry.loader import workflow_names
@@ -36,7 +37,13 @@ def load_definitions(
     project's folder, and Dagster's SQLite storage reuses its engines and migration scripts, and
     waits longer for a busy table.
     """
-    return build_definitions(find_project(Path(project)), executor)
+    return _build(find_project(Path(project)), executor)
+
+
+def _build(project: Project, executor: dg.ExecutorDefinition | None = None) -> dg.Definitions:
+    definitions = build_definitions(project, executor)
+    relocate_notebooks(project.relocated)
+    return definitions
 
 
 def _project() -> Project:
@@ -47,7 +54,7 @@ def _project() -> Project:
 def _everything() -> dg.Definitions:
     # Definitions are millions of lasting objects, which the collector would keep rescanning.
     gc.set_threshold(100_000)
-    return build_definitions(_project())
+    return _build(_project())
 
 
 def _job(name: str) -> dg.JobDefinition | None:

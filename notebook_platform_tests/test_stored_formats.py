@@ -20,7 +20,7 @@ from notebook_platform.compute.shares import Shares
 from notebook_platform.compute.stores import FileStore
 from notebook_platform.orchestration.automation import build_sensors
 from notebook_platform.orchestration.automation.alert_watch import watch_alerts
-from notebook_platform.orchestration.automation.evaluation import exclusions_of
+from notebook_platform.orchestration.automation.trigger_store import TriggerStore
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.tasks import iterations
 from notebook_platform.outputs.manifest import new_write_id
@@ -91,13 +91,13 @@ def test_a_sensors_cursor(evaluate):
 
 def test_a_sensors_files_and_exclusions(evaluate, instance):
     cursor, storage = evaluate(None), instance.daemon_cursor_storage
-    newer = dict.fromkeys(["nbp/w__default/files/0", "nbp/w__default/exclusions"], NEWER)
+    newer = dict.fromkeys(["nbp/w__default/files", "nbp/w__default/exclusions"], NEWER)
     for key in newer:
         storage.set_cursor_values({key: NEWER})
     with refused("The state of w__default"):
         evaluate(cursor)
     with refused("The state of w__default"):
-        exclusions_of(instance, "w__default")
+        TriggerStore(instance, "nbp/", "w__default").exclusions()
     assert storage.get_cursor_values(set(newer)) == newer
 
 

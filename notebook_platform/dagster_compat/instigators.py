@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any, cast
 
 import dagster as dg
 from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin, RemoteInstigatorOrigin
+from dagster._core.run_coordinator import QueuedRunCoordinator, SubmitRunContext
 from dagster._core.scheduler.instigation import (
     InstigatorState,
     InstigatorStatus,
@@ -41,9 +43,16 @@ class Instigators:
     """Holds the stored state of each schedule and sensor, by its name."""
 
     def __init__(
-        self, instance: dg.DagsterInstance, location: str, only: str | None = None
+        self,
+        instance: dg.DagsterInstance,
+        location: str,
+        only: str | None = None,
+        is_own: Callable[[str], bool] = lambda location: True,
     ) -> None:
-        """Reads every state, or just the one that `only` names if that is stored."""
+        """Reads every state, or just the one that `only` names if that is stored.
+
+        `is_own` tells which other locations may hold states of the same project.
+        """
         self._instance, self._location = instance, location
         origin = self._origin(only or "any")
         known = only and instance.get_instigator_state(
@@ -51,6 +60,7 @@ class Instigators:
         )
         # A location that was renamed leaves old states behind, which must not outrank the new.
         states = [known] if known else sorted(instance.all_instigator_state(), key=self._is_here)
+        states = [state for state in states if is_own(state.selector.location_name)]
         self._states = {state.instigator_name: state for state in states}
 
     def _is_here(self, state: InstigatorState) -> bool:
@@ -119,6 +129,13 @@ class Instigators:
             crons if isinstance(crons, str) else list(crons),
         )
 
+    def sensor_progress(self, name: str) -> tuple[str | None, float | None]:
+        """Returns a sensor's cursor, and when it was last turned on."""
+        state = self._states.get(name)
+        if state is None or not isinstance(data := state.instigator_data, SensorInstigatorData):
+            return None, None
+        return data.cursor, data.last_sensor_start_timestamp
+
     def failures(self, name: str, limit: int) -> list[tuple[datetime, str]]:
         """Returns the time and the root cause of each of the latest ticks that failed."""
         ticks = self._ticks(name, limit, TickStatus.FAILURE) if name in self._states else []
@@ -138,6 +155,25 @@ class Instigators:
         else:
             self._instance.add_instigator_state(state)
         self._states[state.instigator_name] = state
+
+
+def is_preview(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> bool:
+    """Returns whether the web UI or a `preview` command asks, and not the daemon."""
+    # The daemon's log key ends in its tick's id. For the others, Dagster ends it in a date.
+    return bool(context.log_key and not context.log_key[-1].isdigit())
+
+
+def served_as(context: dg.SensorEvaluationContext) -> str | None:
+    """Returns the name that the workspace gives to a sensor's code location."""
+    return context.code_location_origin.location_name if context.code_location_origin else None
+
+
+def queue_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Puts a run that was never submitted into the queue, if the instance has one."""
+    run, coordinator = instance.get_run_by_id(run_id), instance.run_coordinator
+    if run and isinstance(coordinator, QueuedRunCoordinator):
+        # The queue has no use for the workspace, which a code server lacks.
+        coordinator.submit_run(SubmitRunContext(run, workspace=cast(Any, None)))
 
 
 def reloader(context: dg.SensorEvaluationContext) -> Callable[[], object] | None:

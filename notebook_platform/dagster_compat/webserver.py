@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlencode
 
 from dagster_webserver import app, cli
 from dagster_webserver.webserver import DagsterWebserver
@@ -38,6 +39,13 @@ def webserver_class(additions: Additions) -> type[DagsterWebserver[Any, Any]]:
             return additions.check_graphql(request) or await super().graphql_http_endpoint(request)
 
         async def download_notebook(self, request: Request) -> Any:
+            with self.request_context(request) as context:
+                names = context.code_location_names
+            query = dict(request.query_params)
+            # An old link names the location as it was called when its run began.
+            if len(names) == 1 and query.get("repoLocName") != names[0]:
+                text = urlencode(query | {"repoLocName": names[0]})
+                request = Request({**request.scope, "query_string": text.encode()}, request.receive)
             response = await super().download_notebook(request)
             response.headers.update(additions.notebook_headers)
             return response

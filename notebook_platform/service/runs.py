@@ -265,9 +265,14 @@ class Runs(Service):
 
     def show(self, run: str) -> Run:
         from notebook_platform.orchestration.runs.lookup import find_result
+        from notebook_platform.orchestration.state.history import relocated
+        from notebook_platform.orchestration.state.identity import former_roots
 
         with self._instance() as instance:
-            return Run.model_validate(find_result(self._project, instance, run))
+            result = find_result(self._project, instance, run)
+        former, root = former_roots(self._project), str(self.root)
+        result.tasks = {name: relocated(one, former, root) for name, one in result.tasks.items()}
+        return Run.model_validate(result)
 
     def cancel(self, run: str) -> Run:
         """Stops a run, and waits until its tasks' processes are gone."""

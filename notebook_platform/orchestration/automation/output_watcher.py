@@ -1,8 +1,10 @@
 """Evaluates `output_update:` triggers, by reading the version logs of managed outputs."""
 
+from datetime import timedelta
+
+from notebook_platform.orchestration.automation.cursors import Cursor
 from notebook_platform.orchestration.automation.evaluation import (
     MAX_EVENTS,
-    Cursor,
     SensorEvaluation,
     TriggerEvent,
     period_of,
@@ -28,6 +30,7 @@ def watch_outputs(evaluation: SensorEvaluation, update: OutputUpdate) -> None:
     for version in sorted(unread, key=lambda one: one.published)[:MAX_EVENTS]:
         name = version.name.lower()
         cursor.positions[name] = max(version.number, cursor.positions[name])
+        _count_from(cursor, version)
         if version.set_aside:
             continue
         key = f"{name}@{version.number}@{version.published.isoformat()}"
@@ -38,24 +41,35 @@ def watch_outputs(evaluation: SensorEvaluation, update: OutputUpdate) -> None:
         if decision.state is TaskState.RUNNING:
             details = {"table_update": _details(version, list(used))}
             window = next((one.window for one in (result, *used.values()) if one.window), None)
-            evaluation.events.append(TriggerEvent(key, version.published, details, window))
+            summary = f"version {version.number} of {version.name}"
+            evaluation.events.append(TriggerEvent(key, summary, version.published, details, window))
     evaluation.status = f"Waiting for {', '.join(cursor.rounds.missing(run_if, names))}."
 
 
 def _unread(cursor: Cursor, catalog: Catalog, name: str) -> list[Version]:
     latest = catalog.latest(name)
-    last, position = latest.number if latest else 0, cursor.positions.get(name)
+    if latest is None:
+        # The storage is out of sight or was emptied. Times then tell which versions are new.
+        cursor.positions.pop(name, None)
+        return []
+    last, position = latest.number, cursor.positions.get(name)
     # A number that went down means that the storage was emptied or moved.
     if position is None or position > last:
-        history = catalog.history(name) if latest else ()
-        older = (one.number for one in history if one.published < cursor.since)
+        since = cursor.sources[name]
+        older = (one.number for one in catalog.history(name) if one.published < since)
         position = next(older, catalog.oldest_kept(name) - 1)
     if position < last:
         position = max(position, catalog.oldest_kept(name) - 1)
     cursor.positions[name] = position
     if position >= last:
+        _count_from(cursor, latest)
         return []
     return catalog.versions(name, position + 1, min(last, position + MAX_EVENTS))
+
+
+def _count_from(cursor: Cursor, read: Version) -> None:
+    name = read.name.lower()
+    cursor.sources[name] = max(cursor.sources[name], read.published + timedelta(microseconds=1))
 
 
 def _details(version: Version, updated: list[str]) -> dict[str, object]:

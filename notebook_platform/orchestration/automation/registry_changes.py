@@ -27,6 +27,12 @@ def last_change(project: Project) -> datetime:
     return min(datetime.fromtimestamp(newest, UTC), datetime.now(UTC))
 
 
+def last_saved(project: Project) -> datetime:
+    """Returns when the latest edit came to this machine, though a copy may have kept its time."""
+    newest = max((stamp[1] for stamp in stamps_of(project).values()), default=0)
+    return min(datetime.fromtimestamp(newest, UTC), datetime.now(UTC))
+
+
 def served_since(project: Project) -> datetime:
     """Returns the time from which a new schedule or trigger counts as on.
 

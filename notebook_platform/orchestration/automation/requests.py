@@ -1,5 +1,6 @@
 """Builds the run requests that schedules and triggers give to Dagster."""
 
+import json
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -30,6 +31,20 @@ def latest_or_loaded(project: Project, loaded: Workflow) -> Workflow:
         return load_workflow(Project(project.root), loaded.name)
     except NbpError:
         return loaded
+
+
+def preview_of(requests: Mapping[str, dg.RunRequest]) -> str:
+    """Returns what a preview shows in place of its requests, which are given by their causes.
+
+    The web UI would launch a request without its run key and its hidden tags, beside the run that
+    the scheduler starts.
+    """
+    lines = ["The scheduler would start these runs. A preview starts none, and changes nothing."]
+    for cause, request in requests.items():
+        window = f", the window {request.partition_key}" if request.partition_key else ""
+        config = f", with {json.dumps(request.run_config, default=str)}"
+        lines.append(f"- One for {cause}{window}{config if request.run_config else ''}.")
+    return "\n".join(lines)
 
 
 def run_request(

@@ -30,25 +30,44 @@ _RUN_ENDS: Final = (
 )
 _PAGE = 500
 _MAX_RECENT = 20
+_LATE_SECONDS = 60
+"""PostgreSQL may show an event after one with a higher id, so positions stay this far behind."""
 
 
 def watch_runs(evaluation: SensorEvaluation) -> None:
     trigger, cursor = evaluation.trigger, evaluation.cursor
     jobs = {safe_name(name) for written in trigger.after for name, _ in readings(written)}
+    unfinished, cursor.unfinished = cursor.unfinished, []
+    for run_id in unfinished:
+        _read_run(evaluation, run_id, evaluation.now)
+    read = set(cursor.read)
     for record in _ended_runs(evaluation):
         if len(evaluation.events) + len(evaluation.exclusions) >= MAX_EVENTS:
             break
         event = record.event_log_entry.get_dagster_event()
-        cursor.positions[event.event_type_value] = record.storage_id
         # Dagster's own job runs what is materialized from the asset graph, for any workflow.
         is_watched = event.job_name in jobs or event.job_name.startswith("__")
-        run = evaluation.instance.get_run_by_id(record.run_id) if is_watched else None
-        if run is None or run.run_id in cursor.recent or not (states := _states(evaluation, run)):
-            continue
-        cursor.recent = [*cursor.recent, run.run_id][-_MAX_RECENT:]
-        _decide(evaluation, run, states, datetime.fromtimestamp(record.timestamp, UTC))
+        if is_watched and record.storage_id not in read:
+            read.add(record.storage_id)
+            _read_run(evaluation, record.run_id, datetime.fromtimestamp(record.timestamp, UTC))
+        if record.timestamp < evaluation.now.timestamp() - _LATE_SECONDS:
+            cursor.positions[event.event_type_value] = record.storage_id
+            read.discard(record.storage_id)
+    cursor.read = sorted(read)[-len(_RUN_ENDS) * _PAGE :]
     missing = cursor.rounds.missing(trigger.run_if, trigger.after)
     evaluation.status = f"Waiting for {', '.join(missing)}."
+
+
+def _read_run(evaluation: SensorEvaluation, run_id: str, ended: datetime) -> None:
+    cursor, run = evaluation.cursor, evaluation.instance.get_run_by_id(run_id)
+    if run is None or run_id in cursor.recent or run_id in cursor.unfinished:
+        return
+    if not run.is_finished:
+        # Dagster stores the event first, and the run's worker may die before it stores the status.
+        cursor.unfinished.append(run_id)
+    elif states := _states(evaluation, run, ended):
+        cursor.recent = [*cursor.recent, run_id][-_MAX_RECENT:]
+        _decide(evaluation, run, states, ended)
 
 
 def _decide(
@@ -72,7 +91,8 @@ def _decide(
         details = {"after": {"run_id": run.run_id, "reason": decision.reason}}
         windows = (result.window for result in (*results.values(), *used.values()))
         window = next(filter(None, windows), None)
-        evaluation.events.append(TriggerEvent(run.run_id, ended, details, window))
+        summary = f"the run {run.run_id[:8]} of {run.tags.get(tags.WORKFLOW, run.job_name)}"
+        evaluation.events.append(TriggerEvent(run.run_id, summary, ended, details, window))
     elif decision.state is not TaskState.PENDING:
         reason = f"{decision.error_code}: {decision.reason} (run {run.run_id[:8]})."
         evaluation.exclusions[run.run_id] = (ended, reason)
@@ -97,7 +117,9 @@ def _ended_runs(evaluation: SensorEvaluation) -> list[dg.EventLogRecord]:
     return [one for one in found if one.storage_id <= horizon]
 
 
-def _states(evaluation: SensorEvaluation, run: dg.DagsterRun) -> dict[str, TaskState]:
+def _states(
+    evaluation: SensorEvaluation, run: dg.DagsterRun, ended: datetime
+) -> dict[str, TaskState]:
     """Returns the state that a run gives each of the trigger's upstreams that it ran."""
     if tags.ALONE in run.tags or not is_own(evaluation.project, run):
         return {}
@@ -106,7 +128,8 @@ def _states(evaluation: SensorEvaluation, run: dg.DagsterRun) -> dict[str, TaskS
     for written in evaluation.trigger.run_if.states or evaluation.trigger.after:
         for workflow, task in readings(written):
             state = _state(history, workflow, task)
-            if state and _is_same_environment(evaluation, run, workflow):
+            is_watched = ended >= evaluation.cursor.sources[workflow]
+            if state and is_watched and _is_same_environment(evaluation, run, workflow):
                 states[written] = state
                 break
     return states

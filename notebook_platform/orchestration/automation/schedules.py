@@ -2,18 +2,21 @@
 
 from collections import deque
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import dagster as dg
 
-from notebook_platform.dagster_compat.instigators import Crons, Instigators, ScheduleProgress
+from notebook_platform.dagster_compat.instigators import Crons, ScheduleProgress, is_preview
 from notebook_platform.orchestration.automation.registry_changes import last_change
 from notebook_platform.orchestration.automation.requests import (
     dagster_name,
     latest_or_loaded,
+    preview_of,
     run_request,
 )
 from notebook_platform.orchestration.state import tags
-from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.locations import Location, location_of
+from notebook_platform.orchestration.state.ownership import own_runs
 from notebook_platform.registry.calendars.ticks import tick_crons, ticks_between
 from notebook_platform.registry.models.schedules import Schedule
 from notebook_platform.registry.models.workflow import Workflow
@@ -34,7 +37,12 @@ def crons_of(schedule: Schedule) -> Crons:
 def _define(project: Project, workflow: Workflow, schedule: Schedule) -> dg.ScheduleDefinition:
     def evaluate(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         tick = context.scheduled_execution_time.astimezone(UTC)
-        return _evaluate(project, context.instance, workflow, schedule.name, tick)
+        instance, is_real = context.instance, not is_preview(context)
+        location = location_of(project, instance, records=is_real)
+        found = _evaluate(project, instance, location, workflow, schedule.name, tick)
+        if is_real or isinstance(found, dg.SkipReason):
+            return found
+        return dg.SkipReason(preview_of({one.tags[tags.TRIGGER_TIME]: one for one in found}))
 
     status = dg.DefaultScheduleStatus
     return dg.schedule(
@@ -48,19 +56,24 @@ def _define(project: Project, workflow: Workflow, schedule: Schedule) -> dg.Sche
 
 
 def _evaluate(
-    project: Project, instance: dg.DagsterInstance, loaded: Workflow, name: str, tick: datetime
+    project: Project,
+    instance: dg.DagsterInstance,
+    location: Location,
+    loaded: Workflow,
+    name: str,
+    tick: datetime,
 ) -> list[dg.RunRequest] | dg.SkipReason:
     workflow = latest_or_loaded(project, loaded)
     schedule = next((one for one in workflow.schedules if one.name == name), None)
     if schedule is None:
         return dg.SkipReason("The schedule has been removed from the workflow's file.")
     stored_name = dagster_name(workflow.name, name)
-    stored = Instigators(instance, LOCATION_NAME, only=stored_name)
+    stored = location.instigators(instance, stored_name)
     was_paused = next(one.paused for one in loaded.schedules if one.name == name)
     if schedule.paused and not was_paused and not stored.switch(stored_name):
         return dg.SkipReason("The schedule has been paused in the workflow's file.")
     first = _first_open_tick(project, workflow, schedule, stored.progress(stored_name), tick)
-    if first < tick and (started := _last_started(instance, stored_name)):
+    if first < tick and (started := _last_started(project, instance, stored_name)):
         first = min(max(first, started + timedelta(seconds=1)), tick)
     requests = [
         run_request(workflow, schedule, "periodic", window or due.isoformat(), due, window)
@@ -93,14 +106,13 @@ def _first_open_tick(
     return first if progress.crons == crons_of(schedule) else max(first, last_change(project))
 
 
-def _last_started(instance: dg.DagsterInstance, name: str) -> datetime | None:
+def _last_started(project: Project, instance: dg.DagsterInstance, name: str) -> datetime | None:
     """Returns when the schedule's latest run was due."""
-    # A tick can be cut off after it has started runs.
-    submitted = [one for one in dg.DagsterRunStatus if one is not dg.DagsterRunStatus.NOT_STARTED]
-    own = dg.RunsFilter(tags={"dagster/schedule_name": name}, statuses=submitted)
-    for record in instance.get_run_records(own, limit=1):
+    # A tick can be cut off after it has made runs. The upkeep sensor queues those that it left.
+    started_by = dg.RunsFilter(tags={"dagster/schedule_name": name})
+    for record in islice(own_runs(project, instance, started_by), 1):
         due = record.dagster_run.tags.get(tags.TRIGGER_TIME)
-        # The web UI's preview can launch a future tick's run, which is no sign of progress.
+        # A run that was launched by hand for a future tick is no sign of progress.
         if due and datetime.fromisoformat(due) <= record.create_timestamp:
             return datetime.fromisoformat(due).astimezone(UTC)
     return None

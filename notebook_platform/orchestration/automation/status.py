@@ -1,24 +1,27 @@
 """Reads and sets the switches of schedules and triggers, and reads their history."""
 
 from datetime import datetime
+from itertools import islice
 
 import dagster as dg
 
-from notebook_platform.dagster_compat.instigators import Instigators
-from notebook_platform.orchestration.automation.evaluation import exclusions_of
 from notebook_platform.orchestration.automation.requests import dagster_name
 from notebook_platform.orchestration.automation.schedules import crons_of
+from notebook_platform.orchestration.automation.trigger_store import TriggerStore
 from notebook_platform.orchestration.runs.occurrence import Occurrence
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
-from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.locations import location_of
+from notebook_platform.orchestration.state.ownership import own_runs
 from notebook_platform.registry.models.schedules import Schedule, Trigger
+from notebook_platform.registry.project import Project
 
 
 class Status:
-    def __init__(self, instance: dg.DagsterInstance) -> None:
-        self._instance = instance
-        self._stored = Instigators(instance, LOCATION_NAME)
+    def __init__(self, project: Project, instance: dg.DagsterInstance) -> None:
+        self._project, self._instance = project, instance
+        self._location = location_of(project, instance)
+        self._stored = self._location.instigators(instance)
 
     def is_on(self, workflow: str, automation: Schedule | Trigger) -> bool:
         switch = self._stored.switch(dagster_name(workflow, automation.name))
@@ -46,7 +49,8 @@ class Status:
         kind = "schedule" if isinstance(automation, Schedule) else "sensor"
         started_by = {f"dagster/{kind}_name": dagster_name(workflow, automation.name)}
         found = []
-        for run in self._instance.get_runs(dg.RunsFilter(tags=started_by), limit=limit):
+        records = own_runs(self._project, self._instance, dg.RunsFilter(tags=started_by))
+        for run in (record.dagster_run for record in islice(records, limit)):
             result, due = run_result(self._instance, run.run_id), run.tags.get(tags.TRIGGER_TIME)
             failures = (
                 f"{name}: {task.message}"
@@ -71,13 +75,11 @@ class Status:
     ) -> list[Occurrence]:
         """Returns its runs, and the times when it started none, each with the reason."""
         name = dagster_name(workflow, automation.name)
+        state = TriggerStore(self._instance, self._location.key_prefix, name)
         # A sensor repeats its error at every evaluation, which would crowd out the runs.
         errors = {why: at for at, why in reversed(self._stored.failures(name, limit))}
         return [
             *self.runs(workflow, automation, limit),
             *(Occurrence(due=at, state="ERROR", message=why) for why, at in errors.items()),
-            *(
-                Occurrence(due=at, state="EXCLUDED", message=why)
-                for at, why in exclusions_of(self._instance, name)
-            ),
+            *(Occurrence(due=at, state="EXCLUDED", message=why) for at, why in state.exclusions()),
         ]

@@ -6,18 +6,20 @@ from math import ceil
 import dagster as dg
 
 from notebook_platform.base.errors import NbpError
-from notebook_platform.base.records import load_record
+from notebook_platform.dagster_compat.instigators import is_preview, served_as
+from notebook_platform.orchestration.automation.cursors import current_cursor, type_of
 from notebook_platform.orchestration.automation.evaluation import (
-    Cursor,
     SensorEvaluation,
     TriggerEvent,
 )
-from notebook_platform.orchestration.automation.registry_changes import served_since
 from notebook_platform.orchestration.automation.requests import (
     dagster_name,
     latest_or_loaded,
+    preview_of,
     run_request,
 )
+from notebook_platform.orchestration.automation.trigger_store import TriggerStore
+from notebook_platform.orchestration.state.locations import location_of
 from notebook_platform.registry.models.schedules import Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
@@ -33,9 +35,19 @@ def _define(project: Project, workflow: Workflow, trigger: Trigger) -> dg.Sensor
     name = dagster_name(workflow.name, trigger.name)
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor, now = _cursor(project, trigger, context), datetime.now(UTC)
-        instance = context.instance
-        return _evaluate(SensorEvaluation(project, instance, workflow, trigger, name, cursor, now))
+        instance, is_real = context.instance, not is_preview(context)
+        location = location_of(project, instance, served_as(context), records=is_real)
+        state = TriggerStore(instance, location.key_prefix, name)
+        text, turned_on = context.cursor, context.last_sensor_start_time
+        if not is_real:
+            real_text, turned_on = location.instigators(instance, name).sensor_progress(name)
+            text = text or real_text
+            # Committing the preview in the web UI would otherwise set a cursor that is stale.
+            context.update_cursor(None)
+        cursor = current_cursor(project, trigger, text, turned_on, state if is_real else None)
+        now = datetime.now(UTC)
+        evaluation = SensorEvaluation(project, instance, workflow, trigger, state, cursor, now)
+        return _tick(evaluation) if is_real else _preview(evaluation)
 
     status = dg.DefaultSensorStatus
     return dg.sensor(
@@ -47,57 +59,55 @@ def _define(project: Project, workflow: Workflow, trigger: Trigger) -> dg.Sensor
     )(evaluate)
 
 
-def _cursor(project: Project, trigger: Trigger, context: dg.SensorEvaluationContext) -> Cursor:
-    arrival, turned_on = trigger.file_arrival, context.last_sensor_start_time
-    watched = (arrival.path, arrival.ignore_overwrites) if arrival else bool(trigger.after)
-    subject = f"{watched} {trigger.environment}"
-    stored = None
-    if text := context.cursor:
-        stored = Cursor.model_validate(load_record(text, f"The cursor of {trigger.name}", NbpError))
-    if stored and stored.subject == subject and stored.turned_on == turned_on:
-        return stored
-    since = served_since(project)
-    # What happened during a pause does not count.
-    was_resumed = stored.turned_on != turned_on if stored else trigger.paused
-    if was_resumed and turned_on:
-        since = datetime.fromtimestamp(turned_on, UTC)
-    return Cursor(subject=subject, since=since, turned_on=turned_on)
-
-
-def _evaluate(evaluation: SensorEvaluation) -> dg.SensorResult:
+def _tick(evaluation: SensorEvaluation) -> dg.SensorResult:
     before = evaluation.cursor.model_dump_json()
-    kind = _watch(evaluation)
+    requests = _evaluate(evaluation)
+    if requests is None:
+        return dg.SensorResult(skip_reason=evaluation.status, cursor=before)
+    evaluation.state.save(evaluation.unsaved)
+    if evaluation.exclusions:
+        evaluation.state.add_exclusions(evaluation.exclusions)
+    skip_reason = None if requests else evaluation.status
+    return dg.SensorResult(requests, skip_reason, cursor=evaluation.cursor.model_dump_json())
+
+
+def _preview(evaluation: SensorEvaluation) -> dg.SensorResult:
+    requests = _evaluate(evaluation) or []
+    summaries = {event.key: event.summary for event in evaluation.events}
+    told = preview_of({summaries[str(one.run_key)]: one for one in requests})
+    return dg.SensorResult(skip_reason=told if requests else evaluation.status)
+
+
+def _evaluate(evaluation: SensorEvaluation) -> list[dg.RunRequest] | None:
+    """Returns the runs that are due, or `None` if the events must stay unread."""
+    _watch(evaluation)
     requests = []
     if evaluation.events:
         workflow = latest_or_loaded(evaluation.project, evaluation.workflow)
         if hold := _reason_to_hold(evaluation, workflow):
-            return dg.SensorResult(skip_reason=hold, cursor=before)
-        asked = (_request(evaluation, workflow, event, kind) for event in evaluation.events)
+            evaluation.status = hold
+            return None
+        asked = (_request(evaluation, workflow, event) for event in evaluation.events)
         requests = [request for request in asked if request is not None]
-    if evaluation.exclusions:
-        evaluation.record_exclusions()
     reasons = " ".join(f"Excluded. {reason}" for _, reason in evaluation.exclusions.values())
-    skip_reason = None if requests else reasons or evaluation.status
-    return dg.SensorResult(requests, skip_reason, cursor=evaluation.cursor.model_dump_json())
+    evaluation.status = reasons or evaluation.status
+    return requests
 
 
-def _watch(evaluation: SensorEvaluation) -> str:
-    """Runs the trigger's watcher, and returns the trigger's type."""
+def _watch(evaluation: SensorEvaluation) -> None:
     # Only a project that uses a watcher loads its libraries.
     if evaluation.trigger.file_arrival:
         from notebook_platform.orchestration.automation.file_watcher import watch_files
 
         watch_files(evaluation, evaluation.trigger.file_arrival)
-        return "file_arrival"
-    if evaluation.trigger.output_update:
+    elif evaluation.trigger.output_update:
         from notebook_platform.orchestration.automation.output_watcher import watch_outputs
 
         watch_outputs(evaluation, evaluation.trigger.output_update)
-        return "table"
-    from notebook_platform.orchestration.automation.run_watcher import watch_runs
+    else:
+        from notebook_platform.orchestration.automation.run_watcher import watch_runs
 
-    watch_runs(evaluation)
-    return "after"
+        watch_runs(evaluation)
 
 
 def _reason_to_hold(evaluation: SensorEvaluation, latest: Workflow) -> str | None:
@@ -112,14 +122,14 @@ def _reason_to_hold(evaluation: SensorEvaluation, latest: Workflow) -> str | Non
 
 
 def _request(
-    evaluation: SensorEvaluation, workflow: Workflow, event: TriggerEvent, kind: str
+    evaluation: SensorEvaluation, workflow: Workflow, event: TriggerEvent
 ) -> dg.RunRequest | None:
     try:
         window = _window(workflow, event)
     except NbpError as error:
         evaluation.exclusions[event.key] = (event.time, str(error))
         return None
-    trigger = evaluation.trigger
+    trigger, kind = evaluation.trigger, type_of(evaluation.trigger)
     return run_request(workflow, trigger, kind, event.key, event.time, window, event.details)
 
 

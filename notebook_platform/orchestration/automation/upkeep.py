@@ -3,19 +3,25 @@
 import logging
 import threading
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import dagster as dg
 
-from notebook_platform.dagster_compat.instigators import Instigators, reloader
+from notebook_platform.dagster_compat.instigators import is_preview, queue_run, reloader, served_as
 from notebook_platform.orchestration.automation.registry_changes import (
     last_change,
     served_since,
     stamps_of,
 )
-from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.locations import location_of
+from notebook_platform.orchestration.state.ownership import own_runs
 from notebook_platform.registry.project import Project
 
 NAME = "nbp_upkeep"
+_SUBMISSION = timedelta(seconds=20)
+"""A tick queues a run well within this time of making it."""
 
 
 def project_sensors(project: Project) -> list[dg.SensorDefinition]:
@@ -32,6 +38,8 @@ def project_sensors(project: Project) -> list[dg.SensorDefinition]:
         ),
     )
     def keep_up(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+        if is_preview(context):
+            return dg.SkipReason("This sensor starts no runs, and a preview does none of its work.")
         return dg.SkipReason(upkeep.tick(context))
 
     return [keep_up]
@@ -41,23 +49,41 @@ class _Upkeep:
     def __init__(self, project: Project) -> None:
         self._root = project.root
         self._loaded = stamps_of(project)
-        self._has_noted = False
+        self._is_current, self._has_noted = True, False
         self._reloading: threading.Thread | None = None
 
     def tick(self, context: dg.SensorEvaluationContext) -> str:
         from notebook_platform.orchestration.automation.alert_watch import watch_alerts
         from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 
-        project = Project(self._root)
-        is_current = stamps_of(project) == self._loaded
-        if not is_current:
+        project, instance = Project(self._root), context.instance
+        chores = (
+            partial(self._follow_registry, project, context),
+            partial(close_abandoned_runs, project, instance),
+            partial(_queue_left_runs, project, instance),
+            lambda: watch_alerts(project, instance),
+        )
+        errors = []
+        for chore in chores:
+            try:
+                chore()
+            except Exception as error:
+                # The tick fails in the end, but only after every other chore has had its turn.
+                logging.getLogger("dagster").warning("A chore of %s failed: %s", NAME, error)
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return (
+            "The definitions are up to date." if self._is_current else "The registry has changed."
+        )
+
+    def _follow_registry(self, project: Project, context: dg.SensorEvaluationContext) -> None:
+        self._is_current = stamps_of(project) == self._loaded
+        if not self._is_current:
             self._reload(context)
         elif not self._has_noted:
             _note_definitions(project, context)
             self._has_noted = True
-        close_abandoned_runs(project, context.instance)
-        watch_alerts(project, context.instance)
-        return "The definitions are up to date." if is_current else "The registry has changed."
 
     def _reload(self, context: dg.SensorEvaluationContext) -> None:
         reload = reloader(context)
@@ -74,10 +100,26 @@ def _reload_or_log(reload: Callable[[], object]) -> None:
         logging.getLogger("dagster").warning("The code server did not reload: %s", error)
 
 
+def _queue_left_runs(project: Project, instance: dg.DagsterInstance) -> None:
+    """Queues the runs that a tick made and then failed to queue, which Dagster does not retry."""
+    left = dg.RunsFilter(
+        statuses=[dg.DagsterRunStatus.NOT_STARTED], created_before=datetime.now(UTC) - _SUBMISSION
+    )
+    for record in list(own_runs(project, instance, left)):
+        run = record.dagster_run
+        # A re-execution inherits the tags of a tick's run.
+        if (
+            "dagster/run_key" in run.tags
+            and tags.TRIGGER_TYPE in run.tags
+            and not run.parent_run_id
+        ):
+            queue_run(instance, run.run_id)
+
+
 def _note_definitions(project: Project, context: dg.SensorEvaluationContext) -> None:
     assert context.repository_def
-    origin = context.code_location_origin
-    stored = Instigators(context.instance, origin.location_name if origin else LOCATION_NAME)
+    instance = context.instance
+    stored = location_of(project, instance, served_as(context)).instigators(instance)
     since, changed = served_since(project), last_change(project)
     for schedule in context.repository_def.schedule_defs:
         is_on_by_default = schedule.default_status is dg.DefaultScheduleStatus.RUNNING

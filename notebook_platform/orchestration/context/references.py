@@ -9,6 +9,7 @@ from notebook_platform.execution.redaction import REDACTED, why_unreadable
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.identity import former_roots, rebased
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.registry import references
 from notebook_platform.registry.models.workflow import Task
@@ -51,6 +52,9 @@ def arguments_of(context: TaskContext) -> dict[str, Argument]:
 
 def run_scope(run: RunContext) -> dict[str, Any]:
     """Returns the references that need no task. A run and its repairs count as one run."""
+    if details := tags.gathered(run.tags, tags.TRIGGER_DETAILS):
+        # The project may have been moved since the files of a queued or a repaired run arrived.
+        details = rebased(details, former_roots(run.project), run.project.root)
 
     def job(*, pads_month: bool) -> dict[str, Any]:
         return {
@@ -61,7 +65,7 @@ def run_scope(run: RunContext) -> dict[str, Any]:
             "parameters": run.parameters,
             "start_time": Moment(run.first_created, pads_month),
             "trigger": {
-                **tags.gathered(run.tags, tags.TRIGGER_DETAILS),
+                **details,
                 "type": run.tags.get(tags.TRIGGER_TYPE, "one_time"),
                 "time": Moment(run.trigger_time, pads_month),
             },

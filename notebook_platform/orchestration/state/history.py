@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from notebook_platform.base.errors import ErrorCode, NbpError
 from notebook_platform.dagster_compat.runs import root_cause
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.identity import rebased
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.orchestration.state.records import as_record, for_display, from_record
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
@@ -160,7 +161,9 @@ class History:
         earlier = self._repaired(workflow)
         if earlier is None or task not in earlier.workflows[workflow].tasks:
             return None
-        return _closed(earlier.task(workflow, task), earlier.run.status)
+        result = _closed(earlier.task(workflow, task), earlier.run.status)
+        former, root = (run.tags.get(tags.PROJECT) for run in (earlier.run, self.run))
+        return relocated(result, [former], root) if former and root and former != root else result
 
     def result(self, status: dg.DagsterRunStatus) -> RunResult:
         """Returns the run's result, given the status that Dagster has recorded or is about to."""
@@ -215,6 +218,12 @@ class History:
         elif event.step_key:
             before = self._by_step.get(event.step_key) or TaskResult(run_id=self.run.run_id)
             self._by_step[event.step_key] = _with_event(before, event, metadata, time)
+
+
+def relocated(result: TaskResult, former: list[str], root: str) -> TaskResult:
+    """Returns a result whose paths lead into the folder that its project has been moved to."""
+    paths = result.model_dump(include={"notebook", "outputs", "output", "values", "exit_value"})
+    return result.model_copy(update=rebased(paths, former, root))
 
 
 def _why_not_started(event: dg.DagsterEvent) -> str:

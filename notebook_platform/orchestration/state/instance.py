@@ -1,6 +1,7 @@
 """Opens the Dagster instance that keeps a project's runs, schedules and sensor cursors."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked
 from notebook_platform.dagster_compat import speedups
 from notebook_platform.dagster_compat.instances import instance_from_folder, own_settings
+from notebook_platform.orchestration.state.identity import note_identity
 from notebook_platform.registry.project import Project
 
 LOCATION_NAME = "notebook_platform.definitions"
-"""Dagster stores switches and ticks under this name, which `dagster dev -m` uses too."""
+"""The code location of an instance's first project, which `dagster dev -m` names so too."""
 
 QUEUE_LIMITS = (*range(1, 11), 12, 16, 24, 32, 64)
 """Each limit has a tag, since Dagster's queue knows only the keys that an instance declares."""
@@ -66,6 +68,11 @@ def instance_folder(project: Project) -> Path:
     return Path(given).expanduser().resolve() if given else project.state / "dagster"
 
 
+def has_own_instance(project: Project) -> bool:
+    """Returns whether the instance is in the project, and so is moved and copied with it."""
+    return instance_folder(project).resolve().is_relative_to(project.state.resolve())
+
+
 def open_instance(project: Project) -> dg.DagsterInstance:
     """Returns the instance in DAGSTER_HOME, or else the project's own, made on first use."""
     speedups.apply()
@@ -79,7 +86,11 @@ def open_instance(project: Project) -> dg.DagsterInstance:
                 if not (folder / "dagster.yaml").exists():
                     settings = yaml.safe_dump(default_settings(), sort_keys=False)
                     write_file(folder / "dagster.yaml", _HEADER + settings)
-            return instance_from_folder(folder, _settings(folder))
+            instance = instance_from_folder(folder, _settings(folder))
+        # Reading history needs no identity, so a project that cannot be written to goes without.
+        with suppress(OSError):
+            note_identity(project, instance)
+        return instance
     except OSError as error:
         raise NbpError(
             f"Cannot keep run history in {folder}: {error.strerror}. Make it writable."

@@ -1,14 +1,36 @@
 """Tells a project's runs from those of another that shares its Dagster instance."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import dagster as dg
 
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.identity import identity_of
+from notebook_platform.orchestration.state.instance import has_own_instance
 from notebook_platform.registry.project import Project
+
+_PAGE = 25
 
 
 def is_own(project: Project, run: dg.DagsterRun) -> bool:
     """Returns whether a run is the project's. A project that was moved or copied keeps its runs."""
-    root = Path(run.tags.get(tags.PROJECT) or project.root)
-    return root == project.root or project.run_folder(run.run_id).exists() or not root.exists()
+    root = run.tags.get(tags.PROJECT)
+    if not root or root == str(project.root) or project.run_folder(run.run_id).exists():
+        return True
+    identity = identity_of(project)
+    was_here = identity is not None and root in identity.roots
+    if has_own_instance(project):
+        return was_here or not Path(root).exists()
+    # While that folder is there, it holds the original of this copy, which has its own runs.
+    return (was_here or identity is None) and not Path(root).exists()
+
+
+def own_runs(
+    project: Project, instance: dg.DagsterInstance, wanted: dg.RunsFilter
+) -> Iterator[dg.RunRecord]:
+    """Yields the project's runs that pass a filter, latest first."""
+    last = None
+    while page := instance.get_run_records(wanted, limit=_PAGE, cursor=last):
+        yield from (record for record in page if is_own(project, record.dagster_run))
+        last = page[-1].dagster_run.run_id

@@ -275,7 +275,7 @@ class Schedules(Service):
         from notebook_platform.orchestration.automation.status import Status
 
         with self._instance() as instance:
-            yield Status(instance)
+            yield Status(self._project, instance)
 
 
 def _is_on(status: "Status | None", entry: Entry) -> bool:

@@ -99,7 +99,7 @@ def story(module_sandbox, tmp_path_factory):
         # As if they had been added then, and the daemon had been down ever since.
         for name in ("nightly", "windowed", "off"):
             schedule = load_workflow(project, name).schedules[0]
-            Status(instance).begin(name, schedule, NOW - timedelta(days=2))
+            Status(project, instance).begin(name, schedule, NOW - timedelta(days=2))
         sandbox.nbp("schedule", "pause", "off")
         dev = Dev(sandbox, {"CODE_TOKEN": git.token})
 

@@ -40,8 +40,8 @@ def test_a_digit_named_schedule_fires_and_a_failed_reload_is_told(sandbox):
     with open_instance(sandbox.project) as instance:
         # As if it had been added then, so that it fires at once.
         [schedule] = load_workflow(sandbox.project, "01_load").schedules
-        Status(instance).forget("01_load", schedule.name)
-        Status(instance).begin("01_load", schedule, now - timedelta(days=2))
+        Status(sandbox.project, instance).forget("01_load", schedule.name)
+        Status(sandbox.project, instance).begin("01_load", schedule, now - timedelta(days=2))
         with serving(sandbox, env={"PYTHONPATH": str(site)}):
             said('are on, but these workflows are broken: "typo".')
             ended = dg.RunsFilter(job_name="01_load", statuses=[dg.DagsterRunStatus.SUCCESS])

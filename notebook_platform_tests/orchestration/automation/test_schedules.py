@@ -94,7 +94,7 @@ class Clock:
         self.repository = build_definitions(self.sandbox.project).get_repository_def()
         if on_since:
             schedule = load_workflow(self.sandbox.project, self.name).schedules[0]
-            Status(self.instance).begin(self.name, schedule, at(on_since))
+            Status(self.sandbox.project, self.instance).begin(self.name, schedule, at(on_since))
 
     def tick(self, time, status=TickStatus.SUCCESS):
         [schedule] = self.repository.schedule_defs
@@ -154,7 +154,7 @@ def test_a_tick_that_failed_is_in_the_history_and_is_made_up(clock):
     clock.load("schedules: {cron: '0 0 6 LW * ?'}", on_since="2025-05-01")
     clock.tick("2025-05-30T06:00", TickStatus.FAILURE)
     schedule = load_workflow(clock.sandbox.project, clock.name).schedules[0]
-    [past] = Status(clock.instance).history(clock.name, schedule, 9)
+    [past] = Status(clock.sandbox.project, clock.instance).history(clock.name, schedule, 9)
     assert (past.state, past.message) == ("ERROR", "database is locked")
     assert clock.due("2025-05-31T06:00") == ["2025-05-30T06:00"]
 

@@ -114,7 +114,7 @@ def test_workflow_and_task_triggers_follow_a_failure_and_its_repair(sensors):
     assert sensors.evaluate("both") == sensors.evaluate("whole") == []
     assert "ALL_SUCCESS needs every upstream to succeed: up is FAILED" in sensors.message
     project = sensors.sandbox.project
-    [past] = Status(sensors.instance).history(
+    [past] = Status(project, sensors.instance).history(
         "whole", load_workflow(project, "whole").triggers[0], 9
     )
     assert past.state == "EXCLUDED" and failed[:8] in past.message

@@ -46,12 +46,13 @@ class Location:
     others: frozenset[str]
     """The names of the other projects' locations."""
 
-    def instigators(self, instance: dg.DagsterInstance, only: str | None = None) -> Instigators:
-        def is_own(name: str) -> bool:
-            # A workspace may have given the first project a name that it has not yet heard of.
-            return name == self.name or (self.name == LOCATION_NAME and name not in self.others)
+    def is_own(self, name: str) -> bool:
+        """Returns whether the states under a location's name are this project's."""
+        # A workspace may have given the first project a name that it has not yet heard of.
+        return name == self.name or (self.name == LOCATION_NAME and name not in self.others)
 
-        return Instigators(instance, self.name, only, is_own)
+    def instigators(self, instance: dg.DagsterInstance, only: str | None = None) -> Instigators:
+        return Instigators(instance, self.name, only, self.is_own)
 
 
 def location_of(

@@ -1,19 +1,24 @@
+import json
 import os
+import shutil
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration.automation import file_watcher, triggers
+from notebook_platform.orchestration.automation import file_listing, file_watcher, triggers
+from notebook_platform.orchestration.automation.seen_files import digest
 from notebook_platform.orchestration.automation.status import Status
+from notebook_platform.orchestration.automation.trigger_store import TriggerStore
 from notebook_platform.orchestration.defs.jobs import build_definitions
 from notebook_platform.orchestration.runs.start import start_repair, start_run
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.outputs.publishers import catalog_of, draft, finish
-from notebook_platform_tests.projects import wait_for
+from notebook_platform_tests.projects import Sandbox, wait_for
 from notebook_platform_tests.servers.s3_server import BUCKET, KEY, SECRET, client, s3_server
 
 NOTHING = "tasks: [{name: t, condition: {left: 1, op: '==', right: 1}}]\n"
@@ -228,14 +233,192 @@ def test_patterns_cooldown_overwrites_and_large_batches(sensors, monkeypatch):
     assert (sensors.files(after=30), sensors.files(after=31)) == ([], [["/c.csv"]])
 
 
-def test_a_folder_that_is_briefly_away_does_not_arrive_again(sensors):
+@pytest.mark.parametrize(
+    ("path", "away"), [("in", "in"), ("in", "in/day"), ("data.v1", "data.v1"), ("in/*/*", "in/day")]
+)
+def test_a_folder_that_is_briefly_away_does_not_arrive_again(sensors, path, away):
+    root = path.partition("/")[0]
+    sensors.load(w=f"triggers: {{file_arrival: {{path: '{path}', settle: 0}}}}")
+    for name in ("day/a.csv", "other/b.csv"):
+        sensors.sandbox.write(f"{root}/{name}", "1")
+    assert sensors.files() == [["/day/a.csv", "/other/b.csv"]]
+    folder = sensors.sandbox.root / away
+    hidden = folder.rename(sensors.sandbox.root / "unmounted")
+    assert sensors.files() == []
+    folder.mkdir()
+    assert sensors.files() == []
+    hidden.rename(folder)
+    assert sensors.files() == []
+
+
+def test_a_file_that_was_taken_away_and_is_delivered_again_is_new(sensors):
+    sensors.load(w="triggers: {file_arrival: {path: in, settle: 0, ignore_overwrites: true}}")
+    for text in ("1", "2"):
+        file = sensors.sandbox.write("in/a.csv", text)
+        os.utime(file, (0, 0))
+        assert sensors.files() == [["/a.csv"]]
+        wait_for_file_clock(sensors.sandbox, file.stat().st_ctime)
+        file.unlink()
+        assert sensors.files() == []
+
+
+def test_a_tick_that_was_cut_off_asks_for_the_same_batch_again(sensors):
     sensors.load(w="triggers: {file_arrival: {path: in, settle: 0}}")
-    folder = sensors.sandbox.write("in/a.csv", "1").parent
+    sensors.sandbox.write("in/a.csv", "1")
+    [lost] = sensors.evaluate("w", is_lost=True)
+    sensors.sandbox.write("in/b.csv", "1")
+    [again] = sensors.evaluate("w")
+    assert (again.run_key, details(again)) == (lost.run_key, details(lost))
+    assert (sensors.files(), sensors.files()) == ([["/b.csv"]], [])
+
+
+def test_a_first_tick_that_fails_keeps_the_triggers_start(sensors, monkeypatch):
+    sensors.load(w="triggers: {file_arrival: {path: in, settle: 0}}")
+    file = sensors.sandbox.write("in/a.csv", "1")
+    with monkeypatch.context() as patch, pytest.raises(Exception, match="more than 0 files"):
+        patch.setattr(file_listing, "MAX_FILES", 0)
+        sensors.evaluate("w")
+    wait_for_file_clock(sensors.sandbox, file.stat().st_ctime)
+    sensors.load(other="")
     assert sensors.files() == [["/a.csv"]]
-    away = folder.rename(folder.with_name("unmounted"))
+
+
+def test_an_edited_path_keeps_what_the_earlier_one_would_have_run(sensors):
+    write = sensors.sandbox.write
+    sensors.load(w="triggers: {file_arrival: {path: 'in/day/*.csv', settle: 0}}")
+    write("in/day/done.csv", "1")
+    assert sensors.files() == [["/done.csv"]]
+    write("in/day/missed.csv", "1")
+    wait_for_file_clock(sensors.sandbox, write("in/never_watched.txt", "1").stat().st_ctime)
+
+    sensors.load(w="triggers: {file_arrival: {path: in, settle: 0, ignore_overwrites: true}}")
+    write("in/new.txt", "1")
+
+    assert (sensors.files(), sensors.files()) == ([["/day/missed.csv", "/new.txt"]], [])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["", "*", "*.csv", "**", "**/*.csv", "*/b*", "d/**/[bc].*", ".*"]
+)
+def test_a_path_matches_just_the_files_that_it_lists(sandbox, pattern):
+    names = ("a.csv", ".a.csv", "a.tmp", "d/b.csv", "d/e/c.txt", "../inbox/a.csv")
+    every = [os.path.normpath(sandbox.write(f"in/{name}", "")) for name in names]
+    watched = file_listing.WatchedPath("in", str(sandbox.root / "in"), pattern)
+    assert {one.path for one in watched.files(None)} == set(filter(watched.matches, every)) != set()
+
+
+def move(sensors, how):
+    """Moves the project as `mv` does, or restores it as `tar` or `cp -r` does."""
+    old = sensors.sandbox.root
+    new = old.with_name("moved")
+    wait_for_file_clock(sensors.sandbox, time.time())
+    if how == "mv":
+        old.rename(new)
+    else:
+        shutil.copytree(old, new, copy_function=shutil.copyfile)
+        for path in (new, *new.rglob("*")):
+            seconds = int((old / path.relative_to(new)).stat().st_mtime)
+            os.utime(path, (seconds, seconds) if how == "tar" else None)
+        shutil.rmtree(old)
+    sensors.sandbox = Sandbox(new)
+    sensors.load()
+
+
+@pytest.mark.parametrize("how", ["mv", "tar", "cp -r"])
+def test_a_moved_project_runs_only_what_it_had_not_run(sensors, how):
+    sensors.load(w="triggers: {file_arrival: {path: in, settle: 0}}")
+    for name in ("same", "changed"):
+        os.utime(sensors.sandbox.write(f"in/{name}", "1"), (5.5, 5.5))
+    assert sensors.files() == [["/changed", "/same"]]
+    for name in ("changed", "missed"):
+        sensors.sandbox.write(f"in/{name}", "2")
+
+    move(sensors, how)
+
+    [request] = sensors.evaluate("w")
+    expected = [str(sensors.sandbox.root / "in" / name) for name in ("changed", "missed")]
+    assert details(request)["file_arrival"]["files"] == expected
     assert sensors.files() == []
-    away.rename(folder)
-    assert sensors.files() == []
+    os.utime(sensors.sandbox.write("in/same", "1"), (9, 9))
+    assert sensors.files() == [["/same"]]
+
+
+@pytest.mark.parametrize("how", [None, "mv", "tar", "cp -r"])
+def test_the_first_format_of_file_state_carries_over_with_an_edit_and_a_move(sensors, how):
+    sensors.load(w="triggers: {file_arrival: {path: 'in/*.csv', settle: 0}}")
+    done = sensors.sandbox.write("in/done.csv", "1")
+    facts = tags.spread(tags.TRIGGER_DETAILS, {"file_arrival": {"files": [str(done)]}})
+    sensors.run("w", tags={**facts, "dagster/sensor_name": "w__default"})
+    mark = digest(str(done), f"1 {done.stat().st_mtime_ns}")
+    state = {"files/1": {"done": [mark], "pending": {}, "device": 1}}
+    TriggerStore(sensors.instance, "nbp/", "w__default").save(state)
+    cursor = {"format": 1, "subject": "('in/*.csv', False) None", "turned_on": 1.0}
+    cursor |= {"since": "2020-01-01T00:00:00Z", "positions": {"slot": 1, "batch": 1}}
+    sensors.cursors["w__default"] = json.dumps(cursor)
+    wait_for_file_clock(
+        sensors.sandbox, sensors.sandbox.write("in/missed.csv", "1").stat().st_ctime
+    )
+
+    sensors.load(w="triggers: {file_arrival: {path: in, settle: 0}}")
+    if how:
+        move(sensors, how)
+
+    assert (sensors.files(), sensors.files()) == ([["/missed.csv"]], [])
+
+
+def test_an_edit_of_after_keeps_unread_results_and_adds_no_old_ones(sensors):
+    sensors.load(one="", two="", w="triggers: {after: one}")
+    sensors.evaluate("w")
+    missed, _ = sensors.run("one"), sensors.run("two")
+    wait_for_file_clock(sensors.sandbox, time.time())
+    sensors.load(w="triggers: {after: [one.t, two], run_if: ONE_SUCCESS, environment: default}")
+    assert keys(sensors.evaluate("w")) == [missed]
+    assert sensors.evaluate("w", after=600) == sensors.evaluate("w") == []
+
+
+def test_a_runs_end_is_judged_only_once_its_status_is_stored(sensors):
+    sensors.load(up="", w="triggers: {after: up}")
+    run = sensors.instance.add_run(dg.DagsterRun("up", status=dg.DagsterRunStatus.STARTED))
+    event = dg.DagsterEvent(dg.DagsterEventType.RUN_SUCCESS.value, "up")
+    entry = dg.EventLogEntry(None, 20, "", run.run_id, time.time(), None, "up", event)
+    sensors.instance.store_event(entry)
+    assert sensors.evaluate("w", after=600) == [] and "Excluded" not in sensors.message
+    sensors.instance.handle_run_event(run.run_id, event)
+    assert (keys(sensors.evaluate("w")), sensors.evaluate("w")) == ([run.run_id], [])
+
+
+def test_outputs_that_are_added_or_briefly_away_bring_no_old_versions(sensors):
+    catalog = catalog_of(sensors.sandbox)
+
+    def publish(name):
+        version = finish(draft(catalog, {"a.parquet": {"n": [1]}}, name=name))
+        wait_for_file_clock(sensors.sandbox, version.published.timestamp())
+
+    def fired():
+        return [key.rpartition("@")[0] for key in keys(sensors.evaluate("w"))]
+
+    sales = "tasks: [{name: extract, notebook: n.ipynb, outputs: [Orders, Users]}]"
+    sensors.load(sales=sales, w="triggers: {output_update: Orders}")
+    assert fired() == []
+    publish("Orders")
+    publish("Users")
+    sensors.load(w="triggers: {output_update: [Orders, Users]}")
+    assert fired() == ["orders@1"]
+
+    storage = sensors.sandbox.root / ".nbp/outputs"
+    away = storage.rename(storage.with_name("away"))
+    assert fired() == []
+    away.rename(storage)
+    publish("Users")
+    assert fired() == ["users@2"]
+
+
+def test_the_one_file_that_adlfs_lists_as_a_name_is_found():
+    info = {"type": "file", "size": 3, "last_modified": datetime.fromtimestamp(7, UTC)}
+    azure = SimpleNamespace(find=lambda path, detail: [path], info=lambda path: info)
+    start = SimpleNamespace(path="box/a.csv", fs=azure)
+    [file] = file_listing._remote_files(start, "abfs://box/a.csv", "")
+    assert (file.path, file.size, file.arrived) == ("abfs://box/a.csv", 3, 7)
 
 
 @pytest.mark.service
@@ -249,6 +432,9 @@ def test_files_arrive_in_a_bucket(sensors):
             pattern=f"triggers: {{file_arrival: {{path: 's3://{BUCKET}/in/*.csv', settle: 0}}}}",
         )
         assert sensors.files() == sensors.evaluate("pattern") == []
+        for marker in ("in/", "in/empty/", "in/hadoop_$folder$"):
+            client(address).call_s3("put_object", Bucket=BUCKET, Key=marker, Body=b"")
+        assert sensors.files() == []
         for name in ("in/a.csv", "in/deep/b.csv", "in/c.tmp", "inbox/d.csv"):
             client(address).pipe(f"{BUCKET}/{name}", b"1")
 

@@ -57,7 +57,7 @@ class _Upkeep:
         from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 
         project, instance = Project(self._root), context.instance
-        chores = (
+        chores: tuple[Callable[[], object], ...] = (
             partial(self._follow_registry, project, context),
             partial(close_abandoned_runs, project, instance),
             partial(_queue_left_runs, project, instance),

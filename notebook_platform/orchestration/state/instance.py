@@ -89,7 +89,8 @@ def open_instance(project: Project) -> dg.DagsterInstance:
             instance = instance_from_folder(folder, _settings(folder))
         # Reading history needs no identity, so a project that cannot be written to goes without.
         with suppress(OSError):
-            note_identity(project, instance)
+            if project.state.exists():
+                note_identity(project, instance)
         return instance
     except OSError as error:
         raise NbpError(

@@ -23,7 +23,8 @@ def is_own(project: Project, run: dg.DagsterRun) -> bool:
     if has_own_instance(project):
         return was_here or not Path(root).exists()
     # While that folder is there, it holds the original of this copy, which has its own runs.
-    return (was_here or identity is None) and not Path(root).exists()
+    may_have_been = identity is None and project.runs.exists()
+    return (was_here or may_have_been) and not Path(root).exists()
 
 
 def own_runs(

@@ -48,10 +48,11 @@ class Server:
     def ask(self, call):
         context = self.workspace.create_request_context()
         [answer] = execute_dagster_graphql(context, f"mutation {{{call}}}").data.values()
+        assert "message" not in answer, answer
         return answer
 
     def preview(self, call):
-        result = self.ask(f"{call} {{{RESULT}}}")["evaluationResult"]
+        result = self.ask(f"{call} {{__typename ... on Error {{message}} {RESULT}}}")["evaluationResult"]
         # The web UI's commit launches the requests and sets the cursor, if there is one.
         assert not (result["error"] or result["runRequests"] or result["cursor"]), result
         return result["skipReason"]

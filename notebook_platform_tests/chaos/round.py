@@ -63,7 +63,7 @@ class Round:
         # The hourly schedule starts out behind, as after an outage.
         for name, since in (("clock", self._began), ("hourly", self._first_hour)):
             schedule = load_workflow(machine.sandbox.project, name).schedules[0]
-            Status(machine.instance).begin(name, schedule, since)
+            Status(machine.sandbox.project, machine.instance).begin(name, schedule, since)
         machine.keep_serving()
         wait_for(lambda: machine.is_serving and machine.has_seen_triggers(), "the daemon", 400)
 

@@ -72,7 +72,9 @@ def test_a_moved_projects_runs_stay_its_own(instance, projects):
     are_on(instance, first, second)
     run = add_scheduled_run(instance, first)
     moved = Project(first.root.rename(first.root.with_name("moved")))
+    are_on(instance, second, moved)
     assert (is_own(moved, run), is_own(second, run)) == (True, False)
+    assert not first.root.exists()
 
 
 def test_a_newcomer_does_not_take_the_state_that_was_stored_before(instance, projects):

@@ -17,7 +17,7 @@ from notebook_platform.orchestration.state import tags
 from notebook_platform.registry.project import Project
 
 _SAMPLED_RUNS = 500
-_LOCK = "identity.lock"
+_FILE, _LOCK = "identity.json", "identity.lock"
 
 
 class Identity(BaseModel):
@@ -27,8 +27,13 @@ class Identity(BaseModel):
     """The folders that the project has been in."""
 
 
-def identity_of(project: Project) -> Identity | None:
-    file = project.state / "identity.json"
+def state_folder(root: str | Path) -> Path:
+    """Returns a project's `.nbp` without making it, since the project may have gone from there."""
+    return Path(root, ".nbp")
+
+
+def identity_of(root: str | Path) -> Identity | None:
+    file = state_folder(root) / _FILE
     try:
         return Identity.model_validate(load_record(file.read_bytes(), file, NbpError))
     except (FileNotFoundError, NotADirectoryError):
@@ -37,15 +42,15 @@ def identity_of(project: Project) -> Identity | None:
 
 def note_identity(project: Project, instance: dg.DagsterInstance) -> Identity:
     """Returns the project's identity, which it makes on first use and updates after a move."""
-    found = identity_of(project)
+    found = identity_of(project.root)
     if found and str(project.root) in found.roots:
         return found
     with locked(project.state / _LOCK):
-        found = identity_of(project) or Identity(
+        found = identity_of(project.root) or Identity(
             id=uuid.uuid4().hex, roots=_roots_of_runs(project, instance)
         )
         found.roots = list(dict.fromkeys([*found.roots, str(project.root)]))
-        write_file(project.state / "identity.json", dump_record(found.model_dump()), durable=True)
+        write_file(project.state / _FILE, dump_record(found.model_dump()), durable=True)
     return found
 
 
@@ -64,7 +69,7 @@ def witness_time(project: Project) -> int:
 
 
 def former_roots(project: Project) -> list[str]:
-    found = identity_of(project)
+    found = identity_of(project.root)
     return [root for root in (found.roots if found else ()) if root != str(project.root)]
 
 

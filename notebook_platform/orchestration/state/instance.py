@@ -13,7 +13,7 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked
 from notebook_platform.dagster_compat import speedups
 from notebook_platform.dagster_compat.instances import instance_from_folder, own_settings
-from notebook_platform.orchestration.state.identity import note_identity
+from notebook_platform.orchestration.state.identity import note_identity, state_folder
 from notebook_platform.registry.project import Project
 
 LOCATION_NAME = "notebook_platform.definitions"
@@ -89,7 +89,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
             instance = instance_from_folder(folder, _settings(folder))
         # Reading history needs no identity, so a project that cannot be written to goes without.
         with suppress(OSError):
-            if project.state.exists():
+            if state_folder(project.root).exists():
                 note_identity(project, instance)
         return instance
     except OSError as error:

@@ -14,7 +14,7 @@ from notebook_platform.base.locks import locked
 from notebook_platform.base.records import dump_record, load_record
 from notebook_platform.dagster_compat.instigators import Instigators
 from notebook_platform.orchestration.state import tags
-from notebook_platform.orchestration.state.identity import identity_of, note_identity
+from notebook_platform.orchestration.state.identity import identity_of, note_identity, state_folder
 from notebook_platform.orchestration.state.instance import LOCATION_NAME, has_own_instance
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
@@ -93,7 +93,7 @@ def _with_project(
     records: bool,
 ) -> tuple[list[_Member], _Member]:
     """Returns the members with the project among them as it is now, and which one it is."""
-    identity = note_identity(project, instance) if records else identity_of(project)
+    identity = note_identity(project, instance) if records else identity_of(project.root)
     own_id = identity.id if identity else None
     members = [member.model_copy() for member in stored] or _scheduled_so_far(instance)
     holder = next((one for one in members if served_as and one.location == served_as), None)
@@ -127,8 +127,7 @@ def _scheduled_so_far(instance: dg.DagsterInstance) -> list[_Member]:
 
 def _find(project: Project, own_id: str | None, members: list[_Member]) -> _Member | None:
     def is_here(member: _Member) -> bool:
-        state = Project(Path(member.root)).state
-        return member.root == str(project.root) or state.resolve() == project.state.resolve()
+        return state_folder(member.root).resolve() == project.state.resolve()
 
     def is_related(member: _Member) -> bool:
         if member.run:
@@ -145,11 +144,10 @@ def _find(project: Project, own_id: str | None, members: list[_Member]) -> _Memb
 
 def _is_there(member: _Member) -> bool:
     """Returns whether a project is still in the folder where it was last seen."""
-    project = Project(Path(member.root))
     try:
         if member.id is None:
-            return project.state.exists()
-        identity = identity_of(project)
+            return state_folder(member.root).exists()
+        identity = identity_of(member.root)
     except PermissionError:
         return True
     return identity is not None and identity.id == member.id

@@ -18,7 +18,7 @@ def is_own(project: Project, run: dg.DagsterRun) -> bool:
     root = run.tags.get(tags.PROJECT)
     if not root or root == str(project.root) or project.run_folder(run.run_id).exists():
         return True
-    identity = identity_of(project)
+    identity = identity_of(project.root)
     was_here = identity is not None and root in identity.roots
     if has_own_instance(project):
         return was_here or not Path(root).exists()

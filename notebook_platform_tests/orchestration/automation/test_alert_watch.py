@@ -62,7 +62,8 @@ class Scheduler:
 
     def turn(self, *, on):
         workflow = load_workflow(self.sandbox.project, "daily")
-        Status(self.instance).turn("daily", (*workflow.schedules, *workflow.triggers)[0], on=on)
+        status = Status(self.sandbox.project, self.instance)
+        status.turn("daily", (*workflow.schedules, *workflow.triggers)[0], on=on)
 
     @property
     def text(self):

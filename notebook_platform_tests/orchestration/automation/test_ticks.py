@@ -52,13 +52,16 @@ class Server:
         return answer
 
     def preview(self, call):
-        result = self.ask(f"{call} {{__typename ... on Error {{message}} {RESULT}}}")["evaluationResult"]
+        result = self.ask(f"{call} {{__typename ... on Error {{message}} {RESULT}}}")[
+            "evaluationResult"
+        ]
         # The web UI's commit launches the requests and sets the cursor, if there is one.
         assert not (result["error"] or result["runRequests"] or result["cursor"]), result
         return result["skipReason"]
 
     def preview_sensor(self, name):
-        return self.preview(f'sensorDryRun(selectorData: {{{PLACE}, sensorName: "{name}"}})')
+        selector = f'{{{PLACE}, sensorName: "{name}"}}'
+        return self.preview(f"sensorDryRun(selectorData: {selector}, cursor: null)")
 
     def stored(self):
         with self.instance.run_storage.connect() as connection:

@@ -83,9 +83,10 @@ class Includer:
         binding = self._binding(notebook, label, arguments)
         binding.require(lambda notice: None, restored)
         injections = binding.injections(only_declared=True)
+        tagged = binding.tagged_sources(only_declared=True)
         cells = []
         for number, cell in authored_code(notebook):
-            cells.append([number, cell["source"], has_tag(cell, MAY_RAISE_TAG)])
+            cells.append([number, tagged.get(number, cell["source"]), has_tag(cell, MAY_RAISE_TAG)])
             if number in injections:
                 cells.append([number, injections[number], False])
         widgets = stored_widgets(notebook)

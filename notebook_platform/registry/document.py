@@ -154,7 +154,8 @@ class Document:
             mapping = {}
             for name, (key, value) in self._entries(node, len(path)).items():
                 self._keys[(*path, name)] = _start(key)
-                mapping[name] = self._convert(value, (*path, name))
+                is_typed = str(key.tag).removeprefix(_STANDARD_TAG) in ("int", "float", "bool")
+                mapping[Plain(name) if is_typed else name] = self._convert(value, (*path, name))
             return mapping
         if not isinstance(node, ScalarNode):
             return [self._convert(item, (*path, index)) for index, item in enumerate(node.value)]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from notebook_platform.registry.models.control import MAX_ITERATIONS
 from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.scalars import json_data
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ def loop_items(inputs: Any) -> list[Any]:
         raise ValueError(f"{shown[:80]!r} is not a JSON list")
     if len(items) > MAX_ITERATIONS:
         raise ValueError(f"the list has {len(items):,} items, and the limit is {MAX_ITERATIONS:,}")
-    return items
+    return [json_data(item) for item in items]
 
 
 def with_aliases(workflow: Workflow, by_task: Mapping[str, T]) -> dict[str, T]:

@@ -9,6 +9,7 @@ from typing import Any
 from dateutil.relativedelta import relativedelta
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.registry.scalars import key_text
 from notebook_platform.registry.values import Argument, to_text
 
 OLDER_NAMES = (
@@ -113,6 +114,8 @@ def look_up(reference: Reference, scope: Mapping[str, Any]) -> Any:
             members = {str(index): item for index, item in enumerate(members)}
         if not isinstance(members, Mapping):
             members = {}
+        elif isinstance(members, dict):
+            members = {key_text(key): item for key, item in members.items()}
         # A parameter's name or a value's key may itself hold dots.
         length = next((n for n in range(len(rest), 0, -1) if ".".join(rest[:n]) in members), 0)
         if not length:

@@ -1,5 +1,6 @@
 """Unquoted YAML scalars, whose type is decided by the key that holds them."""
 
+import json
 import re
 from contextlib import suppress
 from datetime import date, datetime
@@ -38,13 +39,35 @@ class Plain(str):
         return text
 
 
-def json_data(value: Any) -> Any:
-    """Returns YAML data with its unquoted scalars as JSON values. Dates stay text."""
+def json_data(value: Any, *, typed_keys: bool = False) -> Any:
+    """Returns YAML data with its unquoted scalars as JSON values. Dates stay text.
+
+    With `typed_keys`, keys may be numbers and booleans too.
+    """
     if isinstance(value, Plain):
         guessed = value.guess()
         return str(value) if isinstance(guessed, date) else guessed
     if isinstance(value, dict):
-        return {str(key): json_data(item) for key, item in value.items()}
+        keys = (typed_keys and _typed_keys(list(value))) or map(key_text, value)
+        items = (json_data(item, typed_keys=typed_keys) for item in value.values())
+        return dict(zip(keys, items, strict=True))
     if isinstance(value, list | tuple):
-        return [json_data(item) for item in value]
+        return [json_data(item, typed_keys=typed_keys) for item in value]
     return value
+
+
+def key_text(key: Any) -> str:
+    """Returns a mapping's key as JSON holds it."""
+    return json.dumps(key) if isinstance(key, int | float) else str(key)
+
+
+def _typed_keys(keys: list[Any]) -> list[Any] | None:
+    """Returns the keys with their types, unless one would lose by it, as `007` or `3.10` would."""
+    typed = [key if isinstance(key, int | float) else json_data(key) for key in keys]
+    typed = [key if isinstance(key, int | float) else str(key) for key in typed]
+    for key, written in zip(typed, keys, strict=True):
+        if isinstance(written, Plain) and (
+            isinstance(key, str) or key_text(key) != written.lower()
+        ):
+            return None
+    return typed if len(set(typed)) == len(typed) else None

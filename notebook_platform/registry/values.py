@@ -2,12 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any
 
-from notebook_platform.registry.scalars import Plain, json_data
+from notebook_platform.registry.scalars import Plain, json_data, key_text
 
 
 class ValueType(StrEnum):
@@ -102,12 +103,44 @@ def from_text(text: str, kind: ValueType) -> Any:
     raise ValueError(f"{text[:80]!r} is not {_EXAMPLES[kind]}")
 
 
+def keyed_like(value: Any, sample: Any) -> Any:
+    """Returns data whose keys have the types of a sample's, which JSON's text keys have lost."""
+    if isinstance(value, list) and isinstance(sample, list) and sample:
+        return [keyed_like(one, sample[min(at, len(sample) - 1)]) for at, one in enumerate(value)]
+    if not (isinstance(value, dict) and isinstance(sample, dict) and sample):
+        return value
+    known = {key_text(key): key for key in sample}
+    kinds = {type_of(key) for key in sample}
+    is_uniform = len({type(item) for item in sample.values()}) == 1
+    usual = next(iter(sample.values())) if is_uniform else None
+    found = {}
+    for given, item in value.items():
+        text = key_text(given)
+        key = known[text] if text in known else _key_as(given, kinds)
+        if key in found:
+            raise ValueError(f"it has the key {key!r} twice")
+        found[key] = keyed_like(item, sample.get(key, usual))
+    return found
+
+
+def _key_as(key: Any, kinds: set[ValueType]) -> Any:
+    if ValueType.STRING in kinds:
+        return key_text(key) if len(kinds) == 1 else key
+    if ValueType.INTEGER in kinds:
+        kinds = kinds | {ValueType.DOUBLE}
+    for kind in (kind for kind in ValueType if kind in kinds):
+        with suppress(ValueError):
+            read = from_text(key_text(key), kind)
+            return datetime.fromisoformat(key) if kind is ValueType.TIMESTAMP else read
+    return key
+
+
 def untyped_argument(raw: Any, *, own: bool = False) -> Argument:
     """Returns the argument for a registry or command-line value that has no declared type."""
     if isinstance(raw, Plain):
         return Argument(str(raw), raw.guess(), own=own)
-    value = json_data(raw)
-    return Argument("" if value is None else to_text(value), value, own=own)
+    text = "" if raw is None else to_text(json_data(raw))
+    return Argument(text, json_data(raw, typed_keys=True), own=own)
 
 
 def typed_argument(raw: Any, kind: ValueType) -> Argument:
@@ -115,8 +148,8 @@ def typed_argument(raw: Any, kind: ValueType) -> Argument:
     if raw is None:
         return Argument("", None, declared=True)
     if kind is ValueType.JSON and (isinstance(raw, Plain) or not isinstance(raw, str)):
-        value = json_data(raw)
-        return Argument(json.dumps(value, ensure_ascii=False), value, declared=True)
+        text = json.dumps(json_data(raw), ensure_ascii=False)
+        return Argument(text, json_data(raw, typed_keys=True), declared=True)
     text = to_text(json_data(raw) if isinstance(raw, dict | list) else raw)
     value = from_text(text, kind)
     keeps_text = kind in (ValueType.DOUBLE, ValueType.JSON)

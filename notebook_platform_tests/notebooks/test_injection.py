@@ -90,6 +90,12 @@ def test_a_date_does_not_disturb_the_notebooks_imports():
         ("x = [1]", '["a"]', ["a"]),
         ("x = (1, 2)", "[3]", (3,)),
         ("x = {}", '{"a": null}', {"a": None}),
+        ("x = {1: 1 / 3}", '{"2": 1, "0.5": 2, "rest": 3}', {2: 1, 0.5: 2, "rest": 3}),
+        ("x = {'1': 1}", '{"2": 1}', {"2": 1}),
+        ("x = {True: 1}", '{"false": 1}', {False: 1}),
+        ("x = {'a': [{1: 1}], 'b': 1}", '{"a": [{"2": 1}]}', {"a": [{2: 1}]}),
+        ("x: dict[int, dict[str, int]] | None = None", '{"1": {"2": 3}}', {1: {"2": 3}}),
+        ("x = {dt.date.today(): 1}", '{"2026-01-31": 1}', {date(2026, 1, 31): 1}),
         ("y, x = 'a', 1", "2", 2),
         ("x: float = 1", "0.5", 0.5),
         ("x: int | None = None", "3", 3),
@@ -199,10 +205,89 @@ def test_a_workflows_parameter_is_refused_only_where_the_notebook_declares_it():
         variables([parameters("a = 0"), "a = 1"], typed(a=5))
 
 
-def test_a_default_computed_from_another_default_is_pointed_out():
-    notices = []
-    variables([parameters("a = 1\nb = a * 2")], typed(a=5), on_notice=notices.append)
-    assert notices[0].startswith('Cell 1 of a.ipynb computes "b" from the default of "a"')
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "a = 1\nb = a * 2",
+        "a = 1  # ä\nc = a + a\nb = c",
+        "c = 'ä'; a = 1; b = a * 2",
+        "a, c = 1, 2\nb = a * c",
+        "a = 1\nb = twice()",
+        "def f():\n    return a * 2\na = 1\nb = f()",
+        "a = 1\n@(lambda f: f())\ndef b(x=a):\n    return x * 2",
+        "a = 1\nb = eval('a * 2')",
+        "a = '1'\na = int(a[0])\na += 1\nb = a * 2",
+        "a = 1\nb = 0\nfor _ in range(2):\n    b += a",
+        "a = 1\nif a > 1:\n    b = 10\nelse:\n    b = 0",
+        "if 0:\n    pass\nelif 1:\n    a = 1\n    b = a * 2",
+        "if 1: a = 1; b = a * 2",
+        "try:\n    a = 1\n    1 / 0\nexcept Exception:\n    b = a * 2",
+        "a = 1\nwhile a < 3:\n    a += 1\nb = a * 2",
+        "a = 1\nclass C:\n    x = a * 2\nb = C.x",
+    ],
+)
+def test_a_default_computed_from_another_follows_the_parameter(cell):
+    found = variables(["def twice():\n    return a * 2", parameters(cell)], typed(a=5))
+    assert (found["a"], found["b"]) == (5, 10)
+
+
+def test_a_computed_default_that_is_given_too_keeps_its_own_value():
+    cell = parameters(
+        "a = 1\nb = a * 2\nc = b + a\nd = {}\nd['x'] = {}\nd['x']['y'] = 1\ne = len(d)"
+    )
+    found = variables([cell], typed(a=5, b=7, d={}))
+    assert [found[name] for name in "abcde"] == [5, 7, 12, {}, 0]
+
+
+def test_the_tagged_cell_shows_where_the_value_is_set_and_is_otherwise_untouched():
+    def source(cell):
+        return bind(notebook(parameters(cell)), own(a=AWKWARD), {}, "a.ipynb").cells[0].source
+
+    plain = "import os\na = ''\nb = os.getenv('B')"
+    assert source(plain) == plain
+    set_a = f"a = {AWKWARD!r}  # Parameters"
+    assert source("%%time\na = ''\n!ls $a") == f"%%time\na = ''\n{set_a}\n!ls $a"
+
+
+@pytest.mark.parametrize(
+    ("language", "cell"),
+    [
+        ("python", "b = (a := 1) * 2"),
+        ("python", "for _ in 'x':\n    a = 1\n    b = a * 2"),
+        ("python", "def f():\n    global a, b\n    a = 1\n    b = a\nf()"),
+        ("python", "a = 1\n!ls \\\n  $a"),
+        ("r", "a <- c(1,\n 2)\nb <- a"),
+        ("r", "a <- 1 +\n2\nb <- a"),
+        ("r", "a <- 1; b <- a"),
+        ("r", "a <- 1\na <- 2\nb <- a"),
+        ("r", "c <- list(\na = 1\n)\nb <- a"),
+        ("bash", "if false; then\na=1\nfi\nb=$a"),
+        ("bash", "a=1 env\nb=$a"),
+        ("javascript", "var a = x\n  .y\nvar b = `${a}`"),
+    ],
+)
+def test_a_default_that_cannot_be_made_to_follow_is_refused(language, cell):
+    with pytest.raises(TaskError, match='may compute with the default of "a"'):
+        program(language, typed(a=5), parameters(cell))
+
+
+@pytest.mark.parametrize(
+    ("language", "cell", "expected"),
+    [
+        (
+            "r",
+            "library(x)\na <- Sys.Date() - 1 # d\nb <- f(a)",
+            "library(x)\na <- 5 # d\nb <- f(a)",
+        ),
+        ("r", "a <- 1 # a\nb <- 'a'", "a <- 1 # a\nb <- 'a'"),
+        ("julia", 'a = "x"\nb = "data/$a"', 'a = 5\nb = "data/$a"'),
+        ("scala", "val a = 1\nval b = a.toString", "val a = 5\nval b = a.toString"),
+        ("javascript", "var a = 1;\nvar b = a;", "var a = 5;\nvar b = a;"),
+        ("bash", "export a=$(date +%F)\nb=x/${a}", "export a=5\nb=x/${a}"),
+    ],
+)
+def test_other_languages_get_the_value_in_the_place_of_a_default_in_use(language, cell, expected):
+    assert program(language, typed(a=5), parameters(cell)).startswith(f"{expected}\n")
 
 
 def test_system_parameters_outrank_defaults_and_yield_to_parameters():

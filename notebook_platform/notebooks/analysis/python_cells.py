@@ -25,6 +25,9 @@ from notebook_platform.runtime.kernel.magic_syntax import (
 
 _WRAPPER = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*")
 _LINE_MAGIC = re.compile(r"(?m)^([ \t]*)(?:%(\w+)[ \t]*|!(?!=))(.*)(?<!\\)$")
+_MAGIC_LINE = re.compile(r"(?m)^([ \t]*(?:[\w, ]+= *)?)(?:%[A-Za-z]|!(?!=)).*(?<!\\)$")
+_CELL_HEADER = re.compile(r"(?m)^[ \t]*(?:%%(?:time|capture|prun)\b.*|%(?:python|py)[ \t]*$)")
+MAGIC_MARK = "__magic__"
 NOT_LITERAL: Any = object()
 
 
@@ -60,6 +63,12 @@ def parse_python(source: str) -> ast.Module:
         with suppress(SyntaxError, RuntimeError, IndexError):
             tree = _parsed(TransformerManager().transform_cell(source))
     return tree or ast.Module(body=[], type_ignores=[])
+
+
+def aligned_tree(source: str) -> ast.Module | None:
+    """Returns a tree whose statements start where they do in the source, if one can be made."""
+    masked = _MAGIC_LINE.sub(rf"\1{MAGIC_MARK}", _CELL_HEADER.sub("", source, count=1))
+    return _parsed(source) or _parsed(masked)
 
 
 def parse_expression(source: str) -> ast.expr | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from notebook_platform.notebooks.parameters.defaults import Default
-from notebook_platform.registry.values import Argument, ValueType, from_text
+from notebook_platform.registry.values import Argument, ValueType, from_text, keyed_like
 
 _SCALARS: dict[type, ValueType] = {
     str: ValueType.STRING,
@@ -29,7 +29,7 @@ def variable_value(argument: Argument, default: Default | None) -> Any:
         if kind is bool and isinstance(argument.value, str):
             with suppress(ValueError):
                 return from_text(text, ValueType.BOOLEAN)
-        return argument.value
+        return keyed_like(argument.value, default.sample)
     if kind in _SCALARS:
         value = from_text(text, _SCALARS[kind])
         # A notebook that works in naive times cannot compare them with one that has a zone.
@@ -44,7 +44,11 @@ def variable_value(argument: Argument, default: Default | None) -> Any:
     shape, example = (
         (dict, 'object, such as {"a": 1}') if kind is dict else (list, "list, such as [1, 2]")
     )
-    with suppress(ValueError, TypeError):
-        if isinstance(value := from_text(text, ValueType.JSON), shape):
-            return kind(value)
+    value = argument.value
+    if not isinstance(value, shape):
+        with suppress(ValueError):
+            value = from_text(text, ValueType.JSON)
+    if isinstance(value, shape):
+        with suppress(TypeError):
+            return kind(keyed_like(value, default.sample))
     raise ValueError(f"{text[:80]!r} is not a JSON {example}")

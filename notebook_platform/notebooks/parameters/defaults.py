@@ -34,8 +34,13 @@ _DISPLAYS: dict[type, type] = {
     **dict.fromkeys((ast.Set, ast.SetComp), set),
     ast.Tuple: tuple,
 }
+_SAMPLE_KEYS: dict[type | None, Any] = {
+    **{kind: kind() for kind in (str, int, float, bool)},
+    date: date.min,
+    datetime: datetime.min,
+}
 _TEXT_METHODS = ("strftime", "isoformat", "format", "join")
-_FOREIGN_ASSIGNMENT = re.compile(
+FOREIGN_ASSIGNMENT = re.compile(
     r"(?m)^(?:(?:val|var|let|const|export) +)?([\w.]+)(?: *: *\w+)? *(?:<-|=(?!=)) *(.*)$"
 )
 _FOREIGN_LITERAL = re.compile(
@@ -54,8 +59,8 @@ class Default:
     """The type, or `None` where neither the default nor an annotation tells."""
     is_naive: bool = False
     """Whether it is a `datetime` with no time zone."""
-    uses: frozenset[str] = frozenset()
-    """The names that the default is computed from."""
+    sample: Any = None
+    """Lists and dictionaries like the default's, which show the types of its keys."""
 
 
 def declared_defaults(notebook: Notebook) -> list[Default]:
@@ -75,16 +80,16 @@ def declared_defaults(notebook: Notebook) -> list[Default]:
                 kinds[name] = _annotated_type(annotation) or _expression_type(node, kinds)
                 value = literal(node)
                 parts = list(ast.walk(node)) if node else []
-                uses = frozenset(part.id for part in parts if isinstance(part, ast.Name))
+                sample = _annotated_sample(annotation) or _sample(node, kinds)
                 is_naive = kinds[name] is datetime and bool(parts) and not _has_zone(parts)
                 value = None if value is NOT_LITERAL else value
-                found.append(Default(name, cell.number, value, kinds[name], is_naive, uses))
+                found.append(Default(name, cell.number, value, kinds[name], is_naive, sample))
     return found
 
 
 def foreign_assignments(source: str) -> Iterator[tuple[str, Any]]:
     """Yields each unindented assignment of R, Julia, Scala and the like, with its literal."""
-    for name, expression in _FOREIGN_ASSIGNMENT.findall(source):
+    for name, expression in FOREIGN_ASSIGNMENT.findall(source):
         found = _FOREIGN_LITERAL.fullmatch(expression)
         text = found[1] if found else ""
         text = text.title() if text.isalpha() else text.removesuffix("L")
@@ -113,6 +118,38 @@ def _annotated_type(node: ast.expr | None, depth: int = 0) -> type | None:
         case ast.Name() | ast.Attribute():
             return _TYPES.get(dotted_name(node).rpartition(".")[2])
     return None
+
+
+def _annotated_sample(node: ast.expr | None, depth: int = 0) -> Any:
+    match node:
+        case _ if depth > 50:
+            return None
+        case ast.BinOp(left=side, right=ast.Constant(value=None)):
+            return _annotated_sample(side, depth + 1)
+        case ast.Constant(value=str(text)):
+            return _annotated_sample(parse_expression(text), depth + 1)
+        case ast.Subscript(value=outer, slice=inner) if dotted_name(outer).endswith("Optional"):
+            return _annotated_sample(inner, depth + 1)
+        case ast.Subscript(slice=inner) if _annotated_type(node) is list:
+            return [item] if (item := _annotated_sample(inner, depth + 1)) else None
+        case ast.Subscript(value=outer, slice=ast.Tuple([key, value])):
+            is_mapping = dotted_name(outer).lower().endswith(("dict", "mapping"))
+            if is_mapping and (kind := _annotated_type(key)) in _SAMPLE_KEYS:
+                return {_SAMPLE_KEYS[kind]: _annotated_sample(value, depth + 1)}
+    return None
+
+
+def _sample(node: ast.expr | None, known: Mapping[str, type | None]) -> Any:
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_sample(item, known) for item in node.elts]
+    if not isinstance(node, ast.Dict):
+        return None
+    found = {}
+    for key, value in zip(node.keys, node.values, strict=True):
+        if (kind := _expression_type(key, known)) in _SAMPLE_KEYS:
+            written = literal(key)
+            found[_SAMPLE_KEYS[kind] if written is NOT_LITERAL else written] = _sample(value, known)
+    return found
 
 
 def _expression_type(

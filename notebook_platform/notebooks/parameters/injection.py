@@ -14,10 +14,13 @@ from notebook_platform.notebooks.formats.cells import (
     cell_number,
     code_text,
     language_of,
+    parameter_cells,
 )
 from notebook_platform.notebooks.parameters.conversion import variable_value
 from notebook_platform.notebooks.parameters.defaults import declared_defaults
-from notebook_platform.notebooks.parameters.languages import LANGUAGES, PYTHON_IMPORTS
+from notebook_platform.notebooks.parameters.following import PythonFollower
+from notebook_platform.notebooks.parameters.foreign_following import ForeignFollower
+from notebook_platform.notebooks.parameters.languages import LANGUAGES, python_imports
 from notebook_platform.notebooks.parameters.overwrites import overwrites
 from notebook_platform.notebooks.parameters.placement import (
     defined_early,
@@ -69,8 +72,7 @@ class Binding:
         self._arguments = dict(parameters)
         for name, text in system_parameters.items():
             self._arguments.setdefault(name, Argument(text or "", text))
-        self._defaults = declared_defaults(notebook)
-        self._declared = {default.name: default for default in self._defaults}
+        self._declared = {default.name: default for default in declared_defaults(notebook)}
         self._taken = _RESERVED | defined_early(notebook) if self._language == "python" else ()
 
     def findings(self, restored: Collection[str] = ()) -> Iterator[Finding]:
@@ -94,15 +96,29 @@ class Binding:
 
     def injections(self, *, only_declared: bool = False) -> dict[int, str]:
         """Returns the code to run after each cell, by its number. 0 stands for the start."""
+        return {cell: self._source(names) for cell, names in self._placed(only_declared).items()}
+
+    def tagged_sources(self, *, only_declared: bool = False) -> dict[int, str]:
+        """Returns the code of tagged cells, in which computed defaults follow the parameters."""
+        write = self._statements if self._language == "python" else self._literals
+        return {cell: one.source(write) for cell, one in self._followers(only_declared).items()}
+
+    def _placed(self, only_declared: bool) -> dict[int, list[str]]:
         if self._language not in LANGUAGES:
             return {}
         unasked = {name for name in self._arguments if not self._is_given_or_meant(name)}
         left_out = not_injected(self._notebook, unasked)
         names = [name for name in self._arguments if name not in left_out]
         names = [name for name in names if name in self._declared or not only_declared]
+        return injection_points(self._notebook, names)
+
+    def _followers(self, only_declared: bool) -> dict[int, PythonFollower | ForeignFollower]:
+        if not parameter_cells(self._notebook):
+            return {}
+        kind = PythonFollower if self._language == "python" else ForeignFollower
         return {
-            cell: self._source(found)
-            for cell, found in injection_points(self._notebook, names).items()
+            cell: kind(self._notebook, cell, list(filter(self._can_set, names)))
+            for cell, names in self._placed(only_declared).items()
         }
 
     def restored_after(self, target: str) -> set[str]:
@@ -117,6 +133,11 @@ class Binding:
         return {name for name in self._arguments if name in injected or reads & {name, None}}
 
     def _source(self, names: list[str]) -> str:
+        return "\n".join(
+            [f"{LANGUAGES[self._language].comment} Parameters", *self._statements(names)]
+        )
+
+    def _statements(self, names: list[str]) -> list[str]:
         language = LANGUAGES[self._language]
         imports, lines = set[str](), []
         for name in names:
@@ -125,18 +146,25 @@ class Binding:
                 lines.append(f"{language.comment} {name!a} cannot be a variable here.")
                 if self._language == "python":
                     lines[-1] += " Read it with dbutils.widgets.get."
-            elif argument.secret and self._language != "python":
+            elif not self._can_set(name):
                 lines.append(f"{language.comment} {name!a} is a secret, and is left out.")
             elif argument.secret:
                 lines.append(f"{name} = dbutils.secrets.get{tuple(argument.secret)!r}")
             else:
-                value = variable_value(argument, self._declared.get(name))
-                lines.append(language.assignment.format(name, language.literal(value)))
+                lines.append(language.assignment.format(name, *self._literals([name])))
                 if self._language == "python":
-                    imports |= {
-                        line for kind, line in PYTHON_IMPORTS.items() if isinstance(value, kind)
-                    }
-        return "\n".join([f"{language.comment} Parameters", *sorted(imports), *lines])
+                    imports.update(python_imports(self._value(name)))
+        return [*sorted(imports), *lines]
+
+    def _literals(self, names: list[str]) -> list[str]:
+        return [LANGUAGES[self._language].literal(self._value(name)) for name in names]
+
+    def _value(self, name: str) -> Any:
+        return variable_value(self._arguments[name], self._declared.get(name))
+
+    def _can_set(self, name: str) -> bool:
+        is_left_out = self._arguments[name].secret and self._language != "python"
+        return self._is_variable(name) and not is_left_out
 
     def _is_variable(self, name: str) -> bool:
         if self._language not in LANGUAGES or not LANGUAGES[self._language].is_name(name):
@@ -204,15 +232,14 @@ class Binding:
         return bool(outputs) and all(name in code for name in outputs)
 
     def _stale_defaults(self) -> Iterator[Finding]:
-        for default in (one for one in self._defaults if one.name not in self._arguments):
-            for name in sorted(default.uses & self._arguments.keys() & self._declared.keys()):
-                if self._declared[name].cell == default.cell:
-                    message = (
-                        f'Cell {default.cell} of {self._label} computes "{default.name}" from the '
-                        f'default of "{name}", before the parameter is set.'
-                    )
-                    hint = f'Move "{default.name}" to a later cell.'
-                    yield _finding(name, "stale-default", message, hint, is_fatal=False)
+        for cell, follower in self._followers(only_declared=False).items():
+            for name in sorted(follower.unsure):
+                message = (
+                    f'Cell {cell} of {self._label} may compute with the default of "{name}", '
+                    "where the parameter cannot be set in time."
+                )
+                hint = f'Give "{name}" one plain assignment, or move its uses to a later cell.'
+                yield _finding(name, "stale-default", message, hint)
 
 
 def bind(
@@ -228,6 +255,9 @@ def bind(
     binding = Binding(notebook, parameters, system_parameters, label, asked_for, is_used)
     binding.require(on_notice)
     bound = copy.deepcopy(notebook)
+    tagged = binding.tagged_sources()
+    for cell in bound["cells"]:
+        cell["source"] = tagged.get(cell_number(cell) or 0, cell["source"])
     bound["cells"] = with_injections(bound["cells"], binding.injections())
     return bound
 

@@ -9,7 +9,7 @@ import keyword
 import math
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -19,7 +19,7 @@ from typing import Any
 from notebook_platform.registry.values import to_text
 
 # Under their own names, these would replace what the notebook imported as `datetime`.
-PYTHON_IMPORTS: dict[type, str] = {
+_PYTHON_IMPORTS: dict[type, str] = {
     date: "import datetime as _datetime",
     Decimal: "import decimal as _decimal",
     Path: "import pathlib as _pathlib",
@@ -33,6 +33,14 @@ class Language:
     """The format of an assignment, which takes the name and then the literal."""
     literal: Callable[[Any], str]
     is_name: Callable[[str], bool]
+
+
+def python_imports(value: Any) -> Iterator[str]:
+    """Yields the imports that a value's literal needs."""
+    yield from (line for kind, line in _PYTHON_IMPORTS.items() if isinstance(value, kind))
+    if isinstance(value, dict | list | tuple):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from python_imports(part)
 
 
 def _python(value: Any) -> str:

@@ -20,9 +20,11 @@ from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import render
+from notebook_platform.registry.scalars import json_data
 from notebook_platform.registry.values import (
     Argument,
     ValueType,
+    keyed_like,
     to_text,
     typed_argument,
     untyped_argument,
@@ -31,6 +33,8 @@ from notebook_platform.validation.launch import check_launch_names
 
 SETTINGS_SUFFIX = "_settings"
 """Ends the key of each workflow's settings resource."""
+
+_PAIRS = "$pairs"
 
 CONFIG_TYPES = {
     ValueType.INTEGER: int,
@@ -72,7 +76,7 @@ def run_config(
         if name in workflow.parameters
     }
     others = {
-        name: to_text(value) if isinstance(value, str) else as_config(untyped_argument(value).value)
+        name: to_text(value) if isinstance(value, str) else _stored(untyped_argument(value).value)
         for name, value in parameters.items()
         if name not in declared
     }
@@ -91,7 +95,7 @@ def settings_of(run: dg.DagsterRun, workflow_name: str) -> dict[str, Any]:
     resources: Any = run.run_config.get("resources") or {}
     settings = dict((resources.get(settings_key(workflow_name)) or {}).get("config") or {})
     for key in settings.keys() & {"parameters", "notebook_parameters"}:
-        settings[key] = {name: from_config(value) for name, value in (settings[key] or {}).items()}
+        settings[key] = {name: _restored(value) for name, value in (settings[key] or {}).items()}
     return settings
 
 
@@ -137,12 +141,7 @@ def with_parameters(run: RunContext) -> RunContext:
         if parameter.has_references and name not in overrides and name not in formulas
     }
     for name, value in overrides.items():
-        is_json = declared[name].type is ValueType.JSON
-        argument = _typed(name, declared[name], json.dumps(value) if is_json else value)
-        # The Launchpad sends defaults back as values, which must not turn 1.10 into 1.1.
-        default = fixed_default(declared[name])
-        is_default = default and as_config(default.value) == as_config(argument.value)
-        given[name] = default if default and is_default else argument
+        given[name] = _given(name, declared[name], value)
     values = evaluate_parameters(declared, given, run.trigger_time, formulas)
     for name in declared.keys() - values.keys():
         raise TaskError(ErrorCode.INVALID_PARAMETER, missing_parameter(run.workflow, name))
@@ -152,6 +151,20 @@ def with_parameters(run: RunContext) -> RunContext:
     own = tags.ALONE in run.tags
     loose = {name: untyped_argument(value, own=own) for name, value in others.items()}
     return replace(run, parameters=loose | values)
+
+
+def _given(name: str, parameter: Parameter, value: Any) -> Argument:
+    is_scalar_json = parameter.type is ValueType.JSON and not isinstance(value, dict | list)
+    argument = _typed(name, parameter, json.dumps(value) if is_scalar_json else value)
+    if not (default := fixed_default(parameter)):
+        return argument
+    # The Launchpad sends defaults back as values, which must not turn 1.10 into 1.1.
+    if as_config(json_data(default.value)) == as_config(json_data(argument.value)):
+        return default
+    try:
+        return replace(argument, value=keyed_like(argument.value, default.value))
+    except ValueError as error:
+        raise TaskError(ErrorCode.INVALID_PARAMETER, f'Parameter "{name}": {error}.') from None
 
 
 def missing_parameter(workflow: Workflow, name: str) -> str:
@@ -176,4 +189,32 @@ def fixed_default(parameter: Parameter) -> Argument | None:
 
 def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
     argument = _typed(name, parameter, value)
-    return as_config(argument.value) if parameter.type in CONFIG_TYPES else argument.text
+    return _stored(argument.value) if parameter.type in CONFIG_TYPES else argument.text
+
+
+def _stored(value: Any) -> Any:
+    return as_config(_as_pairs(value))
+
+
+def _restored(value: Any) -> Any:
+    return _from_pairs(from_config(value))
+
+
+def _as_pairs(value: Any) -> Any:
+    """Returns data with a list of pairs for each mapping whose keys JSON would turn into text."""
+    if isinstance(value, list):
+        return list(map(_as_pairs, value))
+    if not isinstance(value, dict):
+        return value
+    pairs = [[key, _as_pairs(item)] for key, item in value.items()]
+    is_plain = all(isinstance(key, str) and key != _PAIRS for key in value)
+    return dict(pairs) if is_plain else {_PAIRS: pairs}
+
+
+def _from_pairs(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_from_pairs, value))
+    if not isinstance(value, dict):
+        return value
+    pairs = value[_PAIRS] if value.keys() == {_PAIRS} else value.items()
+    return {key: _from_pairs(item) for key, item in pairs}

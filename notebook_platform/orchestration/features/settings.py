@@ -16,6 +16,7 @@ from notebook_platform.outputs.environments import default_environment
 from notebook_platform.registry.models.compute import PROPERTY_LIST, Compute, Mode, Size
 from notebook_platform.registry.models.parameters import Parameter
 from notebook_platform.registry.models.platform import Platform
+from notebook_platform.registry.scalars import json_data
 
 
 class Settings(dg.ResourceDefinition):
@@ -54,7 +55,7 @@ def _field(parameter: Parameter) -> dg.Field:
     notes = [parameter.description or "", f"Type: {parameter.type}."]
     default = fixed_default(parameter)
     if default:
-        value = default.value if parameter.type in CONFIG_TYPES else default.text
+        value = json_data(default.value) if parameter.type in CONFIG_TYPES else default.text
         if survives_launchpad(value):
             return dg.Field(kind, default_value=value, description=" ".join(notes).strip())
     if not parameter.is_required:

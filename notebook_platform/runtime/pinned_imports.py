@@ -8,11 +8,15 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import machinery, util
 from importlib.abc import PathEntryFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import cast
+
+from notebook_platform.runtime.code_writes import CodeWrites
+from notebook_platform.runtime.file_watch import FileWatch
 
 
 class _PinnedLoader(machinery.SourceFileLoader):
@@ -43,21 +47,21 @@ class _PinnedFinder(machinery.FileFinder):
     """Finds a folder's pinned modules, and leaves those with no copy to the `usual` finder."""
 
     def __init__(
-        self, live: Path, copies: Path, usual: PathEntryFinder | None, notes_edits: bool
+        self, live: Path, copies: Path, usual: PathEntryFinder | None, writes: CodeWrites
     ) -> None:
         super().__init__(str(live))
         self._usual = usual
         self._copies = copies
-        self._notes_edits = notes_edits
+        self._writes = writes
 
     def find_spec(
         self, fullname: str, target: ModuleType | None = None
     ) -> machinery.ModuleSpec | None:
         name = fullname.rpartition(".")[2]
         for relative in (Path(name, "__init__.py"), Path(f"{name}.py")):
-            if (copy := self._copies / relative).is_file():
-                live = self.path / relative
-                loader = _PinnedLoader(fullname, live, copy, self._notes_edits)
+            live, copy = self.path / relative, self._copies / relative
+            if copy.is_file() and not self._writes.supersedes(live, copy):
+                loader = _PinnedLoader(fullname, live, copy, not self._writes.version)
                 return util.spec_from_file_location(fullname, live, loader=loader)
         spec = self._usual.find_spec(fullname, target) if self._usual else None
         if spec is None and (self._copies / name).is_dir():
@@ -70,7 +74,7 @@ class _PinnedFinder(machinery.FileFinder):
             self._usual.invalidate_caches()
 
 
-def activate(root: str, mirror: str, *, notes_edits: bool = True) -> None:
+def activate(root: str, mirror: str, writes: CodeWrites) -> None:
     """Makes each later import of a module under `root` read its copy in `mirror`, if any."""
     other_hooks = list(sys.path_hooks)
 
@@ -83,7 +87,7 @@ def activate(root: str, mirror: str, *, notes_edits: bool = True) -> None:
     def finder_for(entry: str) -> _PinnedFinder:
         folder = Path(os.path.normpath(Path(entry).absolute()))
         if folder.is_relative_to(root) and (copies := mirror / folder.relative_to(root)).is_dir():
-            return _PinnedFinder(folder, copies, usual_finder(entry), notes_edits)
+            return _PinnedFinder(folder, copies, usual_finder(entry), writes)
         raise ImportError(f"{entry} holds no pinned code")
 
     sys.path_hooks.insert(0, finder_for)
@@ -93,4 +97,8 @@ def activate(root: str, mirror: str, *, notes_edits: bool = True) -> None:
 
 
 def install(session: object, settings: Mapping[str, str]) -> None:
-    activate(settings["root"], settings["mirror"], notes_edits=not settings["version"])
+    writes = CodeWrites(Path(settings["writes"]), settings["version"] or None)
+    if settings["mirror"]:
+        activate(settings["root"], settings["mirror"], writes)
+    journal = partial(writes.new_journal, settings["task"])
+    FileWatch(settings["root"], settings["mirror"], journal).start()

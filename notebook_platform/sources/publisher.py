@@ -7,12 +7,12 @@ from notebook_platform.base.lfs import is_pointer
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.runtime.code_writes import CODE_SUFFIXES
 from notebook_platform.sources.large_files import pointer_error
 from notebook_platform.sources.mirror import Mirror
 from notebook_platform.sources.repositories import start_fetches
 from notebook_platform.sources.run_code import RunCode
 from notebook_platform.sources.snapshots import Snapshot, SnapshotDraft, project_files
-from notebook_platform.sources.used_code import CODE_SUFFIXES
 
 
 def publish(project: Project, workflow: Workflow, message: str | None = None) -> Snapshot:

@@ -10,11 +10,13 @@ from functools import cached_property
 from pathlib import Path
 
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.base.files import entries_in
 from notebook_platform.notebooks.formats.reader import find_notebook
 from notebook_platform.registry.models.sources import CodePath, check_git_ref
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
+from notebook_platform.runtime.code_writes import CodeWrites
 from notebook_platform.sources.git_fetch import Fetch
 from notebook_platform.sources.mirror import Mirror
 from notebook_platform.sources.permissions import RunAs
@@ -39,6 +41,12 @@ class RunCode:
     """A snapshot's number, or else a Git tag or commit."""
     earlier_commits: Mapping[str, str] = field(default_factory=dict)
     """The commits of the run that this one repairs, by origin, since a tag may have moved."""
+    journals: Path | None = None
+    """Where the run that called this one notes what tasks write."""
+
+    @property
+    def writes(self) -> CodeWrites:
+        return CodeWrites(self.journals or journals_folder(self.folder), self.version)
 
     @cached_property
     def snapshot(self) -> Snapshot | None:
@@ -97,9 +105,12 @@ class RunCode:
         mirror = origin.mirror if origin else self.snapshot and self.snapshot.files
         root, path = self.project.root, self.project.resolve(code.path)
         copy = find_file(mirrored(root, mirror or self._mirror, path), kind)
-        # An earlier task may have made the file, but a pinned version never runs today's code.
-        found = path.with_name(copy.name) if copy else None if mirror else find_file(path, kind)
-        source = Source(root, found or path, mirror or self._mirror)
+        found = path.with_name(copy.name) if copy else None
+        if not (copy and found) or self.writes.supersedes(found, copy):
+            # An earlier task may have made the file, but a pinned version never runs today's code.
+            found = find_file(path, kind)
+            found = None if mirror and found and not self.writes.has_written(found) else found
+        source = Source(root, found or path, mirror or self._mirror, self.writes)
         self.check_allowed(source, None)
         if found is None:
             remedy = "Correct the path, which starts at the project's root."
@@ -122,7 +133,22 @@ class RunCode:
         if self.run_as:
             self.run_as.check_path(self.project, source, connection)
 
+    def settle_writes(self, task: str) -> list[str]:
+        """Closes an ended attempt's journals, and returns the files that its programs changed."""
+        journals = [journal for journal in self.writes.journals(task) if journal.spans()]
+        for journal in journals:
+            journal.programs_ended()
+        changed = []
+        # Noted now, a later edit of such a file cannot bring back the copy from before.
+        for name, copy in entries_in(self._mirror, missing_ok=True) if journals else ():
+            live = self.project.root / name
+            if live.exists() and self.writes.supersedes(live, Path(copy)):
+                changed += [] if self.writes.has_written(live) else [name]
+                journals[0].wrote(live)
+        return changed
+
     def discard(self) -> None:
+        shutil.rmtree(journals_folder(self.folder), ignore_errors=True)
         shutil.rmtree(self._mirror, ignore_errors=True)
         discard_checkouts(self._checkouts)
 
@@ -186,6 +212,11 @@ class RunCode:
                 f"{commit[:12]}. Correct the path or the ref, or push the file.",
             )
         return source
+
+
+def journals_folder(code_folder: Path) -> Path:
+    """Returns the folder of a run's journals, which all the workflows in that run share."""
+    return code_folder.with_name(".writes")
 
 
 def find_file(path: Path, kind: CodeFormat) -> Path | None:

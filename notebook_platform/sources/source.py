@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from notebook_platform.runtime.code_writes import CodeWrites
+
 GIT_FOLDER = "GitFolder"
 _OUTSIDE = ".outside"
 
@@ -29,6 +31,8 @@ class Source:
     """The file, inside `root`. Its folder is the task's working folder."""
     pinned: Path | None = None
     """A mirror of `root` that holds its code as it was when the run began."""
+    writes: CodeWrites | None = None
+    """What the run's tasks have generated since, which outranks the mirror."""
 
     @property
     def label(self) -> str:
@@ -59,5 +63,5 @@ class Source:
     def as_pinned(self, path: Path) -> Path:
         """Returns a file's pinned copy, which no edit during the run reaches, or else the file."""
         if self.pinned and (copy := mirrored(self.root, self.pinned, path)).is_file():
-            return copy
+            return path if self.writes and self.writes.supersedes(path, copy) else copy
         return path

@@ -14,10 +14,9 @@ from notebook_platform.notebooks.formats.cells import code_text
 from notebook_platform.notebooks.formats.reader import find_notebook, is_script, read_plain
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
+from notebook_platform.runtime.code_writes import CODE_SUFFIXES
 from notebook_platform.sources.dependencies import Mentions, mentions_in, module_files
 from notebook_platform.sources.source import Source
-
-CODE_SUFFIXES = frozenset({".ipynb", ".py", ".ipy", ".sql", ".r", ".scala", ".md", ".qmd", ".rmd"})
 
 
 class UsedCode:

@@ -1,5 +1,7 @@
 """Pins a workflow's code as a run does, without the run."""
 
+import subprocess
+import sys
 import uuid
 
 import pytest
@@ -23,7 +25,7 @@ def workflow_of(*files):
 def run_code(sandbox, *files, account=None, **options):
     project = sandbox.project
     run_as = account and RunAs(account, project.platform.accounts[account])
-    folder = project.run_folder(str(uuid.uuid4()))
+    folder = project.run_folder(str(uuid.uuid4())) / "daily"
     return RunCode(project, workflow_of(*files), folder, run_as, **options)
 
 
@@ -48,3 +50,17 @@ def error(code, index=0):
     with pytest.raises(TaskError) as raised:
         source(code, index)
     return raised.value
+
+
+def python(code, program):
+    """Runs a program as the first task's process would."""
+    found = source(code)
+    extension = {"root": str(found.root), "mirror": str(found.pinned), "task": "t"}
+    extension |= {"writes": str(code.writes.folder), "version": code.version or ""}
+    start = (
+        f"import sys; sys.path[:0] = {list(map(str, found.import_folders))}\n"
+        "from notebook_platform.runtime.pinned_imports import install\n"
+        f"install(None, {extension!r})\n"
+    )
+    command = [sys.executable, "-B", "-c", start + program]
+    return subprocess.run(command, cwd=found.path.parent, capture_output=True, text=True)

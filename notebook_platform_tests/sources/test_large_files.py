@@ -9,7 +9,7 @@ from notebook_platform.sources.large_files import refuse_named_pointers
 from notebook_platform.sources.publisher import publish
 from notebook_platform_tests.projects import require
 from notebook_platform_tests.servers.git_server import Repository
-from notebook_platform_tests.sources.pins import error, pinned, source, text, workflow_of
+from notebook_platform_tests.sources.pins import error, pinned, python, source, text, workflow_of
 
 FILE = {"git": "analytics", "path": "a.ipynb"}
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
@@ -86,6 +86,28 @@ def test_code_that_is_a_pointer_is_neither_read_nor_published(sandbox):
         read_script(sandbox.root / "helper.py", "helper.py")
     with pytest.raises(TaskError, match=r"helper\.py: it is a Git LFS pointer"):
         publish(sandbox.project, workflow_of({"script": "job.py"}))
+
+
+def test_python_cannot_open_a_pointer_in_the_project(sandbox):
+    sandbox.write("job.py", "")
+    sandbox.write("a.csv", POINTER)
+    ran = python(pinned(sandbox, {"script": "job.py"}), "open('a' + '.csv')")
+    assert "a.csv: it is a Git LFS pointer" in ran.stderr
+
+
+def test_sql_that_names_a_pointer_in_the_projects_clone_fails_alone(sandbox):
+    Repository(sandbox.root).commit({"data/a.csv": POINTER, ".gitattributes": "*.csv filter=lfs"})
+    sandbox.workflow(
+        "w",
+        """
+        tasks:
+          - {name: reads, sql: {query: "select * from 'data/*.csv'"}}
+          - {name: other, sql: {query: select 1}}
+        """,
+    )
+    tasks = sandbox.json("run", "w", code=1)["tasks"]
+    assert "data/a.csv: it is a Git LFS pointer" in tasks["reads"]["message"]
+    assert tasks["other"]["state"] == "SUCCESS"
 
 
 @pytest.mark.parametrize(

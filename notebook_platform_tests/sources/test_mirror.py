@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -8,24 +6,12 @@ from hypothesis import strategies as st
 
 from notebook_platform.sources.dependencies import mentions_in
 from notebook_platform_tests.servers.git_server import Repository
-from notebook_platform_tests.sources.pins import error, pinned, source, text
+from notebook_platform_tests.sources.pins import error, pinned, python, source, text
 
 
 def copies(code):
     mirror = source(code).pinned
     return {str(file.relative_to(mirror)) for file in mirror.rglob("*") if file.is_file()}
-
-
-def python(code, program):
-    """Runs a program as the task's process would."""
-    found = source(code)
-    start = (
-        f"import sys; sys.path[:0] = {list(map(str, found.import_folders))}\n"
-        "from notebook_platform.runtime.pinned_imports import activate\n"
-        f"activate({str(found.root)!r}, {str(found.pinned)!r})\n"
-    )
-    command = [sys.executable, "-c", start + program]
-    return subprocess.run(command, cwd=found.path.parent, capture_output=True, text=True)
 
 
 def test_all_that_a_notebook_uses_is_copied_and_nothing_else(sandbox):

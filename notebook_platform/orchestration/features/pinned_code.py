@@ -1,9 +1,14 @@
 """Pins a run's code when it starts, and gives each task its file."""
 
+import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from notebook_platform.base.errors import NbpError
 from notebook_platform.execution.attempt import Attempt
+from notebook_platform.notebooks.formats.cells import language_of
+from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform.orchestration.context.run_as import account_of
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
@@ -12,20 +17,26 @@ from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.models.workflow import Task
-from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.names import safe_name, step_key
 from notebook_platform.runtime import pinned_imports
 from notebook_platform.sources.git_cache import current_commit
 from notebook_platform.sources.git_fetch import Fetch
+from notebook_platform.sources.large_files import refuse_named_pointers, unfetched_files
 from notebook_platform.sources.repositories import local_key
-from notebook_platform.sources.run_code import RunCode
+from notebook_platform.sources.run_code import RunCode, journals_folder
 from notebook_platform.sources.snapshots import version_for_callee
 from notebook_platform.sources.source import Source
+from notebook_platform.validation.whole_code import whole_code
+
+_WRITES_FILES = re.compile(r"(?is)\bcopy\b.*\bto\b|\bexport\s+database\b")
 
 
 class CodePinner(RunObserver):
     def __init__(self, run_context: RunContext) -> None:
         super().__init__(run_context)
         self._fetches: list[Fetch] = []
+        self._pointers: list[Path] = []
+        self._looked_at: set[str] = set()
 
     @cached_property
     def _code(self) -> RunCode:
@@ -44,6 +55,9 @@ class CodePinner(RunObserver):
         if facts:
             self.run_context.instance.add_run_tags(self.run_context.run_id, facts)
         self._fetches = code.pin()
+        root = code.project.root
+        clones = {Source(root, path).git_folder for path, _ in code.own_files}
+        self._pointers = [one for at in {root, *clones} if at for one in unfetched_files(at)]
 
     def hold_task(self, task: Task) -> str | None:
         run_as = self._code.run_as
@@ -51,7 +65,35 @@ class CodePinner(RunObserver):
             run_as.check_compute(resource)
         # Every task waits, so that not even a commit that a task pushes can reach this run.
         self.tick()
-        return f"Fetching {self._fetches[0].label}" if self._fetches else None
+        if self._fetches:
+            return f"Fetching {self._fetches[0].label}"
+        if (self._pointers or task.spec.query) and task.name not in self._looked_at:
+            text = self._text_of(task)
+            if not (task.spec.code and task.spec.code.git):
+                refuse_named_pointers(self._pointers, text)
+            if task.spec.query and _WRITES_FILES.search(text):
+                self._code.writes.new_journal(_task_id(self.run_context, task)).programs_began()
+            self._looked_at.add(task.name)
+        return None
+
+    def _text_of(self, task: Task) -> str:
+        """Returns a task's code and settings. The task itself reports code that cannot be read."""
+        source = None
+        with suppress(NbpError):
+            source = task.spec.code and self._code.source(task.spec.code, task.spec.code_format)
+        texts = [text for _, text in task.texts()]
+        texts += [argument.text for argument in self.run_context.parameters.values()]
+        return "\n".join([*texts, *(block.source for block in whole_code(task, source).blocks)])
+
+    def attempt_ended(self, task: Task) -> None:
+        self._looked_at.discard(task.name)
+        if changed := self._code.settle_writes(_task_id(self.run_context, task)):
+            self.run_context.instance.report_engine_event(
+                f"{', '.join(changed)} changed while {task.name} ran another program, and so "
+                "counts as generated. Later tasks run the new text.",
+                run_id=self.run_context.run_id,
+                job_name=self.run_context.workflow.name,
+            )
 
     def tick(self) -> None:
         if self._fetches:
@@ -83,19 +125,38 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     """Applies the account's limits, and has the kernel import the pinned modules."""
     run_code, source, code = _run_code(context.run), attempt.source, context.task.spec.code
     connection = code.git if code else None
-    attempt.may_run = lambda path: run_code.check_allowed(Source(source.root, path), connection)
+    task = _task_id(context.run, context.task)
+
+    def note_other_language(path: Path) -> None:
+        # Only Python tells what it writes.
+        with suppress(NbpError):
+            if language_of(read_plain(source.as_pinned(path), "")) != "python":
+                run_code.writes.new_journal(task).programs_began()
+
+    def may_run(path: Path) -> None:
+        run_code.check_allowed(Source(source.root, path), connection)
+        note_other_language(path)
+
+    attempt.may_run = may_run
+    if context.task.spec.code_format == "notebook":
+        note_other_language(source.path)
     if run_code.run_as and (scopes := run_code.run_as.account.secret_scopes) is not None:
         attempt.secret_scopes = frozenset(scopes)
     if run_code.version is None and source.has_changed:
         attempt.on_notice(
             f"{source.label} has changed since the run began, which keeps the old one."
         )
-    if source.pinned:
-        attempt.extensions[pinned_imports.__name__] = {
-            "root": str(source.root),
-            "mirror": str(source.pinned),
-            "version": run_code.version or "",
-        }
+    attempt.extensions[pinned_imports.__name__] = {
+        "root": str(source.root),
+        "mirror": str(source.pinned or ""),
+        "version": run_code.version or "",
+        "writes": str(run_code.writes.folder),
+        "task": task,
+    }
+
+
+def _task_id(run: RunContext, task: Task) -> str:
+    return f"{run.run_id}-{step_key(run.workflow.name, task.name)}"
 
 
 def _folder(run: RunContext) -> Path:
@@ -117,9 +178,13 @@ def _run_code(run_context: RunContext) -> RunCode:
         if version and run_tags.get(tags.VERSION) == version:
             commits |= tags.recorded_commits(run_tags)
     run_as = account_of(run_context)
-    return RunCode(
-        run_context.project, run_context.workflow, _folder(run_context), run_as, version, commits
-    )
+    project, folder, journals = run_context.project, _folder(run_context), None
+    while caller:
+        # Code that a called workflow generates is for its callers' later tasks too.
+        journals = journals_folder(project.run_folder(caller.run_id) / "code" / caller.job_name)
+        caller_id = caller.tags.get(tags.CALLER)
+        caller = run_context.instance.get_run_by_id(caller_id) if caller_id else None
+    return RunCode(project, run_context.workflow, folder, run_as, version, commits, journals)
 
 
 def _record_commits(run: RunContext, code: RunCode) -> None:

@@ -78,9 +78,9 @@ class CodePinner(RunObserver):
 
     def _text_of(self, task: Task) -> str:
         """Returns a task's code and settings. The task itself reports code that cannot be read."""
-        source = None
+        code, source = task.spec.code, None
         with suppress(NbpError):
-            source = task.spec.code and self._code.source(task.spec.code, task.spec.code_format)
+            source = self._code.source(code, task.spec.code_format) if code else None
         texts = [text for _, text in task.texts()]
         texts += [argument.text for argument in self.run_context.parameters.values()]
         return "\n".join([*texts, *(block.source for block in whole_code(task, source).blocks)])

@@ -42,6 +42,7 @@ def remove_cache(path: Path) -> bool:
     with path.with_suffix(".lock").open("a") as lock:
         if is_free := try_lock(lock):
             shutil.rmtree(path)
+            path.with_suffix(".config").unlink(missing_ok=True)
         return is_free
 
 

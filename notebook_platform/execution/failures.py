@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,8 @@ class Exit:
     """The operating system killed the process for memory."""
     input_error: str | None = None
     """The reason why the supervisor could not go on guarding the task's inputs."""
+    orphans: Sequence[Sequence[int]] = ()
+    """The id and the status of the last detached processes that ended badly by themselves."""
 
 
 @dataclass
@@ -87,6 +89,12 @@ def raised(
     if hint:
         message = f"{message.rstrip('.')}. {hint}"
     return Failure(code, message, _shortened(redactor.text(without_colours(traceback))) or None)
+
+
+def traceback_of(process: str, log: str) -> str:
+    """Returns the last traceback that `multiprocessing` printed for a process of this name."""
+    pattern = rf"Process {re.escape(process)}:\n(?s:.*?)(Traceback .*\n(?: .*\n)+.*)"
+    return str(["", *re.findall(pattern, log)][-1])
 
 
 def _shortened(text: str) -> str:

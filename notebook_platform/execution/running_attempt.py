@@ -1,5 +1,6 @@
 """Holds the state of a running attempt, for notebooks and scripts alike."""
 
+import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -11,9 +12,10 @@ from typing import Any
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.execution.attempt import LOG_FILE, Attempt, Outcome
 from notebook_platform.execution.deadline import Deadline
-from notebook_platform.execution.failures import Failure, one_line
+from notebook_platform.execution.failures import Exit, Failure, one_line, raised, traceback_of
 from notebook_platform.execution.host import serve_calls
 from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, make_overlay
+from notebook_platform.execution.processes.leftovers import Leftovers
 from notebook_platform.execution.processes.supervised import Placement
 from notebook_platform.execution.processes.warm_kernels import make_scratch
 from notebook_platform.execution.redaction import why_unreadable
@@ -24,9 +26,11 @@ from notebook_platform.notebooks.api_settings import api_settings
 from notebook_platform.notebooks.formats.cells import Notebook
 from notebook_platform.notebooks.includes import Includer
 from notebook_platform.notebooks.parameters.system_names import asked_for
+from notebook_platform.runtime.background.children import is_failure
 
 API_EXTENSION = "notebook_platform.runtime.api"
 MAX_VALUES = 250
+_SEARCHED_LOG = 1_000_000
 
 
 class RunningAttempt:
@@ -40,6 +44,10 @@ class RunningAttempt:
         self.ended_early = False
         self.own_failure: str | None = None
         """The message with which the notebook failed itself."""
+        self.unseen_place: int | None = None
+        """The cell's index or the script's line that started the work which failed unseen."""
+        self._unseen: tuple[dict[str, Any], str] | None = None
+        self.leftovers = Leftovers(attempt.system_parameters)
         self.wants_restart = False
         self.over = threading.Event()
         """Set when the attempt ends, which cancels the notebooks that it started."""
@@ -94,6 +102,9 @@ class RunningAttempt:
             "script_content": self.includer.script_content,
             "succeed": self._succeed,
             "fail": self._fail,
+            "unseen": self._note_unseen,
+            "working_processes": self.leftovers.working,
+            "writing_processes": self.leftovers.writing,
             "restart_python": self._restart_python,
             "keep": self._keep,
             **self.handlers,
@@ -170,6 +181,10 @@ class RunningAttempt:
     def _fail(self, message: str) -> None:
         self.own_failure = self.own_failure or message
 
+    def _note_unseen(self, error: dict[str, Any], traceback: str, place: int | None) -> None:
+        if not self._unseen:
+            self.unseen_place, self._unseen = place, (error, traceback)
+
     def _restart_python(self) -> None:
         self.wants_restart = True
 
@@ -180,6 +195,27 @@ class RunningAttempt:
         if self.own_failure:
             message = one_line(self.secrets.in_output.text(self.own_failure))
             raise Failure(ErrorCode.NOTEBOOK_ERROR, message)
+
+    def unseen_failure(self, ended: Exit | None = None) -> Failure | None:
+        """Returns the failure of background work, if there was one that the code did not see."""
+        for pid, status in ended.orphans if ended else ():
+            if (command := self.leftovers.awaited.get(pid)) and is_failure(status):
+                text = f"The process `{command}` ended with status {status} in the background."
+                self._note_unseen({"text": text, "ours": True}, "", None)
+        if not self._unseen:
+            return None
+        error, traceback = self._unseen
+        if process := error.get("process"):
+            # A spawned process has none of the kernel's hooks, and only prints its exception.
+            traceback = traceback_of(process, self._end_of_log())
+            error = {**error, "text": " ".join([error["text"], *traceback.splitlines()[-1:]])}
+        return raised(error, traceback, self.secrets.in_output, self.attempt.memory_limit)
+
+    def _end_of_log(self) -> str:
+        self.log.flush()
+        with (self.attempt.folder / LOG_FILE).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _SEARCHED_LOG))
+            return log.read().decode(errors="replace")
 
     def record(self, error: Failure | NbpError, place: str | None = None) -> None:
         if not isinstance(error, Failure):

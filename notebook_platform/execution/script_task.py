@@ -37,6 +37,10 @@ def run_script(running: RunningAttempt) -> None:
     running.check_own_failure()
     if failures:
         raise failures[0]
+    if unseen := running.unseen_failure(ended):
+        if running.unseen_place:
+            unseen.message = f"line {running.unseen_place}: {unseen.message}"
+        raise unseen
     if ended.status != 0 or ended.over_limit:
         failure = died("script", ended, attempt.memory_limit, running.log.tail)
         if ended.status and ended.status > 0 and not ended.over_limit:

@@ -2,13 +2,19 @@
 
 import ast
 import os
+import re
 import resource
+import sys
 import threading
+import traceback
+from collections.abc import Iterator
+from opcode import opname
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from notebook_platform.runtime import session
+from notebook_platform.runtime.background.origins import globals_in, is_in, is_own
 
-_EXITS = {"sys.exit", "exit", "quit"}
 _SUPPRESSORS = {"suppress", "contextlib.suppress"}
 
 
@@ -44,8 +50,66 @@ def exit_notebook(kernel_pid: int, code: object = None, keep_kernel: bool = Fals
     session.current().fail(f"The notebook called exit({code!r}).")
 
 
+def in_flight() -> Iterator[BaseException]:
+    """Yields the exception that is being handled, and those in whose handling it arose."""
+    error, seen = sys.exception(), set()
+    while error is not None and id(error) not in seen:
+        yield error
+        seen.add(id(error))
+        error = error.__context__
+
+
+def insist(code: int | str) -> None:
+    """Ends the notebook again if its code goes on, as when an installed package caught the end."""
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        returns = event == "return" and opname[frame.f_code.co_code[frame.f_lasti]][:6] == "RETURN"
+        if (event == "line" or returns) and not any(map(_is_end, in_flight())):
+            raise session.NotebookEnded(code)
+        return trace
+
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if is_own(frame.f_globals):
+            frame.f_trace = trace
+    sys.settrace(lambda frame, event, argument: None)
+
+
+def _is_end(error: BaseException) -> bool:
+    return isinstance(error, session.NotebookEnded)
+
+
+def passing() -> tuple[type[BaseException], ...]:
+    """Returns the kind of the current exception if it is an exit that no catch-all may keep."""
+    error = sys.exception()
+    if not isinstance(error, SystemExit):
+        return ()
+    frames = [one for one in globals_in(error) if not is_in(one, "_sitebuiltins", __name__)]
+    # A library's exit, such as argparse's, is what a bare `except` is often there to catch.
+    is_meant = is_own(frames[-1]) and not any(is_in(one, "argparse") for one in frames)
+    return (SystemExit,) if is_meant or _is_end(error) else ()
+
+
+def compile_guarded(source: bytes, path: str) -> CodeType:
+    """Compiles a script or a module of the project so that its catch-alls let an exit pass."""
+    if not re.search(rb"except[\s\\]*:|BaseException", source):
+        return compile(source, path, "exec", dont_inherit=True)
+    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, ast.Module)
+    ExitTransformer().visit(tree)
+    return compile(tree, path, "exec", dont_inherit=True)
+
+
 class ExitTransformer(ast.NodeTransformer):
     """Keeps a catch-all handler from swallowing the end of the notebook and carrying on."""
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        # An expression holds no statement, and a long one would overflow the stack.
+        return node if isinstance(node, ast.expr) else super().generic_visit(node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        # Numba compiles a bare `except`, and no other handler that is added here.
+        is_compiled = any("jit" in name for one in node.decorator_list for name in _names(one))
+        return node if is_compiled else self.generic_visit(node)
 
     def visit_Try(self, node: ast.Try) -> ast.Try:
         self.generic_visit(node)
@@ -54,7 +118,7 @@ class ExitTransformer(ast.NodeTransformer):
             if "SystemExit" in caught:
                 break
             if "BaseException" in caught and not _always_raises(handler):
-                node.handlers.insert(position, ast.copy_location(_reraise_handler(node), handler))
+                node.handlers.insert(position, _reraise_handler(handler))
                 break
         return node
 
@@ -89,16 +153,13 @@ def _suppresses_all(item: ast.withitem) -> bool:
 
 def _always_raises(handler: ast.ExceptHandler) -> bool:
     last = handler.body[-1]
-    return isinstance(last, ast.Raise) and last.exc is None
+    return isinstance(last, ast.Raise) and (not last.exc or ast.unparse(last.exc) == handler.name)
 
 
-def _reraise_handler(node: ast.Try) -> ast.ExceptHandler:
-    # A library's SystemExit, such as argparse's, is what a bare `except` is often there to catch.
-    exits_itself = any(
-        isinstance(call, ast.Call) and ast.unparse(call.func) in _EXITS
-        for statement in node.body
-        for call in ast.walk(statement)
-    )
-    ended = f"__import__('sys').modules[{session.__name__!r}].NotebookEnded"
-    kind = ast.parse("SystemExit" if exits_itself else ended, mode="eval").body
-    return ast.ExceptHandler(kind, None, [ast.Raise()])
+def _reraise_handler(before: ast.ExceptHandler) -> ast.ExceptHandler:
+    # The function may be pickled and run where this module is not loaded, as on a Spark worker.
+    kinds = f"getattr(__import__('sys').modules.get({__name__!r}), 'passing', ().__class__)()"
+    handler = ast.ExceptHandler(ast.parse(kinds, mode="eval").body, None, [ast.Raise()])
+    for node in ast.walk(handler):
+        ast.copy_location(node, before)
+    return handler

@@ -1,31 +1,38 @@
 """Runs a plain Python script as `python script.py` would, within a session."""
 
+import atexit
 import linecache
 import os
 import sys
+import time
 import traceback
+from contextlib import nullcontext
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
 from notebook_platform.runtime import session
-from notebook_platform.runtime.exits import describe, is_success
-from notebook_platform.runtime.shutdown import flush_files, join_own_threads, run_finishers
+from notebook_platform.runtime.background import verdict, watch
+from notebook_platform.runtime.exits import compile_guarded, describe, is_success
+from notebook_platform.runtime.shutdown import await_writers, flush_files, give_up, run_finishers
 from notebook_platform.runtime.startup import open_session
 
 
 def main(address: str, content: str, *arguments: str) -> None:
     program = sys.modules["__main__"] = ModuleType("__main__")
     process = os.getpid()
+    # As the first to be registered, it runs last.
+    atexit.register(_last_wait, process)
     try:
         open_session(address, None)
+        watch.start()
         program.__file__ = str(session.current().path)
         sys.argv = [program.__file__, *arguments]
         source = Path(content).read_bytes()
         # Tracebacks must show the text that ran, even if the file has been edited since.
         lines = decode_source(source).splitlines(keepends=True)
         linecache.cache[program.__file__] = (len(source), None, lines, program.__file__)
-        code = compile(source, program.__file__, "exec", dont_inherit=True)
+        code = compile_guarded(source, program.__file__)
         try:
             exec(code, vars(program))
         except SystemExit as error:
@@ -33,16 +40,23 @@ def main(address: str, content: str, *arguments: str) -> None:
                 raise
         if os.getpid() == process:
             # The interpreter would do these too, but after the finishers, and ignoring errors.
-            join_own_threads()
+            for pause in watch.finish(nullcontext):
+                time.sleep(pause)
             flush_files()
-            run_finishers(True)
+            run_finishers(not verdict.is_final())
     except BaseException as error:
         # A child made with os.fork ends here too, and its status is for the script to judge.
         if os.getpid() != process:
             raise
+        give_up()
         _report(address, error)
         run_finishers(False)
         raise SystemExit(1) from None
+
+
+def _last_wait(process: int) -> None:
+    if os.getpid() == process and not verdict.is_final():
+        await_writers()
 
 
 def _report(address: str, error: BaseException) -> None:

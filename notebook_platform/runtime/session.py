@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 
 MAX_VALUE_BYTES = 100 * 1024
 MAX_EXIT_VALUE_BYTES = 5 * 1024 * 1024
+STOP_FILE = "stopped"
+"""The supervisor makes this file in the scratch folder just before it interrupts the task."""
 
 
 class NotebookEnded(SystemExit):
@@ -54,6 +56,8 @@ class Session:
     """This JSON data outlives `restart_python`."""
     finishers: list[Callable[[bool], None]] = field(default_factory=list)
     """Each is called after the last cell, the latest first, with whether the task succeeded."""
+    before_end: Callable[[int | str], None] = lambda code: None
+    """This is called with the exit code just before the notebook ends itself."""
 
     def load_extension(self, module: str, settings: Any) -> None:
         if finisher := import_module(module).install(self, settings):
@@ -98,12 +102,16 @@ class Session:
                 "Write the data to a managed output or a file, and return its path."
             )
         self.call("succeed", exit_value)
-        raise NotebookEnded(0)
+        self._end(0)
 
     def fail(self, message: str) -> NoReturn:
         """Ends the notebook as a failure, whatever it catches."""
         self.call("fail", message)
-        raise NotebookEnded(message)
+        self._end(message)
+
+    def _end(self, code: int | str) -> NoReturn:
+        self.before_end(code)
+        raise NotebookEnded(code)
 
 
 def _plain(value: Any) -> Any:

@@ -9,15 +9,16 @@ import signal
 import stat
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from notebook_platform.runtime import session
+from notebook_platform.runtime.background import children, stopping, threads, verdict, waiting
+from notebook_platform.runtime.background.origins import is_project_module
 
-PATIENCE = 30
-"""A notebook's leftover threads and worker processes get this many seconds to end."""
 PATIENCE_AFTER_FAILURE = 2
 
 _DEPTH: dict[type, int] = {
@@ -44,11 +45,22 @@ def run_finishers(succeeded: bool) -> None:
         raise errors[0]
 
 
+def give_up() -> None:
+    """Notes that the task has failed, so that all that follows is clean-up."""
+    verdict.close()
+    stopping.cleaners.add(threading.current_thread())
+
+
+def await_writers() -> None:
+    """Waits for libraries' processes that write to an output, once nothing else will end them."""
+    for pause in waiting.pauses(children.writing):
+        time.sleep(pause)
+
+
 def close_kernel(shell: Any, succeeded: bool) -> None:
+    if not (succeeded := succeeded and not verdict.is_final()):
+        give_up()
     try:
-        if succeeded:
-            with _time_limit(PATIENCE):
-                join_own_threads()
         # Finishers may publish files that the notebook left open.
         flush_files()
     except BaseException:
@@ -63,13 +75,15 @@ def close_kernel(shell: Any, succeeded: bool) -> None:
 
 def _exit_in_place(shell: Any, succeeded: bool) -> None:
     if succeeded:
-        with _time_limit(PATIENCE):
+        with time_limit():
             _stop_pools()
             atexit._run_exitfuncs()
     else:
-        with suppress(TimeoutError), _time_limit(PATIENCE_AFTER_FAILURE):
+        with suppress(TimeoutError), time_limit(PATIENCE_AFTER_FAILURE):
             atexit._run_exitfuncs()
     _release_objects(shell)
+    if succeeded:
+        await_writers()
 
 
 def _stop_pools() -> None:
@@ -77,43 +91,25 @@ def _stop_pools() -> None:
     # threading._shutdown would also mark this thread as dead, and ipykernel then closes its socket.
     for stop in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
         stop()
-    for thread in _working_threads():
+    for thread in threads.joined():
         thread.join()
 
 
-def join_own_threads() -> None:
-    """Waits for all but the threads of pools, which idle until the interpreter stops them."""
-    while threads := [thread for thread in _working_threads() if not _is_pooled(thread)]:
-        threads[0].join()
-
-
-def _is_pooled(thread: threading.Thread) -> bool:
-    workers = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
-    return thread in workers or type(thread).__name__ == "_ExecutorManagerThread"
-
-
-def _working_threads() -> list[threading.Thread]:
-    main = threading.main_thread()
-    return [thread for thread in threading.enumerate() if thread is not main and not thread.daemon]
-
-
 @contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    message = None
+def time_limit(seconds: float | None = None) -> Iterator[None]:
+    message, seconds = None, seconds or waiting.PATIENCE
 
-    def give_up(number: int, frame: object) -> None:
+    def interrupt(number: int, frame: object) -> None:
         nonlocal message
         import multiprocessing
 
-        children = [child for child in multiprocessing.active_children() if not child.daemon]
-        names = [thread.name for thread in _working_threads()] + [one.name for one in children]
-        message = (
-            f"{', '.join(names) or 'An atexit function'} was still running {seconds} seconds "
-            "after the last cell. Join it in the notebook, or start it with daemon=True."
-        )
+        workers = [child for child in multiprocessing.active_children() if not child.daemon]
+        names = [thread.name for thread in threads.joined()] + [one.name for one in workers]
+        name = ", ".join(names) or "An atexit function"
+        message = waiting.overdue(name, seconds, "the last cell")
         raise TimeoutError(message)
 
-    signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
     try:
         yield
@@ -158,7 +154,7 @@ def _release_objects(shell: Any) -> None:
     """Deletes the notebook's variables and closes its files."""
     # A zip file or a Parquet writer completes its work only when nothing refers to it.
     # Daemon threads trip over the missing variables, where an exit would have frozen them.
-    threading.excepthook = lambda failure: None
+    threading.excepthook = threads.ignore
     # The notebook may have pointed these at files, and the kernel flushes them before it answers.
     sys.stdout, sys.stderr = shell.streams
     sys.last_value = sys.last_traceback = shell.last_execution_result = None
@@ -180,14 +176,5 @@ def _release_objects(shell: Any) -> None:
 
 
 def _project_namespaces() -> list[dict[str, Any]]:
-    if not session.is_active():
-        return []
-    root = f"{session.current().root}{os.sep}"
-    return [
-        namespace
-        for module in list(sys.modules.values())
-        if type(module) is ModuleType
-        and (file := str((namespace := vars(module)).get("__file__"))).startswith(root)
-        and "site-packages" not in file
-        and not module.__name__.startswith("notebook_platform")
-    ]
+    modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+    return list(filter(is_project_module, map(vars, modules)))

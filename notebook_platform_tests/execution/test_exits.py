@@ -8,7 +8,7 @@ import pytest
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.failures import Exit, died
 from notebook_platform.registry.values import Argument
-from notebook_platform_tests.execution.attempts import run_cells, run_file
+from notebook_platform_tests.execution.attempts import run_cells, run_file, run_script
 from notebook_platform_tests.projects import parameters
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -159,6 +159,57 @@ def test_an_exit_still_runs_clean_up_and_a_library_exit_can_still_be_caught(sand
         """,
     ).succeeded()
     assert ran.log == "caught\nrolled back\nclosed\n"
+
+
+def test_an_exit_passes_the_catch_all_of_an_installed_package(sandbox):
+    library = sandbox.write(
+        "site-packages/careless.py", "def call(function):\n  try: function()\n  except: pass"
+    )
+    source = f"""
+        import sys; sys.path.append({str(library.parent)!r})
+        import careless
+        def work():
+            try:
+                careless.call(lambda: dbutils.notebook.exit("done"))
+                print("same function")
+            finally:
+                print("closed")
+        work()
+        print("same cell")
+    """
+    last = "careless.call(exit); print('same line')"
+    for ran in run_cells(sandbox, source, LATER), run_script(sandbox, source):
+        assert (ran.succeeded().exit_value, ran.log) == ("done", "closed\n")
+    assert run_cells(sandbox, source.partition("def")[0], last).succeeded().log == ""
+
+
+def test_a_catch_all_lets_the_exit_of_an_own_function_pass_but_not_that_of_a_parser(sandbox):
+    source = """
+        import argparse, sys
+        class Parser(argparse.ArgumentParser):
+            def error(self, message): sys.exit(2)
+        def check(): sys.exit(3)
+        try: Parser().parse_args(["--unknown"])
+        except: print("no arguments")
+        try: check()
+        except SystemExit: print("asked for")
+        try: check()
+        except: print("swallowed")
+    """
+    for ran in run_cells(sandbox, source), run_script(sandbox, source):
+        assert ran.message.endswith("SystemExit: 3")
+        assert ran.log.startswith("no arguments\nasked for\n") and "\nswallowed" not in ran.log
+
+
+def test_a_function_with_a_catch_all_still_runs_in_another_interpreter(sandbox):
+    source = """
+        import joblib
+        def parse(text):
+            try: return int(text)
+            except: return None
+        print(joblib.Parallel(2)(map(joblib.delayed(parse), ["1", "x"])))
+    """
+    assert run_cells(sandbox, source).succeeded().log == "[1, None]\n"
 
 
 def test_exit_in_a_worker_ends_only_the_worker(sandbox):

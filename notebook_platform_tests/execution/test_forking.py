@@ -158,8 +158,8 @@ class TestWithAForkServer:
         ran = run_cells(
             sandbox,
             f"""
-            import multiprocessing, threading, notebook_platform.runtime.shutdown as closing
-            closing.PATIENCE = 1
+            import multiprocessing, threading, notebook_platform.runtime.background.waiting as wait
+            wait.PATIENCE = 1
             {kind}(target=threading.Event().wait, name="uploader").start()
             """,
         )

@@ -96,6 +96,70 @@ def test_cancel_reaches_a_notebook_that_another_runs(sandbox, warm):
     assert ran.error_code == ErrorCode.CANCELED
 
 
+NEXT_STEPS = """
+import concurrent.futures, multiprocessing, os, pathlib, subprocess, threading, time
+def step(name, before=""):
+    return f"{before}\\nsh -c ': > began_{name}; exec sleep 600'; : > ran_{name}"
+def in_thread():
+    subprocess.run(["sh", "-c", ": > began_thread; exec sleep 600"])
+    pathlib.Path("ran_thread").touch()
+def job(name):
+    pathlib.Path(name).touch()
+    time.sleep(600)
+workers = multiprocessing.Pool(1)
+workers.map_async(job, ["began_pool", "ran_pool"], 1)
+for name, before in {"session": "", "trap": "trap : INT TERM", "deaf": "trap '' INT TERM"}.items():
+    subprocess.Popen(["bash", "-c", step(name, before)], start_new_session=True)
+subprocess.Popen(["bash", "-c", step("tidy", "trap ': > trapped' EXIT")])
+os.system(f"(while :; do {step('loop')}; done) &")
+threading.Thread(target=in_thread).start()
+pool = concurrent.futures.ThreadPoolExecutor(1)
+pool.submit(os.system, step("executor"))
+pool.submit(pathlib.Path("ran_queued").touch)
+"""
+LAST_STEP = """
+try:
+    os.system(step("system"))
+    pathlib.Path("ran_cell").touch()
+finally:
+    pool.shutdown()
+    subprocess.run(["sh", "-c", "sleep 0.1; : > cleaned"], check=True)
+"""
+
+
+@pytest.mark.parametrize("kind", ["notebook", "script", "magic"])
+def test_nothing_new_starts_after_a_cancel_but_the_clean_up(sandbox, warm, kind):
+    if kind == "script":
+        sandbox.write("task.py", NEXT_STEPS + LAST_STEP)
+        attempt = attempt_for(sandbox, "task.py", kind="script")
+    else:
+        magic = "%%bash\ntrap ': > cleaned' EXIT\n: > began_magic; sleep 600; : > ran_magic"
+        sandbox.notebook("task.ipynb", NEXT_STEPS, magic if kind == "magic" else LAST_STEP)
+        attempt = attempt_for(sandbox, "task.ipynb")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_attempt, attempt)
+        try:
+            wait_for(lambda: len(list(sandbox.root.glob("began_*"))) == 9, "every first step")
+        finally:
+            attempt.cancel.set()
+    assert running.result().error_code == ErrorCode.CANCELED
+    assert list(sandbox.root.glob("ran_*")) == []
+    assert (sandbox.root / "cleaned").exists() and (sandbox.root / "trapped").exists()
+
+
+def test_a_failure_ends_shells_before_their_commands(sandbox, warm):
+    source = """
+        import os, subprocess, time
+        for number, before in enumerate(["", "", "trap : TERM", "trap '' TERM"]):
+            steps = f"{before}\\nsh -c ': > began{number}; exec sleep 600'; : > ran"
+            subprocess.Popen(["bash", "-c", steps], start_new_session=True)
+            while not os.path.exists(f"began{number}"): time.sleep(0.01)
+        1 / 0
+    """
+    assert "ZeroDivisionError" in run_cells(sandbox, source).message
+    assert not (sandbox.root / "notebooks/ran").exists()
+
+
 def test_an_attempt_canceled_beforehand_runs_nothing(sandbox):
     cancel = threading.Event()
     cancel.set()

@@ -1,5 +1,6 @@
 """Executes a notebook's cells with dagstermill's client."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -8,8 +9,14 @@ from nbformat import NotebookNode
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.dagstermill_classes import DagstermillNotebookClient
-from notebook_platform.execution.deadline import CLOSING_GRACE, INTERRUPT_GRACE, Deadline, Stopped
-from notebook_platform.execution.failures import Failure, died, raised
+from notebook_platform.execution.deadline import (
+    CLOSING_GRACE,
+    INTERRUPT_GRACE,
+    POLL_INTERVAL,
+    Deadline,
+    Stopped,
+)
+from notebook_platform.execution.failures import Exit, Failure, died, raised
 from notebook_platform.execution.jupyter.cell_outputs import CellOutputs
 from notebook_platform.execution.jupyter.executed_notebook import ExecutedNotebook
 from notebook_platform.execution.jupyter.kernel import Kernel, KernelExited, Message
@@ -23,6 +30,7 @@ from notebook_platform.notebooks.formats.cells import (
     cell_number,
     has_tag,
 )
+from notebook_platform.runtime.background import waiting
 
 TEARDOWN_TAG = "injected-teardown"
 """dagstermill's loop appends a cell with this tag, however the notebook ends."""
@@ -96,7 +104,7 @@ class TaskClient(DagstermillNotebookClient):
             self.running.attempt.on_cell(number, self._total)
         assert self.kernel
         self.outputs.begin(cell, index)
-        self.kernel.submit(cell.source)
+        self.kernel.submit(cell.source, cell=index, may_raise=has_tag(cell, MAY_RAISE_TAG))
         self._check_reply(cell, self.kernel.reply(self._check))
         if self.running.ended_early:
             raise _EndedEarly
@@ -116,8 +124,15 @@ class TaskClient(DagstermillNotebookClient):
             # A magic, a widget or a result's display shows its exception, and the reply is "ok".
             if self.outputs.shown_error:
                 raise self._failure(self.outputs.shown_error)
+        self._check_unseen()
         if exited:
             self.running.ended_early = True
+
+    def _check_unseen(self, ended: Exit | None = None) -> None:
+        if failure := self.running.unseen_failure(ended):
+            if (index := self.running.unseen_place) is not None:
+                self.notebook.cell = self.nb.cells[index]
+            raise failure
 
     def _check(self) -> None:
         self.notebook.save_if_due()
@@ -136,15 +151,17 @@ class TaskClient(DagstermillNotebookClient):
             self.running.attempt.memory_limit,
         )
 
-    def _run_silently(self, code: str, check: Callable[[], None]) -> None:
+    def _run_silently(self, code: str, check: Callable[[], None], **notes: Any) -> None:
         assert self.kernel
-        self.kernel.submit(code, silent=True)
+        self.kernel.submit(code, silent=True, **notes)
         self._require_success(self.kernel.reply(check))
 
-    def _call(self, function: str, *arguments: object, check: Callable[[], None]) -> None:
+    def _call(
+        self, function: str, *arguments: object, check: Callable[[], None], **notes: Any
+    ) -> None:
         if self.choice.is_ours:
             module = "__import__('sys').modules['notebook_platform.runtime.kernel.app']"
-            self._run_silently(f"{module}.{function}(*{arguments!r})", check)
+            self._run_silently(f"{module}.{function}(*{arguments!r})", check, **notes)
 
     def _start_kernel(self) -> None:
         self.kc = self.kernel = Kernel(self.choice, self.running.placement, self.outputs.receive)
@@ -155,14 +172,31 @@ class TaskClient(DagstermillNotebookClient):
     def _close_kernel(self, succeeded: bool, check: Callable[[], None]) -> None:
         if self.kernel is None:
             return
+        kernel = self.kernel
         try:
             if self.choice.is_ours:
-                self._call("close_task", succeeded, check=check)
+                self._call("close_task", succeeded, check=check, is_last=succeeded)
             else:
-                self.kernel.shut_down(check)
+                if succeeded:
+                    self._await_detached(kernel, check)
+                kernel.shut_down(check)
         finally:
-            self.kernel.close()
+            kernel.close()
             self.kernel = None
+        if succeeded:
+            self._check_unseen(kernel.tree.exit)
+
+    def _await_detached(self, kernel: Kernel, check: Callable[[], None]) -> None:
+        """Waits for what another language's kernel has left running, as ours does itself."""
+        deadline = time.monotonic() + waiting.PATIENCE
+        while kernel.tree.pid and (found := self.running.leftovers.working(kernel.tree.pid)):
+            check()
+            if time.monotonic() > deadline:
+                text = waiting.overdue(
+                    f"The process `{found[0][1]}`", waiting.PATIENCE, "the last cell"
+                )
+                raise self._failure({}, {"text": text, "ours": True})
+            kernel.tree.wait(POLL_INTERVAL)
 
     def _restart_kernel(self, earlier: list[NotebookNode]) -> None:
         self._close_kernel(True, self._check)

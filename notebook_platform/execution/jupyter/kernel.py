@@ -100,10 +100,12 @@ class Kernel:
                 self._idle = True
                 return dict(self._reply["content"])
 
-    def submit(self, code: str, *, silent: bool = False) -> None:
+    def submit(self, code: str, *, silent: bool = False, **notes: Any) -> None:
+        """Sends code to run. The notes are the request's metadata, which our kernel reads."""
         self._ask(
             self._shell,
             "execute_request",
+            notes,
             code=code,
             silent=silent,
             store_history=not silent,
@@ -129,8 +131,10 @@ class Kernel:
             check()
             self.tree.wait(POLL_INTERVAL)
 
-    def _ask(self, channel: zmq.Socket[bytes], kind: str, **content: Any) -> None:
-        message = self.session.msg(kind, content)
+    def _ask(
+        self, channel: zmq.Socket[bytes], kind: str, notes: Message | None = None, **content: Any
+    ) -> None:
+        message = self.session.msg(kind, content, metadata=notes)
         self._request, self._reply, self._idle = message["header"]["msg_id"], None, False
         self.session.send(channel, message)
 

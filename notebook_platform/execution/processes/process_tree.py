@@ -1,6 +1,7 @@
 """Finds, measures, pauses and ends the processes of a task."""
 
 import os
+import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +15,43 @@ TERMINATION_GRACE = 1.0
 _PAUSE_LIMIT = 5.0
 
 
-def descendants() -> list[psutil.Process]:
-    return _living(psutil.Process().children(recursive=True))
+def descendants(root: psutil.Process | None = None) -> list[psutil.Process]:
+    """Returns the processes below `root` or this one, each after its parent."""
+    return living((root or psutil.Process()).children(recursive=True))
+
+
+def beside(program: int) -> list[psutil.Process]:
+    """Returns the other processes of a supervised program, detached ones too."""
+    found = []
+    with suppress(psutil.Error):
+        process = psutil.Process(program)
+        found = descendants(psutil.Process(process.ppid()))
+        if not psutil.LINUX:
+            found += marked(process.environ()[MARK_VARIABLE])
+    return [one for one in dict.fromkeys(found) if one.pid != program]
+
+
+def parent_ids(processes: Iterable[psutil.Process]) -> dict[psutil.Process, int]:
+    parents = {}
+    for process in processes:
+        with suppress(psutil.Error):
+            parents[process] = process.ppid()
+    return parents
+
+
+def listens(process: psutil.Process) -> bool:
+    """Returns whether a process has a port or a named Unix socket on which it can be called."""
+    is_named = any(one.laddr for one in process.net_connections("unix"))
+    return is_named or any(one.status == psutil.CONN_LISTEN for one in process.net_connections())
+
+
+def ignores(process: psutil.Process, number: int) -> bool:
+    """Returns whether a process ignores a signal. Only Linux tells."""
+    with suppress(OSError):
+        for line in Path(f"/proc/{process.pid}/status").read_bytes().splitlines():
+            if line.startswith(b"SigIgn:"):
+                return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+    return False
 
 
 def marked(mark: str) -> list[psutil.Process]:
@@ -24,17 +60,17 @@ def marked(mark: str) -> list[psutil.Process]:
         with suppress(psutil.Error, OSError):
             if process.pid != os.getpid() and process.environ().get(MARK_VARIABLE) == mark:
                 found.append(process)
-    return _living(found)
+    return living(found)
 
 
-def _living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    living = []
+def living(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    found = []
     for process in processes:
         with suppress(psutil.Error):
             # A process whose first thread has ended shows as a zombie while the others run.
             if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                living.append(process)
-    return living
+                found.append(process)
+    return found
 
 
 def end_all(find: Callable[[], list[psutil.Process]]) -> None:
@@ -42,18 +78,25 @@ def end_all(find: Callable[[], list[psutil.Process]]) -> None:
     deadline = time.monotonic() + TERMINATION_GRACE
     asked: set[psutil.Process] = set()
     out_of_reach: set[psutil.Process] = set()
-    while processes := set(find()) - out_of_reach:
-        for process in processes:
+    while parents := parent_ids(one for one in find() if one not in out_of_reach):
+        alive = {process.pid for process in parents}
+        is_late = time.monotonic() > deadline
+        for process, parent in parents.items():
+            # A parent that saw its child end would go on to its next step, so it goes first.
+            if parent in alive and not is_late:
+                continue
             try:
-                if time.monotonic() > deadline:
+                if is_late or (
+                    process.pid in parents.values() and ignores(process, signal.SIGTERM)
+                ):
                     process.kill()
                 elif process not in asked:
+                    asked.add(process)
                     process.terminate()
             except psutil.AccessDenied:
                 out_of_reach.add(process)
             except psutil.NoSuchProcess:
                 continue
-        asked |= processes
         time.sleep(0.02)
 
 

@@ -58,7 +58,7 @@ class ProcessTree:
         self._placement = placement
         self._mark = uuid.uuid4().hex
         self._lock = placement.attempt_folder / f"{_LOCK_PREFIX}{self._mark}"
-        self._pid: int | None = None
+        self.pid: int | None = None
         self._received = b""
         self._own_supervisor: subprocess.Popen[bytes] | None = None
         self._pipes: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
@@ -157,13 +157,13 @@ class ProcessTree:
         *lines, self._received = (self._received + data).split(b"\n")
         for message in map(json.loads, lines):
             if "pid" in message:
-                self._pid = message["pid"]
+                self.pid = message["pid"]
             else:
                 self.exit = Exit(**message)
         if not data:
-            if self._pid:
+            if self.pid:
                 with suppress(OSError):
-                    os.killpg(self._pid, signal.SIGKILL)
+                    os.killpg(self.pid, signal.SIGKILL)
             _sweep(self._lock)
             self.exit = Exit(None)
 

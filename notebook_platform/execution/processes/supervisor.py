@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,10 +22,13 @@ from typing import Any, NoReturn
 from notebook_platform.base.locks import LEASE_SIGNAL
 from notebook_platform.execution.processes import process_tree
 from notebook_platform.execution.processes.input_guard import InputGuard
+from notebook_platform.execution.processes.interruption import interrupt
+from notebook_platform.runtime.session import STOP_FILE
 
 INTERRUPT = b"i"
 END = b"e"
 MEMORY_INTERVAL = 0.2
+_KEPT_STATUSES = 100
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -56,11 +60,12 @@ def supervise(step: socket.socket, program: Program) -> None:
         _become(program, request, stdout, stderr)
     os.close(stdout)
     os.close(stderr)
-    watch = _Watch(step, pid, request["memory_limit"], guard)
+    watch = _Watch(step, pid, request["memory_limit"], guard, Path(request["scratch"], STOP_FILE))
     try:
         _tell(step, {"pid": pid})
         watch.until_over()
     finally:
+        orphans = list(watch.orphans)
         watch.end_tree(request["mark"])
         guard.close()
     killed = watch.status == -signal.SIGKILL and not watch.killed
@@ -73,6 +78,7 @@ def supervise(step: socket.socket, program: Program) -> None:
         "over_limit": watch.over_limit,
         "out_of_memory": killed and process_tree.out_of_memory_kills() > kills_before,
         "input_error": guard.error,
+        "orphans": orphans,
     }
     _tell(step, report)
 
@@ -107,8 +113,15 @@ def _become(program: Program, request: dict[str, Any], stdout: int, stderr: int)
 
 class _Watch:
     def __init__(
-        self, step: socket.socket, pid: int, memory_limit: int | None, guard: InputGuard
+        self,
+        step: socket.socket,
+        pid: int,
+        memory_limit: int | None,
+        guard: InputGuard,
+        stop_file: Path,
     ) -> None:
+        self.stop_file = stop_file
+        self.orphans: deque[tuple[int, int]] = deque(maxlen=_KEPT_STATUSES)
         self.guard = guard
         self.step = step
         self.pid = pid
@@ -147,8 +160,7 @@ class _Watch:
         except OSError:
             order = b""
         if order == INTERRUPT:
-            with suppress(OSError):
-                os.killpg(self.pid, signal.SIGINT)
+            interrupt(self.pid, self.stop_file)
         self.abandoned = not order
         return order == INTERRUPT
 
@@ -173,6 +185,8 @@ class _Watch:
         if pid == self.pid:
             self.status = os.waitstatus_to_exitcode(status)
             self.peak_memory = max(self.peak_memory, usage.ru_maxrss * (1024 if _LINUX else 1))
+        elif pid and status:
+            self.orphans.append((pid, os.waitstatus_to_exitcode(status)))
         return pid != 0
 
     def end_tree(self, mark: str) -> None:

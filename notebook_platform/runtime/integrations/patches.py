@@ -45,6 +45,12 @@ def apply(*patches: Patch) -> None:
         folders = [str(Path(folder, *parents)) for folder in import_module(library).__path__]
         if module not in sys.modules and not PathFinder.find_spec(name, folders):
             raise _missing(module)
+    apply_to_python(*patches)
+
+
+def apply_to_python(*patches: Patch) -> None:
+    """Does as `apply` for the standard library, whose modules stay put, and imports nothing."""
+    for module in dict.fromkeys(patch.module for patch in patches):
         own = [patch for patch in patches if patch.module == module]
         after_import(module, functools.partial(_patch_module, own))
 
@@ -72,11 +78,14 @@ def _patch_module(patches: Sequence[Patch], module: ModuleType) -> None:
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
     found = inspect.getattr_static(owner, name)
+    if isinstance(found, property):
+        return property(functools.partial(wrapper, found.fget), doc=found.__doc__)
     is_bound = isinstance(found, classmethod | staticmethod)
     original = found.__func__ if is_bound else found
 
     @functools.wraps(original)
     def wrapped(*arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
         return wrapper(original, *arguments, **options)
 
     return type(found)(wrapped) if is_bound else wrapped

@@ -23,11 +23,12 @@ try:
     from traitlets.config import Config
 
     from notebook_platform.runtime import session
+    from notebook_platform.runtime.background import origins, watch
     from notebook_platform.runtime.exits import describe, is_success
     from notebook_platform.runtime.integrations.patches import require
     from notebook_platform.runtime.kernel.shell import TaskShell
     from notebook_platform.runtime.kernel.streams import TaskStream
-    from notebook_platform.runtime.shutdown import close_kernel
+    from notebook_platform.runtime.shutdown import close_kernel, time_limit
     from notebook_platform.runtime.startup import open_session
 finally:
     del sys.modules["debugpy"], sys.modules["_pydevd_bundle"]
@@ -44,6 +45,12 @@ class TaskKernel(IPythonKernel):
 
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
         try:
+            notes = parent["metadata"]
+            if "cell" in notes:
+                origins.running_cell = origins.Origin(notes["cell"], notes["may_raise"])
+            # The wait is made here because the notebook's tasks need this loop to go on.
+            for pause in watch.finish(time_limit) if notes.get("is_last") else ():
+                await asyncio.sleep(pause)
             await super().execute_request(stream, ident, parent)
         except Exception:
             # ipykernel would log it and never reply, and the step would wait for ever.
@@ -138,6 +145,7 @@ def open_task(address: str, allow_shell_errors: bool) -> None:
     shell.allow_shell_errors = allow_shell_errors
     shell.guard()
     open_session(address, shell)
+    watch.start()
 
 
 def close_task(succeeded: bool) -> None:

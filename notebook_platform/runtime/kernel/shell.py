@@ -17,6 +17,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.process import arg_split  # type: ignore[attr-defined]
 from IPython.utils.text import SList
 
+from notebook_platform.runtime.background.children import watch_script
 from notebook_platform.runtime.exits import ExitTransformer, exit_notebook, is_success
 from notebook_platform.runtime.integrations.patches import Patch, apply, require
 from notebook_platform.runtime.kernel.shell_commands import (
@@ -39,6 +40,8 @@ class TaskShell(ZMQInteractiveShell):
         self.ast_transformers.append(ExitTransformer())
         leave = partial(exit_notebook, os.getpid())
         self.push({"exit": leave, "quit": leave}, interactive=False)
+        # IPython hides these two from modules, where a catch-all would keep the NameError.
+        self.builtin_trap.auto_builtins.update(exit=leave, quit=leave)
         self.register_magic_function(pip, "line", "pip")
         for name in ("cd", "pushd"):
             self.register_magic_function(_checked_cd(self.find_line_magic(name)), "line", name)
@@ -46,6 +49,7 @@ class TaskShell(ZMQInteractiveShell):
             self.register_magic_function(_refuse_conda, "line", manager)
         magics = "IPython.core.magics.execution:ExecutionMagics"
         apply(Patch(magics, ["_run_with_profiler"], _profile_and_exit))
+        apply(Patch("IPython.core.magics.script:ScriptMagics", ["_run_script"], watch_script))
 
     def reset(self, *arguments: Any, **options: Any) -> None:
         """Clears the notebook's variables for `%reset`, but keeps `dbutils`, `spark` and `exit`."""

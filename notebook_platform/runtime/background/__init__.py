@@ -1,0 +1,1 @@
+"""Follows the work that a task does beside its cells, so that none of it fails unseen."""

@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 from notebook_platform.runtime import session
 from notebook_platform.runtime.background.origins import globals_in, is_in, is_own
 
+_UNWINDING = {"PUSH_EXC_INFO", "RERAISE", "END_ASYNC_FOR", "CLEANUP_THROW", "CALL_INTRINSIC_1"}
+"""These instructions handle an exception that `sys.exception` does not give."""
 _SUPPRESSORS = {"suppress", "contextlib.suppress"}
 
 
@@ -63,8 +65,9 @@ def insist(code: int | str) -> None:
     """Ends the notebook again if its code goes on, as when an installed package caught the end."""
 
     def trace(frame: FrameType, event: str, argument: object) -> Any:
-        returns = event == "return" and opname[frame.f_code.co_code[frame.f_lasti]][:6] == "RETURN"
-        if (event == "line" or returns) and not any(map(_is_end, in_flight())):
+        step = opname[frame.f_code.co_code[frame.f_lasti]]
+        goes_on = step.startswith("RETURN") or (event == "line" and step not in _UNWINDING)
+        if goes_on and not any(map(_is_end, in_flight())):
             raise session.NotebookEnded(code)
         return trace
 

@@ -183,6 +183,32 @@ def test_an_exit_passes_the_catch_all_of_an_installed_package(sandbox):
     assert run_cells(sandbox, source.partition("def")[0], last).succeeded().log == ""
 
 
+def test_every_kind_of_clean_up_runs_on_the_way_out(sandbox):
+    source = """
+        import asyncio, contextlib
+        @contextlib.contextmanager
+        def held(name):
+            try: yield
+            finally: print(name)
+        @contextlib.asynccontextmanager
+        async def awaited():
+            try: yield
+            finally: print(await asyncio.sleep(0, "d"))
+        def rows():
+            with held("b"), held("a"):
+                try:
+                    yield dbutils.notebook.exit()
+                except ValueError as error:
+                    print("never")
+        async with awaited():
+            try:
+                for row in rows(): pass
+            finally:
+                print("c")
+    """
+    assert run_cells(sandbox, source).succeeded().log.split() == list("abcd")
+
+
 def test_a_catch_all_lets_the_exit_of_an_own_function_pass_but_not_that_of_a_parser(sandbox):
     source = """
         import argparse, sys

@@ -4,11 +4,13 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
 from notebook_platform.runtime import session
 
+_PLATFORM = f"{Path(__file__).parents[2]}{os.sep}"
 _WRAPPERS = ("notebook_platform.runtime.background", "notebook_platform.runtime.integrations")
 
 
@@ -44,7 +46,9 @@ def is_project_module(namespace: Mapping[str, Any]) -> bool:
 
 def is_own(namespace: Mapping[str, Any]) -> bool:
     """Returns whether these are the globals of a cell, the script or a module of the project."""
-    return namespace.get("__name__") == "__main__" or is_project_module(namespace)
+    if namespace.get("__name__") == "__main__":
+        return not str(namespace.get("__file__")).startswith(_PLATFORM)
+    return is_project_module(namespace)
 
 
 def is_in(namespace: Mapping[str, Any], *packages: str) -> bool:

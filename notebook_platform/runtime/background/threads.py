@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
@@ -66,9 +67,14 @@ def working_daemons() -> Iterator[Work]:
     for thread in threading.enumerate():
         if thread.daemon and (top := tops.get(thread.ident or 0)):
             stack = [frame for frame, _ in traceback.walk_stack(top)]
-            is_ours = _origin(thread) or any(is_own(frame.f_globals) for frame in stack)
-            if is_ours and not _is_idle(stack):
+            if (_origin(thread) or _runs_own_code(stack)) and not _is_idle(stack):
                 yield Work(f"The thread {thread.name}", _origin(thread))
+
+
+def _runs_own_code(stack: list[FrameType]) -> bool:
+    # A callback from the JVM belongs to a stream, for which Spark's finisher waits without a limit.
+    outermost = takewhile(lambda frame: not is_in(frame.f_globals, "py4j"), reversed(stack))
+    return any(is_own(frame.f_globals) for frame in outermost)
 
 
 def _is_idle(stack: list[FrameType]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -9,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import dagster as dg
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from notebook_platform.alerts.outbox import LIFETIME, remove_old_files, waiting_outboxes
 from notebook_platform.base.atomic import write_file
@@ -39,6 +40,7 @@ _log = logging.getLogger(__name__)
 
 class _State(BaseModel):
     format: int = FORMAT
+    watcher: str = Field(default_factory=lambda: uuid.uuid4().hex)
     looked: datetime | None = None
     awake_since: datetime | None = None
     settled: set[str] = set()
@@ -59,7 +61,9 @@ def watch_alerts(
         state.awake_since = now
     try:
         _watch_runs(project, instance, state, now)
-        silence = SilenceWatch(project, instance, now, state.looked or now, state.awake_since)
+        silence = SilenceWatch(
+            project, instance, now, state.looked or now, state.awake_since, state.watcher
+        )
         state.marks = silence.look(state.marks)
         if not state.looked or f"{state.looked:%F %H}" != f"{now:%F %H}":
             remove_old_files(project)

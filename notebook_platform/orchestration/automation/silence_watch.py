@@ -98,6 +98,8 @@ class SilenceWatch:
     """The time of the look before."""
     awake_since: datetime
     """When the scheduler last came up."""
+    watcher: str
+    """An id that keeps this project's keys apart from another's with the same receiver."""
 
     def look(self, before: Marks) -> Marks:
         """Raises the alerts that are due, and returns the marks for the next look."""
@@ -162,7 +164,7 @@ class SilenceWatch:
             return mark
         shown = errors[:MAX_FAILURES]
         lines = (
-            f"{one.file}:{one.line}: {self._redacted(one.message) or one.code}" for one in shown
+            f"{one.file}:{one.line}: {self._redacted(one.message) or one.message}" for one in shown
         )
         facts: list[Fact] = [("Mistake", line) for line in lines]
         facts.append(("Mistakes not shown", len(errors) - len(shown)))
@@ -330,8 +332,7 @@ class SilenceWatch:
         link = last_valid.alert_settings(self.project).url
         facts = [*facts, ("Project", self.project.root.name), ("Time", _in_words(self.now, zone))]
         message = compose(f"{name} {words}", "failure", link, facts)
-        # Two projects may share a receiver, which would drop the second's alert as a repeat.
-        event = repr((self.project.root.name, name, topic, moment.timestamp()))
+        event = repr((self.watcher, name, topic, moment.timestamp()))
         for recipient in dict.fromkeys(name for alert in alerts for name in alert.to):
             alert = PendingAlert(event=event, recipient=recipient, message=message)
             Outbox.of(self.project, NO_RUN, recipient).post(alert)

@@ -21,10 +21,11 @@ from notebook_platform.dagster_compat.health import TickLog
 from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.automation.registry_changes import last_change, stamps_of
 from notebook_platform.orchestration.automation.requests import dagster_name
+from notebook_platform.orchestration.automation.status import Status
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
-from notebook_platform.orchestration.state.instance import LOCATION_NAME
-from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.locations import location_of
+from notebook_platform.orchestration.state.ownership import own_runs
 from notebook_platform.registry import last_valid
 from notebook_platform.registry.calendars.ticks import ticks_between
 from notebook_platform.registry.findings import Diagnostic
@@ -43,7 +44,6 @@ SAVE_GRACE = timedelta(seconds=10)
 _REMINDER = timedelta(hours=1)
 _SECOND = timedelta(seconds=1)
 _PLATFORM = "platform.yaml"
-_Status = dg.DagsterRunStatus
 
 
 class Mark(BaseModel, frozen=True):
@@ -129,8 +129,8 @@ class SilenceWatch:
         elif self.project.platform_file.errors and "invalid" in old:
             # Some mistakes cannot be seen without platform.yaml.
             yield "invalid", old["invalid"]
-        schedules = [one for one in workflow.schedules if self._is_on(workflow, one)]
-        triggers = [one for one in workflow.triggers if self._is_on(workflow, one)]
+        schedules = [one for one in workflow.schedules if self._switches.is_on(workflow.name, one)]
+        triggers = [one for one in workflow.triggers if self._switches.is_on(workflow.name, one)]
         if hearing := [alert for alert in alerts if alert.hears_of("missed")]:
             for schedule in schedules:
                 prefix = f"schedule {schedule.name}: "
@@ -203,19 +203,17 @@ class SilenceWatch:
                 ("Reason", self._why_missed(name, missed[0])),
             ]
             words = "missed a run" if len(missed) == 1 else f"missed {len(missed)} runs"
-            self._raise(alerts, workflow.name, words, name, missed[0], facts, schedule.zone)
+            # A look that is made again may find more, which the first alert has not named.
+            topic = f"{name} {len(missed)}"
+            self._raise(alerts, workflow.name, words, topic, missed[0], facts, schedule.zone)
         if last is None:
             return Mark(since=since, told=mark.told)
         return Mark(since=last, told=None if has_run(last) else self.now)
 
     def _started_by(self, name: str, since: datetime) -> tuple[set[datetime], set[str | None]]:
         """Returns the due times and the windows of the runs that a schedule has lately started."""
-        wanted = dg.RunsFilter(
-            tags={"dagster/schedule_name": name},
-            statuses=[one for one in _Status if one is not _Status.NOT_STARTED],
-            created_after=since - GRACE,
-        )
-        runs = [run for run in self.instance.get_runs(wanted) if is_own(self.project, run)]
+        wanted = dg.RunsFilter(tags={"dagster/schedule_name": name}, created_after=since - GRACE)
+        runs = [record.dagster_run for record in own_runs(self.project, self.instance, wanted)]
         texts = filter(None, (run.tags.get(tags.TRIGGER_TIME) for run in runs))
         times = {datetime.fromisoformat(text).astimezone(UTC) for text in texts}
         # The web UI's preview can launch a future time's run.
@@ -283,12 +281,12 @@ class SilenceWatch:
         """Returns when the whole workflow last succeeded between two times, if it did."""
         wanted = dg.RunsFilter(
             tags={tags.WORKFLOW: workflow.name},
-            statuses=[_Status.SUCCESS],
+            statuses=[dg.DagsterRunStatus.SUCCESS],
             updated_after=since - GRACE,
         )
-        for record in self.instance.get_run_records(wanted):
+        for record in own_runs(self.project, self.instance, wanted):
             run, ended = record.dagster_run, datetime.fromtimestamp(record.end_time or 0, UTC)
-            if since <= ended <= until and is_own(self.project, run):
+            if since <= ended <= until:
                 result = run_result(self.instance, run.run_id)
                 codes = {task.error_code for task in result.tasks.values()}
                 if result.state is RunState.SUCCESS and ErrorCode.NOT_SELECTED not in codes:
@@ -296,18 +294,20 @@ class SilenceWatch:
         return None
 
     def _latest_run(self, workflow: Workflow) -> list[Fact]:
-        runs = self.instance.get_runs(dg.RunsFilter(tags={tags.WORKFLOW: workflow.name}), limit=20)
-        for run in (run for run in runs if is_own(self.project, run)):
+        wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow.name})
+        for record in own_runs(self.project, self.instance, wanted):
+            run = record.dagster_run
             return [("Latest run", f"{run.run_id}, {run_result(self.instance, run.run_id).state}")]
         return [("Latest run", "none")]
 
     @cached_property
     def _ticks(self) -> TickLog:
-        return TickLog(self.instance, LOCATION_NAME)
+        location = location_of(self.project, self.instance)
+        return TickLog(self.instance, location.name, is_own=location.is_own)
 
-    def _is_on(self, workflow: Workflow, automation: Schedule | Trigger) -> bool:
-        switch = self._ticks.switch(dagster_name(workflow.name, automation.name))
-        return not automation.paused if switch is None else switch
+    @cached_property
+    def _switches(self) -> Status:
+        return Status(self.project, self.instance)
 
     def _turned_on(self, workflow: Workflow, schedule: Schedule) -> datetime:
         progress = self._ticks.progress(dagster_name(workflow.name, schedule.name))

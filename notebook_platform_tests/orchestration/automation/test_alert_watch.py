@@ -20,7 +20,7 @@ from notebook_platform.orchestration.features import alert_sender
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.loader import load_workflow
-from notebook_platform_tests.projects import wait_for
+from notebook_platform_tests.projects import Sandbox, wait_for
 from notebook_platform_tests.servers.inboxes import WebhookServer
 
 TASKS = "tasks: [{name: a, condition: {left: 1, op: '==', right: 1}}]\n"
@@ -113,6 +113,20 @@ def test_a_pause_is_no_miss(scheduler):
     assert scheduler.look(days=1) + scheduler.stay_up(6) == []
     scheduler.turn(on=True)
     assert scheduler.look(days=2) + scheduler.stay_up(6) == []
+
+
+def test_another_projects_pause_in_a_shared_instance_hides_no_miss(
+    scheduler, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DAGSTER_HOME", scheduler.instance.root_directory)
+    other = Sandbox(tmp_path / "other")
+    other.workflow("daily", TASKS + "schedules: {every: hour}")
+    [schedule] = load_workflow(other.project, "daily").schedules
+    Status(other.project, scheduler.instance).turn("daily", schedule, on=False)
+    scheduler.write(ON_FAILURE + "schedules: {every: hour}")
+    assert scheduler.look() + scheduler.look(hours=1) + scheduler.stay_up(6) == [
+        "daily missed a run"
+    ]
 
 
 def test_trigger_that_keeps_failing_alerts_once_each_time(scheduler):

@@ -130,7 +130,8 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     def note_other_language(path: Path) -> None:
         # Only Python tells what it writes.
         with suppress(NbpError):
-            if language_of(read_plain(source.as_pinned(path), "")) != "python":
+            is_python = path.suffix == ".py"
+            if not is_python and language_of(read_plain(source.as_pinned(path), "")) != "python":
                 run_code.writes.new_journal(task).programs_began()
 
     def may_run(path: Path) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from notebook_platform.runtime.exits import compile_guarded
+
 
 class _FreshLoader(machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         # Cached bytecode is trusted by size and whole second, which misses a quick edit.
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        return compile_guarded(self.get_data(self.path), self.path)
 
 
 def import_afresh(root: Path) -> None:

@@ -16,6 +16,7 @@ from types import CodeType, ModuleType
 from typing import cast
 
 from notebook_platform.runtime.code_writes import CodeWrites
+from notebook_platform.runtime.exits import compile_guarded
 from notebook_platform.runtime.file_watch import FileWatch
 
 
@@ -35,7 +36,7 @@ class _PinnedLoader(machinery.SourceFileLoader):
             if self._notes_edits and Path(self.path).read_bytes() != content:
                 note = f"{self.path} has changed since the run began. This run keeps the old text."
                 print(note, file=sys.stderr)
-        code = compile(content, self.path, "exec", dont_inherit=True)
+        code = compile_guarded(content, self.path)
         # With no modification time, tracebacks do not check these lines against the live file.
         lines = util.decode_source(content).splitlines(keepends=True)
         linecache.cache[self.path] = (len(content), None, lines, self.path)

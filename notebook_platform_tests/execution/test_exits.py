@@ -238,6 +238,14 @@ def test_a_function_with_a_catch_all_still_runs_in_another_interpreter(sandbox):
     assert run_cells(sandbox, source).succeeded().log == "[1, None]\n"
 
 
+def test_a_catch_all_in_a_module_of_the_project_lets_an_exit_pass(sandbox):
+    sandbox.write("helper.py", "import sys\ndef check():\n  try: sys.exit(1)\n  except: pass")
+    source = "import helper; helper.check()"
+    assert run_cells(sandbox, source).message == "cell 1: SystemExit: 1"
+    sandbox.notebook("pinned.ipynb", source)
+    assert "SystemExit: 1" in str(sandbox.json("run", "pinned.ipynb", code=1))
+
+
 def test_exit_in_a_worker_ends_only_the_worker(sandbox):
     source = """
         import multiprocessing, threading

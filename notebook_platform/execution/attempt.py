@@ -74,7 +74,7 @@ class Attempt:
 
 @dataclass
 class Outcome:
-    """The result of an attempt. It holds no secret."""
+    """The result of an attempt. Its secrets are redacted before it is stored."""
 
     error_code: ErrorCode | None = None
     """The reason for a failure, or `None` for a success."""

@@ -12,7 +12,6 @@ from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.execution.deadline import Deadline
 from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.notebook_task import run_notebook
-from notebook_platform.execution.redaction import REDACTED
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.execution.script_task import run_script
 from notebook_platform.execution.secrets import Secrets
@@ -26,20 +25,9 @@ def run_attempt(attempt: Attempt) -> Outcome:
     """Runs an attempt, and returns when all its processes are gone. It is thread-safe."""
     try:
         secrets = Secrets(attempt)
-        outcome = _run(attempt, _PROGRAMS[attempt.task.spec.code_format], secrets, ())
+        return _run(attempt, _PROGRAMS[attempt.task.spec.code_format], secrets, ())
     except TaskError as error:
         return Outcome(error.code, error.message)
-    results = [outcome.values, outcome.exit_value]
-    if (redacted := secrets.in_results.data(results)) != results:
-        outcome.redacted_values = [
-            key for key, value in outcome.values.items() if redacted[0].get(key, value) != value
-        ]
-        outcome.values, outcome.exit_value = redacted
-        attempt.on_notice(
-            f"A task value or the exit value held a secret, which now reads {REDACTED}. "
-            "A later task that needs the secret can read it with dbutils.secrets.get."
-        )
-    return outcome
 
 
 def _run(

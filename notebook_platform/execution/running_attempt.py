@@ -85,7 +85,7 @@ class RunningAttempt:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def notice(self, message: str) -> None:
-        self.attempt.on_notice(self.secrets.in_output.text(message))
+        self.attempt.on_notice(message)
 
     @contextmanager
     def serve_session(self, venv: Virtualenv, notebook: Notebook | None) -> Iterator[Virtualenv]:
@@ -220,7 +220,7 @@ class RunningAttempt:
     def record(self, error: Failure | NbpError, place: str | None = None) -> None:
         if not isinstance(error, Failure):
             code = error.code if isinstance(error, TaskError) else ErrorCode.INVALID_WORKFLOW
-            error = Failure(code, self.secrets.in_output.text(str(error)))
+            error = Failure(code, str(error))
         self.outcome.error_code = error.code
         self.outcome.message = f"{place}: {error.message}" if place else error.message
         self.outcome.traceback = error.traceback

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.project import Project
 from notebook_platform_tests.projects import require
 
@@ -95,3 +96,9 @@ def test_a_volume_that_another_user_owns_is_used_as_it_is(root):
     (root / ".nbp").chmod(0o777)
     assert "Every user of this machine" in as_user(OWNER, root, WRITE)
     assert (root / ".nbp" / "runs" / str(OWNER)).read_text() == "kept"
+
+
+def test_a_new_dagster_home_is_private(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
+    with open_instance(sandbox.project):
+        assert mode_of(tmp_path / "home") == 0o700

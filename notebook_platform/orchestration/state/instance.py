@@ -11,6 +11,7 @@ import yaml
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked
+from notebook_platform.base.privacy import private_folder
 from notebook_platform.dagster_compat import speedups
 from notebook_platform.dagster_compat.instances import instance_from_folder, own_settings
 from notebook_platform.orchestration.state.identity import note_identity, state_folder
@@ -78,6 +79,8 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     speedups.apply()
     folder = instance_folder(project)
     try:
+        if not folder.exists():
+            private_folder(folder)
         # Two processes that create SQLite's tables at once trip over each other.
         with locked(folder / ".nbp.lock"):
             if not os.environ.get("DAGSTER_HOME"):

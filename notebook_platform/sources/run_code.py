@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.base.files import entries_in
 from notebook_platform.notebooks.formats.reader import find_notebook
@@ -29,6 +30,8 @@ from notebook_platform.sources.repositories import (
 )
 from notebook_platform.sources.snapshots import Snapshot, find_snapshot, list_snapshots
 from notebook_platform.sources.source import Source, enclosing_checkout, mirrored
+
+_PINNED = ".pinned"
 
 
 @dataclass
@@ -74,10 +77,16 @@ class RunCode:
         found = ((find_file(path, kind), kind) for path, kind in paths)
         return [(path, kind) for path, kind in found if path]
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether an earlier worker of this run has pinned the code, which then stands."""
+        return (self.folder / _PINNED).exists()
+
     def pin(self) -> list[Fetch]:
         """Copies the project's own code, and starts to fetch the rest."""
-        if self.version is None:
+        if self.version is None and not self.is_pinned:
             Mirror(self.project, self._mirror).add(self.own_files)
+        write_file(self.folder / _PINNED, "")
         return list(start_fetches(self.project, self.origins.values(), self.run_as))
 
     def needs_fetch(self, code: CodePath, *, after_failure: bool) -> bool:
@@ -148,6 +157,7 @@ class RunCode:
         return changed
 
     def discard(self) -> None:
+        (self.folder / _PINNED).unlink(missing_ok=True)
         shutil.rmtree(journals_folder(self.folder), ignore_errors=True)
         shutil.rmtree(self._mirror, ignore_errors=True)
         discard_checkouts(self._checkouts)

@@ -57,7 +57,9 @@ def _kill_one(random, victims):
 
 
 def kill_kernel(machine, random):
-    _kill_one(random, [one for one, depth, _ in _depths("fork_server") if depth == 2])
+    # A warm kernel is a fork of its supervisor, which is a fork of the fork server.
+    forks = _depths("fork_server", "runtime/start.py")
+    _kill_one(random, [one for one, depth, _ in forks if depth == 2])
 
 
 def kill_step(machine, random):

@@ -55,7 +55,8 @@ def write_project(sandbox, git, hook):
         f"""
         {_ALERTS}
         run_as: etl
-        triggers: {{file_arrival: {{path: "landing/*.csv", settle: 1s}}, poll: 2s}}
+        max_concurrent_runs: 2
+        triggers: {{file_arrival: {{path: "landing/*.csv", settle: 1s, cooldown: 15s}}, poll: 2s}}
         tasks:
           - {_mark("load", notebook="{git: code, path: write.ipynb}")}
           - name: copy

@@ -106,6 +106,12 @@ class TestWithAForkServer:
         )
         assert found == [True, -9 * 3600, 9, 1, str(tmp_path)]
 
+    def test_a_task_with_a_size_gets_a_warm_kernel_where_python_ignores_its_cpu_count(
+        self, sandbox
+    ):
+        is_forked = evaluate(sandbox, "", IS_FORKED, env={"PYTHON_CPU_COUNT": "1"})
+        assert is_forked is (sys.version_info < (3, 13))
+
     def test_python_path_and_hash_seed_hold(self, sandbox):
         library = sandbox.write("elsewhere/library.py", "value = 3").parent
         env = {"PYTHONPATH": str(library), "PYTHONHASHSEED": "7"}

@@ -97,7 +97,11 @@ def _is_customized() -> bool:
 
 
 def _read_at_start(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+    read = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+    if sys.version_info < (3, 13):
+        # Every task that has a size gets this variable, which an older Python does not know.
+        read.pop("PYTHON_CPU_COUNT", None)
+    return read
 
 
 def inherited_variables() -> dict[str, str]:

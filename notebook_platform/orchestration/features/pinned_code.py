@@ -52,7 +52,7 @@ class CodePinner(RunObserver):
         }
         facts |= {tags.RUN_AS: code.run_as.name} if code.run_as else {}
         facts |= {tags.VERSION: code.version} if code.version else _git_folder_commits(code)
-        if facts:
+        if facts and not code.is_pinned:
             self.run_context.instance.add_run_tags(self.run_context.run_id, facts)
         self._fetches = code.pin()
         root = code.project.root

@@ -86,6 +86,8 @@ def test_a_claims_pods_count_while_unseen_and_are_ended_once_its_run_is_over(htt
         instance.report_run_failed(run)
         assert counts(1, 503) and not counts(1, 403)
         assert counts(2) and deletes() == [jobs, "/api/v1/namespaces/team/pods"]
+        httpserver.expect_oneshot_request(jobs, "DELETE").respond_with_json({}, 403)
+        assert counts(2), "a pod that may not be deleted still runs"
         assert not counts(0)
 
 

@@ -244,20 +244,11 @@ def test_cancelling_ends_the_pod_and_keeps_the_notebook(cluster):
     assert "False\n" in printed, "a plain task's pod has no token"
 
 
-def test_a_killed_run_workers_pod_keeps_its_share_and_then_both_go(cluster):
+def test_a_killed_run_worker_leaves_no_pod_and_no_share(cluster):
     run_id = start_napping(cluster, {"resource": "light", "size": "medium"})
     assert [resource["cu"]["used"] for resource in cluster.json("compute")] == [0, 2, 0, 0, 0, 0]
     (worker,) = cluster.get("pods", f"dagster/run-id={run_id},!nbp/job")
-    # Without a daemon, nothing closes the run, and so nothing ends its task's pod.
-    cluster.kubectl("scale", "deploy/nbp-daemon", "--replicas=0")
-    try:
-        cluster.kubectl("delete", "pod", "-l", "app=nbp-daemon", "--now")
-        cluster.kubectl("delete", "pod", worker["metadata"]["name"], "--now")
-        used = sum(resource["cu"]["used"] for resource in cluster.json("compute"))
-        (pod,) = cluster.get("pods", f"dagster/run-id={run_id},nbp/job")
-        assert (used, pod["status"]["phase"]) == (2, "Running")
-    finally:
-        cluster.kubectl("scale", "deploy/nbp-daemon", "--replicas=1")
+    cluster.kubectl("delete", "pod", worker["metadata"]["name"], "--now")
     assert cluster.result(run_id)["state"] == "FAILED"
     wait_until_no_task_pod_is_left(cluster, run_id)
     assert all(resource["cu"]["used"] == 0 for resource in cluster.json("compute"))

@@ -1,5 +1,7 @@
 """Asks the cluster whether a claim in the quota ledger still has pods."""
 
+from contextlib import suppress
+
 import dagster as dg
 
 from notebook_platform.compute.ledger import Claim
@@ -19,11 +21,12 @@ def has_pods(instance: dg.DagsterInstance, claim: Claim) -> bool:
     try:
         if not active_jobs(cluster, labels):
             return False
-        if _is_over(instance, claim):
-            end_jobs(cluster, labels)
     except ClusterError as error:
         # A namespace that was deleted, with its roles, never answers again.
         return error.is_passing or not _is_over(instance, claim)
+    if _is_over(instance, claim):
+        with suppress(ClusterError):
+            end_jobs(cluster, labels)
     return True
 
 

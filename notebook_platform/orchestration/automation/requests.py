@@ -42,8 +42,9 @@ def preview_of(requests: Mapping[str, dg.RunRequest]) -> str:
     lines = ["The scheduler would start these runs. A preview starts none, and changes nothing."]
     for cause, request in requests.items():
         window = f", the window {request.partition_key}" if request.partition_key else ""
-        config = f", with {json.dumps(request.run_config, default=str)}"
-        lines.append(f"- One for {cause}{window}{config if request.run_config else ''}.")
+        (settings,) = request.run_config["resources"].values()
+        config = f", with {json.dumps(settings['config'], default=str)}"
+        lines.append(f"- One for {cause}{window}{config if settings['config'] else ''}.")
     return "\n".join(lines)
 
 

@@ -32,7 +32,8 @@ def _redactor_in(root: Path) -> Redactor:
 
 def _declared(project: Project) -> Iterator[str]:
     platform = project.platform
-    sources = [*secret_sources([platform.secrets, platform.destinations, platform.accounts])]
+    holders = [platform.secrets, platform.destinations, platform.heartbeat, platform.accounts]
+    sources = [*secret_sources(holders)]
     sources += platform.spark.secrets
     environments = platform.environments.values()
     for options in (platform.spark.conf, *(one.storage_options for one in environments)):

@@ -6,13 +6,11 @@ from collections.abc import Callable
 
 import dagster as dg
 
-from notebook_platform.dagster_compat.health import LocationProbe, silent_daemons
+from notebook_platform.dagster_compat.health import SILENCE_SECONDS, LocationProbe, silent_daemons
 from notebook_platform.orchestration.automation.registry_changes import stamps_of
 from notebook_platform.registry.project import Project
 
 _POLL_SECONDS = 2
-_SILENCE_SECONDS = 300
-"""A part of the daemon may send nothing for a minute or two while it sleeps."""
 
 
 class HealthMonitor:
@@ -55,7 +53,7 @@ class HealthMonitor:
                 return self.status()
             return f"Schedules and triggers are OFF: the project did not load.\n{load.error}"
         # The heartbeats of an earlier daemon stay in the instance.
-        started, long_ago = self._daemon_start(), time.time() - _SILENCE_SECONDS
+        started, long_ago = self._daemon_start(), time.time() - SILENCE_SECONDS
         if silent := silent_daemons(self._instance, max(started, long_ago)):
             if started > long_ago:
                 return None

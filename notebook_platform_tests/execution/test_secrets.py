@@ -5,6 +5,7 @@ import json
 import pytest
 
 from notebook_platform.base.errors import ErrorCode
+from notebook_platform.execution.secrets import redactor_of
 from notebook_platform.registry.values import Argument
 from notebook_platform_tests.execution.attempts import run_cells, run_script
 
@@ -116,3 +117,9 @@ def test_an_account_reads_only_its_scopes(sandbox):
     ran = run_cells(sandbox, listing, GET, secret_scopes=frozenset({"api"}))
     assert ran.printed(0) == "['api']\n"
     assert (ran.error_code, ran.cell) == (ErrorCode.PERMISSION_DENIED, 2)
+
+
+def test_the_heartbeats_address_is_a_secret(sandbox):
+    address = "https://monitor.example.com/ping/5f0c1e7a9b"
+    sandbox.write("platform.yaml", f"heartbeat: {{url: '{address}'}}")
+    assert redactor_of(sandbox.project).text(f"GET {address}") == "GET [REDACTED]"

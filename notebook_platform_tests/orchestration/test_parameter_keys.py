@@ -8,6 +8,7 @@ from notebook_platform.registry.document import Document
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.references import resolve
 from notebook_platform.registry.values import untyped_argument
+from notebook_platform.service import Platform
 from notebook_platform_tests.projects import parameters
 
 
@@ -59,3 +60,12 @@ def test_number_keys_reach_a_notebook_from_the_registry_and_from_a_launch(sandbo
     run = sandbox.json("run", "w", "-p", 'given={"2": 0}', "-p", 'loose={"3": 4}')
     expected = [{1: "a", "b": "c"}, {2: 0}, {1: 0.5}, {"1": 2}, 4]
     assert run["tasks"]["t"]["values"]["seen"] == repr(expected)
+
+
+def test_a_repair_keeps_number_keys_that_no_default_shows(sandbox):
+    workflow = "parameters: {rates: {type: json}}\ntasks: [{name: t, notebook: n.ipynb}]"
+    sandbox.workflow("w", workflow)
+    sandbox.notebook("n.ipynb", "1 / 0")
+    failed = Platform(sandbox.root).runs.start("w", {"rates": {1: 0.5}})
+    sandbox.notebook("n.ipynb", "dbutils.notebook.exit(repr(rates))")
+    assert sandbox.json("repair", failed.run_id)["tasks"]["t"]["exit_value"] == "{1: 0.5}"

@@ -118,7 +118,9 @@ def start_repair(
     kept = dict(settings.get("notebook_parameters") or {})
     for name, value in (settings.get("parameters") or {}).items():
         if declared := workflow.parameters.get(name):
-            kept[name] = json.dumps(value) if declared.type is ValueType.JSON else value
+            # JSON text would turn a mapping's number keys into text.
+            is_scalar = declared.type is ValueType.JSON and not isinstance(value, dict | list)
+            kept[name] = json.dumps(value) if is_scalar else value
     record = last_accepted(past, workflow.name)
     environment = record.environment if record and project.platform.environments else None
     config = run_config(

@@ -11,6 +11,7 @@ from dagster._serdes import ConfigurableClassData
 
 # -P keeps a project's own modules, such as a yaml.py, from shadowing Dagster's imports.
 _PYTHON = (sys.executable, "-P", "-m")
+_MODULE = "notebook_platform.definitions"
 
 
 class Services:
@@ -20,12 +21,12 @@ class Services:
         self,
         instance: dg.DagsterInstance,
         scratch: Path,
-        module: str,
+        location: str,
         log_level: str,
         launcher: type[dg.DefaultRunLauncher],
     ) -> None:
         """`launcher` takes the place of Dagster's default one, but of no other."""
-        self._instance, self._module = instance, module
+        self._instance, self._location = instance, location
         self.socket = str(scratch / "code")
         """The code server listens on this path."""
         self._workspace = scratch / "workspace.yaml"
@@ -35,14 +36,14 @@ class Services:
             reference = reference._replace(run_launcher_data=named)
         self._common = ["--instance-ref", dg.serialize_value(reference)]
         self._log_level = log_level
-        location = {"socket": self.socket, "location_name": module}
-        self._workspace.write_text(json.dumps({"load_from": [{"grpc_server": location}]}), "utf-8")
+        server = {"socket": self.socket, "location_name": location}
+        self._workspace.write_text(json.dumps({"load_from": [{"grpc_server": server}]}), "utf-8")
 
     def code_server(self, folder: Path) -> list[str]:
         return [
             *(*_PYTHON, "dagster", "code-server", "start", *self._common),
             *("--socket", self.socket, "--log-level", self._log_level),
-            *("--module-name", self._module, "--location-name", self._module),
+            *("--module-name", _MODULE, "--location-name", self._location),
             *("--working-directory", str(folder), "--use-python-environment-entry-point"),
             *("--startup-timeout", str(self._instance.code_server_process_startup_timeout)),
         ]

@@ -23,10 +23,10 @@ from notebook_platform.orchestration.run_launcher import NotebookRunLauncher, is
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import (
-    LOCATION_NAME,
     instance_folder,
     open_instance,
 )
+from notebook_platform.orchestration.state.locations import location_of
 from notebook_platform.registry.project import PROJECT_VARIABLE, Project
 from notebook_platform.server.health import HealthMonitor
 
@@ -64,8 +64,9 @@ class DevServer:
             self._check_port()
             # A socket's path may hold about 100 bytes, which a deep TMPDIR would exceed.
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="nbp-", dir="/tmp")))
-            services = Services(instance, scratch, LOCATION_NAME, log_level, NotebookRunLauncher)
-            probe = LocationProbe(services.socket, LOCATION_NAME, tags.BROKEN)
+            location = location_of(self._project, instance).name
+            services = Services(instance, scratch, location, log_level, NotebookRunLauncher)
+            probe = LocationProbe(services.socket, location, tags.BROKEN)
             monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
             stack.callback(self._shut_down, instance)
             self._start("code server", services.code_server(self._project.root))
@@ -115,6 +116,8 @@ class DevServer:
             PROJECT_VARIABLE: str(self._project.root),
             "DAGSTER_HOME": str(instance_folder(self._project)),
             "DAGSTER_DISABLE_TELEMETRY": "1",
+            # Dagster would delete the switches of the instance's other projects after 12 hours.
+            "DAGSTER_SCHEDULE_ORPHANED_STATE_RETENTION_SECONDS": str(10**10),
             "NBP_URL": self._url,
         }
         self._started[name] = time.time()

@@ -137,12 +137,10 @@ def test_a_run_of_several_workflows_holds_each_place_until_those_tasks_end(start
     assert later.hold_run() is None
 
 
-def test_dagsters_queue_knows_the_tag_of_each_limit(instance):
+def test_dagsters_queue_knows_the_tag_of_each_limit(instance, sandbox, module_sandbox):
     declared = instance.get_concurrency_config().run_queue_config.tag_concurrency_limits
-    limits = {one["key"]: one["limit"] for one in declared}
-    assert [limits[key] for limit in (1, 10, 11) for key in job_tags(workflow(limit))] == [
-        1,
-        10,
-        12,
-    ]
-    assert job_tags(workflow(1000)) == {}
+    limits, project = {one["key"]: one["limit"] for one in declared}, sandbox.project
+    keys = (key for limit in (1, 10, 11) for key in job_tags(project, workflow(limit)))
+    assert [limits[key] for key in keys] == [1, 10, 12]
+    assert job_tags(project, workflow(1000)) == {}
+    assert job_tags(project, workflow(1)) != job_tags(module_sandbox.project, workflow(1))

@@ -60,7 +60,7 @@ def venv_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
         attempt.source.root,
     )
     base = platform_venv()
-    folder = venvs_folder(attempt.project) / _key(wanted, base, other_python)
+    folder = venvs_folder(attempt.project) / _key(attempt.project.root, wanted, base, other_python)
     running.resources.enter_context(_locked(use_lock(folder), running, shared=True))
     use_lock(folder).touch()
     if not (folder / READY_FILE).exists():
@@ -97,9 +97,10 @@ def _installed(venv: Virtualenv) -> list[Path]:
     return sorted(path for folder in venv.packages for path in folder.glob("*.dist-info"))
 
 
-def _key(wanted: RequirementSet, base: Virtualenv, other_python: str | None) -> str:
+def _key(root: Path, wanted: RequirementSet, base: Virtualenv, other_python: str | None) -> str:
     identity = [sys.version, str(base.python), *map(str, _installed(base))]
-    content = [FORMAT_VERSION, wanted.lines, wanted.files, other_python or identity]
+    # A virtualenv's programs name its folder, so it cannot move with its project.
+    content = [FORMAT_VERSION, str(root), wanted.lines, wanted.files, other_python or identity]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:24]
 
 

@@ -207,7 +207,7 @@ def _define(loaded: LoadedWorkflow, zones: Mapping[str, str]) -> _Built:
         description=description,
         tags={
             **_tags(workflow),
-            **run_queue.job_tags(workflow),
+            **run_queue.job_tags(loaded.project, workflow),
             tags.WORKFLOW: workflow.name,
             tags.PROJECT: str(loaded.project.root),
         },

@@ -69,8 +69,10 @@ class NotebookExecutor(dg.Executor):
         instance, run = plan_context.instance, plan_context.dagster_run
         if workflows and tags.WORKFLOW not in run.tags:
             facts = {tags.WORKFLOW: workflows[0].workflow.name} if len(workflows) == 1 else {}
-            facts[tags.PROJECT] = str(workflows[0].project.root)
             instance.add_run_tags(run.run_id, facts)
+        # A queued run, or the run that this one repeats, may be from before a move.
+        if workflows and run.tags.get(tags.PROJECT) != (root := str(workflows[0].project.root)):
+            instance.add_run_tags(run.run_id, {tags.PROJECT: root})
         outages.wait_for_postgres()
         with _resumed_after_outage(run), ExitStack() as stack:
             for loaded in workflows:

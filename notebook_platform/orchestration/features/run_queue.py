@@ -12,16 +12,19 @@ from notebook_platform.orchestration.state.instance import QUEUE_LIMITS, queue_t
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.project import Project
 
 _POLL_SECONDS = 0.5
 _UNDER_WAY = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 
 
-def job_tags(workflow: Workflow) -> dict[str, str]:
+def job_tags(project: Project, workflow: Workflow) -> dict[str, str]:
     """Returns the tags that keep surplus runs in Dagster's queue, where they cost no process."""
     limits = (limit for limit in QUEUE_LIMITS if limit >= workflow.max_concurrent_runs)
     limit = next(limits, None)
-    return {} if limit is None else {queue_tag(limit): safe_name(workflow.name)}
+    # Projects may share a queue. Across a move, `RunQueue` alone keeps the limit.
+    place = hashlib.sha256(bytes(project.root)).hexdigest()[:8]
+    return {} if limit is None else {queue_tag(limit): f"{safe_name(workflow.name)}.{place}"}
 
 
 class RunQueue(RunObserver):

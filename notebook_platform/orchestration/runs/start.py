@@ -20,7 +20,7 @@ from notebook_platform.orchestration.runs import dead_workers
 from notebook_platform.orchestration.runs.repair_checks import last_accepted
 from notebook_platform.orchestration.state import tags as run_tags
 from notebook_platform.orchestration.state.history import History, run_result
-from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.orchestration.state.locations import location_of
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.orchestration.state.tags import PARTITION
@@ -184,7 +184,7 @@ def _execute(
                 instance,
                 job,
                 run_id=run_id,
-                location=LOCATION_NAME,
+                location=location_of(project, instance).name,
                 run_config={**config, **quiet},
                 tags={**tags, **identity},
                 steps=[step_key(workflow.name, name) for name in tasks] or None,

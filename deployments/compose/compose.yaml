@@ -58,6 +58,8 @@ services:
     <<: *platform
     command: dagster-daemon run -w /opt/dagster/workspace.yaml
     env_file: *secrets
+    # Docker's 64 MB would kill the workers of PyTorch's data loader.
+    shm_size: 2gb
 
   nbp-web:
     <<: *platform

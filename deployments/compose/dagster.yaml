@@ -22,7 +22,8 @@ run_launcher:
   module: notebook_platform.orchestration.run_launcher
   class: NotebookRunLauncher
 
-run_monitoring: {enabled: true, poll_interval_seconds: 30}
+# A run whose worker never starts goes back into the queue, so it needs no time limit.
+run_monitoring: {enabled: true, poll_interval_seconds: 30, start_timeout_seconds: 0}
 
 telemetry: {enabled: false}
 nux: {enabled: false}

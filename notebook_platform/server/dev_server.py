@@ -27,6 +27,7 @@ from notebook_platform.orchestration.state.instance import (
     open_instance,
 )
 from notebook_platform.orchestration.state.locations import location_of
+from notebook_platform.orchestration.state.ownership import own_runs
 from notebook_platform.registry.project import PROJECT_VARIABLE, Project
 from notebook_platform.server.health import HealthMonitor
 
@@ -69,6 +70,8 @@ class DevServer:
             probe = LocationProbe(services.socket, location, tags.BROKEN)
             monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
             stack.callback(self._shut_down, instance)
+            # The daemon's monitoring would fail a run that was starting when the machine stopped.
+            close_abandoned_runs(self._project, instance)
             self._start("code server", services.code_server(self._project.root))
             # A server whose worker crashed while loading answers no ping, but tells its error.
             if not self._wait_until(lambda: services.is_code_served() or probe.has_failed()):
@@ -182,8 +185,9 @@ class DevServer:
 
     def _name_runs_under_way(self, instance: dg.DagsterInstance) -> None:
         under_way = dg.RunsFilter(statuses=[_Status.STARTING, _Status.STARTED])
-        for run in filter(is_resumable, instance.get_runs(under_way, ascending=True)):
-            self._say(f"{run.job_name} goes on. To stop it: nbp cancel {run.run_id[:8]}")
+        for record in own_runs(self._project, instance, under_way):
+            if is_resumable(run := record.dagster_run):
+                self._say(f"{run.job_name} goes on. To stop it: nbp cancel {run.run_id[:8]}")
 
     def _await(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

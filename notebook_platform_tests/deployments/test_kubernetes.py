@@ -248,8 +248,23 @@ def test_a_killed_run_worker_leaves_no_pod_and_no_share(cluster):
     run_id = start_napping(cluster, {"resource": "light", "size": "medium"})
     assert [resource["cu"]["used"] for resource in cluster.json("compute")] == [0, 2, 0, 0, 0, 0]
     (worker,) = cluster.get("pods", f"dagster/run-id={run_id},!nbp/job")
-    cluster.kubectl("delete", "pod", worker["metadata"]["name"], "--now")
-    assert cluster.result(run_id)["state"] == "FAILED"
+
+    def used():
+        return sum(resource["cu"]["used"] for resource in cluster.json("compute"))
+
+    # While nobody may delete the task's pod, it outlives its run.
+    roles = cluster.get("roles")
+    kept = json.dumps({"apiVersion": "v1", "kind": "List", "items": roles})
+    cluster.kubectl("replace", "-f", "-", stdin=kept.replace("deletecollection", "get").encode())
+    try:
+        cluster.kubectl("delete", "pod", worker["metadata"]["name"], "--now")
+        assert cluster.result(run_id)["state"] == "FAILED"
+        assert used() == 2
+    finally:
+        for role in roles:
+            rules = json.dumps({"rules": role["rules"]})
+            cluster.kubectl("patch", "role", role["metadata"]["name"], "-p", rules)
+    slowly(lambda: used() == 0, "the share")
     wait_until_no_task_pod_is_left(cluster, run_id)
     assert all(resource["cu"]["used"] == 0 for resource in cluster.json("compute"))
 

@@ -182,7 +182,9 @@ class TaskScheduler:
             outcome.notebook = self._notebook(key)
             if cause:
                 outcome.error_code, outcome.message = cause.error_code, cause.message
-            retries = should_retry(task, outcome.error_code, self._attempts[key])
+            names = (self.workflow.name, task.name)
+            counted = self._history.counted_attempts(*names, self._attempts[key])
+            retries = should_retry(task, outcome.error_code, counted)
             event = self._fail(key, outcome, retries=retries and not cause)
         elif cause and self._result(key).error_code is ErrorCode.CANCELED:
             # The step knew only that it was told to stop, not why.

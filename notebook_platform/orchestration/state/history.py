@@ -37,6 +37,7 @@ _READ_KINDS = {
     _Kind.STEP_FAILURE,
     _Kind.STEP_UP_FOR_RETRY,
     _Kind.RESOURCE_INIT_FAILURE,
+    _Kind.RUN_START,
     _Kind.RUN_FAILURE,
 }
 _DAGSTER_ERRORS: dict[str | None, ErrorCode] = {
@@ -104,6 +105,7 @@ class History:
         self.announcements: dict[str, Any] = {}
         """The record of what each step last set out to publish."""
         self._by_step: dict[str, TaskResult] = {}
+        self._cut_short: set[tuple[str, int]] = set()
         self._unplanned: set[str] = set()
         self._failure: str | None = None
         self._cursor: str | None = None
@@ -137,6 +139,10 @@ class History:
         if key in self._unplanned:
             return self.before(workflow, task) or _NOT_SELECTED
         return self._by_step.get(key) or TaskResult()
+
+    def counted_attempts(self, workflow: str, task: str, attempts: int) -> int:
+        """Returns how many attempts count against `retries`. One that a stop cut short does not."""
+        return attempts - sum(key == step_key(workflow, task) for key, _ in self._cut_short)
 
     def _repaired(self, workflow: str) -> "History | None":
         """Returns the history of the latest earlier run that included the workflow."""
@@ -201,7 +207,15 @@ class History:
         )
 
     def _apply(self, event: dg.DagsterEvent, time: datetime) -> None:
-        if event.event_type is _Kind.RUN_FAILURE:
+        if event.event_type is _Kind.RUN_START:
+            self._cut_short.update(
+                (key, result.attempts)
+                for key, result in self._by_step.items()
+                if result.state in (TaskState.RUNNING, TaskState.CANCELED)
+                and result.error_code in (None, ErrorCode.CANCELED)
+                and result.attempts
+            )
+        elif event.event_type is _Kind.RUN_FAILURE:
             error = getattr(event.event_specific_data, "error", None)
             self._failure = error.message.strip() if error else self._failure or event.message
         elif event.is_engine_event and not event.step_key and event.engine_event_data.error:
@@ -292,7 +306,8 @@ def _closed(result: TaskResult, status: dg.DagsterRunStatus) -> TaskResult:
 def _run_state(
     status: dg.DagsterRunStatus, tasks: Mapping[str, TaskResult], *, has_started: bool
 ) -> RunState:
-    state = _FINAL_STATES.get(status, RunState.RUNNING if has_started else RunState.QUEUED)
+    is_running = has_started and status is not dg.DagsterRunStatus.QUEUED
+    state = _FINAL_STATES.get(status, RunState.RUNNING if is_running else RunState.QUEUED)
     # Re-executing a few steps can succeed while a failure that it kept still stands.
     if state is RunState.SUCCESS and any(result.state.is_failure for result in tasks.values()):
         return RunState.FAILED

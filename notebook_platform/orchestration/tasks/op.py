@@ -104,9 +104,8 @@ def execute_task(
         return
     description = "\n\n".join(filter(None, (result_line(task, result), result.traceback)))
     failure_event = dg.Failure(description, link_metadata(result, dagster.run), allow_retries=False)
-    if context.attempt <= outcome.retries_asked or should_retry(
-        task, outcome.error_code, context.attempt
-    ):
+    counted = history.counted_attempts(workflow, task.name, context.attempt)
+    if counted <= outcome.retries_asked or should_retry(task, outcome.error_code, counted):
         raise dg.RetryRequested(
             context.attempt, outcome.retry_delay_asked or task.retry_delay
         ) from failure_event

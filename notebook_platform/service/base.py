@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.scalars import json_data
 from notebook_platform.registry.values import to_text
 
 if TYPE_CHECKING:
@@ -52,6 +53,15 @@ class Service:
 def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     """Returns each value as it would be typed on the command line."""
     return {name: to_text(value) for name, value in values.items()}
+
+
+def as_parameters(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Does as `as_texts`, but keeps data whose number keys JSON would turn into text."""
+    return as_texts(values) | {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, dict | list) and json_data(value, typed_keys=True) != json_data(value)
+    }
 
 
 def require_positive(**numbers: int | None) -> None:

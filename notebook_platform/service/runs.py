@@ -26,6 +26,7 @@ from notebook_platform.service.base import (
     ServiceModel,
     T,
     Undumped,
+    as_parameters,
     as_texts,
     require_positive,
 )
@@ -133,9 +134,10 @@ class Runs(Service):
         from notebook_platform.service.compute import compute_config
         from notebook_platform.service.targets import open_target
 
-        target, parameters = str(target), as_texts(parameters)
+        target, parameters = str(target), as_parameters(parameters)
         tasks = [tasks] if isinstance(tasks, str) else tasks
-        with open_target(self._project, self.working_folder, target, parameters, tasks) as chosen:
+        texts = as_texts(parameters)
+        with open_target(self._project, self.working_folder, target, texts, tasks) as chosen:
             project, workflow = chosen.project, chosen.workflow
             window = window_key(workflow, to_text(date)) if date else None
             if compute:
@@ -169,10 +171,10 @@ class Runs(Service):
         from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
         from notebook_platform.service.targets import check_parameters
 
-        project, parameters = self._project, as_texts(parameters)
+        project, parameters = self._project, as_parameters(parameters)
         with self._instance() as instance:
             run_id = find_run(project, instance, run)
-            check_parameters(*repaired_workflow(project, instance, run_id), parameters)
+            check_parameters(*repaired_workflow(project, instance, run_id), as_texts(parameters))
             start = partial(start_repair, project, instance, run_id, parameters=parameters)
             return Run.model_validate(foreground.execute(start))
 
@@ -198,13 +200,13 @@ class Runs(Service):
         from notebook_platform.outputs.environments import find_environment
         from notebook_platform.service.targets import check_parameters
 
-        project, parameters = self._project, as_texts(parameters)
+        project, parameters = self._project, as_parameters(parameters)
         workflow = load_workflow(project, name)
         if replay and missing:
             raise NbpError("A replay runs every window of its range, so leave out --missing.")
         spans = windows_from_to(workflow, to_text(first), to_text(last))
         active = find_environment(project, environment)
-        check_parameters(project, workflow, parameters)
+        check_parameters(project, workflow, as_texts(parameters))
         from notebook_platform.orchestration.io_manager import report_rollback
         from notebook_platform.orchestration.runs.backfills import Backfill
         from notebook_platform.orchestration.runs.replay import WindowOrder, check_start

@@ -1,8 +1,10 @@
-"""Follows a task's Python process through audit events, for the code that it writes.
+"""Follows a task's Python process for the code that it writes.
 
 It also refuses to open a Git LFS pointer of the project.
 """
 
+import builtins
+import io
 import os
 import re
 import sys
@@ -15,8 +17,10 @@ from typing import Any
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.base.lfs import POINTER_CAUSE, is_pointer
 from notebook_platform.runtime.code_writes import CODE_SUFFIXES, Journal
+from notebook_platform.runtime.integrations.patches import Patch, apply_to_python
 
 _IN_BACKGROUND = re.compile(r"(?<![&>|])&(?![&>])|\bsetsid\b")
+_WRITING = frozenset("wax+")
 
 
 class FileWatch:
@@ -30,54 +34,57 @@ class FileWatch:
         self._journal = self._new_journal()
         self._lock = threading.RLock()
         self._busy: set[int] = set()
-        self._starting: set[int] = set()
-        """The threads that have announced a program which may not have started yet."""
+        self._starting = 0
+        """This many calls are about to start a program, or are waiting in `os.system`."""
         self._has_programs = self._has_orphans = False
 
     def start(self) -> None:
-        handlers: dict[str, Callable[..., None]] = {
-            "open": self._opened,
-            "exec": self._look_for_end,
-            **dict.fromkeys(("os.rename", "os.link", "os.symlink"), self._moved),
-            **dict.fromkeys(("os.remove", "shutil.rmtree"), self._removed),
-            **dict.fromkeys(
-                ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "pty.spawn"),
-                self._started,
-            ),
-        }
+        # An audit hook would see the same, but any hook doubles the time of code such as deepcopy.
+        apply_to_python(
+            Patch("io", ["open"], self._before(self._opened)),
+            Patch("os", ["open"], self._before(self._opened_descriptor)),
+            Patch("os", ["rename", "replace", "link", "symlink"], self._before(self._moved)),
+            Patch("os", ["remove", "unlink"], self._before(self._removed)),
+            Patch("shutil", ["rmtree"], self._before(self._removed)),
+            Patch("os", ["system", "posix_spawn", "posix_spawnp", "execv", "execve"], self._run),
+            Patch("multiprocessing.util", ["spawnv_passfds"], self._run),
+            Patch("subprocess:Popen", ["__init__"], self._run),
+            Patch("subprocess:Popen", ["wait"], self._wait),
+        )
+        _share_open()
+        os.register_at_fork(after_in_child=self._begin_process)
 
-        def hear(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers and (thread := threading.get_ident()) not in self._busy:
+    def _before(self, note: Callable[..., None]) -> Callable[..., Any]:
+        def wrapper(original: Any, /, *arguments: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            # Taking a note opens files too.
+            if (thread := threading.get_ident()) not in self._busy:
                 self._busy.add(thread)
                 try:
-                    handlers[event](*arguments)
+                    note(*arguments, **options)
                 finally:
                     self._busy.discard(thread)
+            return original(*arguments, **options)
 
-        os.register_at_fork(after_in_child=self._begin_process)
-        sys.addaudithook(hear)
+        return wrapper
 
-    def _opened(self, file: Any, mode: object, flags: int) -> None:
-        self._look_for_end()
-        if isinstance(file, int):
-            # multiprocessing announces no process that it spawns, but opens a pipe to each.
-            if (
-                not self._has_programs
-                and "multiprocessing.spawn" in sys.modules
-                and _has_children()
-            ):
-                self._started()
-        elif flags & (os.O_WRONLY | os.O_RDWR):
+    def _opened(self, file: Any = None, mode: object = "r", *rest: Any, **options: Any) -> None:
+        if not _WRITING.isdisjoint(str(mode)):
             self._changed(file)
         elif (path := _absolute(file)).startswith(self._root) and is_pointer(path):
             raise TaskError(ErrorCode.GIT_ERROR, f"Cannot read {path}: {POINTER_CAUSE}.")
 
-    def _moved(self, source: Any, target: Any, *unused: object) -> None:
-        self._changed(target, is_folder=os.path.isdir(source))  # noqa: PTH112
+    def _opened_descriptor(
+        self, path: Any = None, flags: int = 0, *rest: Any, **options: Any
+    ) -> None:
+        self._opened(path, "w" if flags & (os.O_WRONLY | os.O_RDWR) else "r")
 
-    def _removed(self, file: Any, folder: int | None) -> None:
-        if folder in (None, -1):
-            self._changed(file, is_folder=os.path.isdir(file))  # noqa: PTH112
+    def _moved(self, src: Any = None, dst: Any = None, *rest: Any, **options: Any) -> None:
+        self._changed(dst, is_folder=os.path.isdir(_absolute(src)))  # noqa: PTH112
+
+    def _removed(self, path: Any = None, *rest: Any, **options: Any) -> None:
+        if options.get("dir_fd") is None:
+            self._changed(path, is_folder=os.path.isdir(_absolute(path)))  # noqa: PTH112
 
     def _changed(self, file: Any, *, is_folder: bool = False) -> None:
         path = _absolute(file)
@@ -87,26 +94,49 @@ class FileWatch:
         if is_code and path and "/site-packages/" not in path:
             self._journal.wrote(path)
 
-    def _started(self, *command: object) -> None:
-        shown = repr(command[:2])
+    def _run(self, original: Any, /, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        words = (*arguments[:2], options.get("args"), options.get("command"))
+        shown = repr([one for one in words if isinstance(one, str | bytes | list | tuple)])
         # Spark writes only data, and its JVM lives as long as the task.
         if "spark-submit" in shown and "pyspark-shell" in shown:
-            return
-        with self._lock:
-            self._starting.add(threading.get_ident())
-            self._has_orphans |= bool(_IN_BACKGROUND.search(shown))
-            if not self._has_programs:
-                self._journal.programs_began()
-                self._has_programs = True
-
-    def _look_for_end(self, *unused: object) -> None:
-        # No event tells that a program has ended, so the next cell or file is the time to look.
-        if self._has_programs and not self._has_orphans:
+            return original(*arguments, **options)
+        try:
             with self._lock:
-                self._starting.discard(threading.get_ident())
-                if not self._starting and not _has_children():
-                    self._has_programs = False
-                    self._journal.programs_ended()
+                self._starting += 1
+                self._has_orphans |= bool(_IN_BACKGROUND.search(shown))
+                if not self._has_programs:
+                    self._journal.programs_began()
+                    self._has_programs = True
+            return original(*arguments, **options)
+        finally:
+            with self._lock:
+                self._starting -= 1
+            self.look_for_end()
+
+    def _wait(self, original: Any, /, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        status = original(*arguments, **options)
+        self.look_for_end()
+        return status
+
+    def look_for_end(self) -> None:
+        """Notes it if the last of the programs has ended."""
+        with self._lock:
+            is_sure = self._has_programs and not (self._has_orphans or self._starting)
+            if is_sure and not _has_children():
+                self._has_programs = False
+                self._journal.programs_ended()
+
+
+def _share_open() -> None:
+    """Gives the patched `io.open` to the modules that have already taken the original."""
+    vars(builtins)["open"] = io.open
+    if archives := sys.modules.get("tarfile"):
+        vars(archives)["bltn_open"] = io.open
+    if shell := sys.modules.get("IPython.core.interactiveshell"):
+        # A cell's `open` is pickled with what it wraps, and the original has lost its name.
+        vars(shell)["io_open"] = shell._modified_open.__wrapped__ = io.open
 
 
 def _absolute(file: Any) -> str:

@@ -18,6 +18,7 @@ from typing import cast
 from notebook_platform.runtime.code_writes import CodeWrites
 from notebook_platform.runtime.exits import compile_guarded
 from notebook_platform.runtime.file_watch import FileWatch
+from notebook_platform.runtime.session import Session
 
 
 class _PinnedLoader(machinery.SourceFileLoader):
@@ -97,9 +98,12 @@ def activate(root: str, mirror: str, writes: CodeWrites) -> None:
             sys.path_importer_cache[entry] = finder_for(entry)
 
 
-def install(session: object, settings: Mapping[str, str]) -> None:
+def install(session: Session | None, settings: Mapping[str, str]) -> None:
     writes = CodeWrites(Path(settings["writes"]), settings["version"] or None)
     if settings["mirror"]:
         activate(settings["root"], settings["mirror"], writes)
     journal = partial(writes.new_journal, settings["task"])
-    FileWatch(settings["root"], settings["mirror"], journal).start()
+    watch = FileWatch(settings["root"], settings["mirror"], journal)
+    watch.start()
+    if session and session.shell:
+        session.shell.events.register("post_execute", watch.look_for_end)

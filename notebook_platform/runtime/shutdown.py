@@ -18,6 +18,7 @@ from typing import Any
 from notebook_platform.runtime import session
 from notebook_platform.runtime.background import children, stopping, threads, verdict, waiting
 from notebook_platform.runtime.background.origins import is_project_module
+from notebook_platform.runtime.integrations.patches import Builtin
 
 PATIENCE_AFTER_FAILURE = 2
 
@@ -29,7 +30,7 @@ _DEPTH: dict[type, int] = {
 }
 _WRAPPER = 1
 """Any other kind of file, such as gzip's, has this depth."""
-_DEFINITIONS = (ModuleType, FunctionType, BuiltinFunctionType, type)
+_DEFINITIONS = (ModuleType, FunctionType, BuiltinFunctionType, Builtin, type)
 
 
 def run_finishers(succeeded: bool) -> None:

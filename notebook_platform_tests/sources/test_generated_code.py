@@ -39,6 +39,8 @@ def edit(sandbox, path, content):
         "Path('draft').write_text('V = 2'); os.replace('draft', 'lib/made.py')",
         "os.mkdir('new'); Path('new/made.py').write_text('V = 2')\n"
         "os.rename('lib', 'old'); os.rename('new', 'lib')",
+        "os.write(os.open('lib/made.py', os.O_WRONLY), b'V = 2')",
+        "assert os.unlink in os.supports_dir_fd; open(mode='r+', file='lib/made.py').write('V = 2')",
         BY_SHELL,
         "os.system('cd lib && echo V = 2 > made.py')",
         *(
@@ -110,6 +112,7 @@ def test_run_uses_every_kind_of_generated_file_and_no_edit(sandbox):
         "for name in 'module', 'included', 'own':\n"
         "    text = open(f'{name}.py').read()\n"
         "    with open(f'{name}.py', 'w') as file: file.write(text.replace('1', '2'))",
+        "import cloudpickle; cloudpickle.loads(cloudpickle.dumps(lambda: open('child.py')))()",
         "!sed -i.old s/1/2/ child.py",
     )
     sandbox.notebook(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, NamedTuple
 
 Hook = Callable[[Any], None]
@@ -80,6 +80,8 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
     found = inspect.getattr_static(owner, name)
     if isinstance(found, property):
         return property(functools.partial(wrapper, found.fget), doc=found.__doc__)
+    if isinstance(owner, ModuleType) and isinstance(found, BuiltinFunctionType | Builtin):
+        return Builtin(owner, name, wrapper)
     is_bound = isinstance(found, classmethod | staticmethod)
     original = found.__func__ if is_bound else found
 
@@ -89,6 +91,37 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
         return wrapper(original, *arguments, **options)
 
     return type(found)(wrapped) if is_bound else wrapped
+
+
+class Builtin:
+    """Stands in for a built-in function, which is pickled by name and never becomes a method."""
+
+    def __init__(self, module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+        original = getattr(module, name)
+        functools.update_wrapper(self, original)
+        self.__module__, self._name = module.__name__, name
+        self._original, self._wrapper = original, wrapper
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        try:
+            return self._wrapper(self._original, *arguments, **options)
+        except Exception as error:
+            # A built-in has no frames, so its traceback ends at its caller.
+            error.__traceback__ = None
+            raise
+
+    def __reduce__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+    # Libraries look for the original in sets such as `os.supports_dir_fd`.
+    def __eq__(self, other: object) -> bool:
+        return other is self or bool(self._original == other)
+
+    def __hash__(self) -> int:
+        return hash(self._original)
 
 
 def _missing(target: str) -> PatchError:
@@ -129,14 +162,14 @@ class _Loader:
         if name in _finder.before and hasattr(module, "__path__"):
             apply(*_finder.before[name]())
         self._loader.exec_module(module)
-        if name in _finder.after:
-            _finder.after[name](module)
+        for hook in _finder.after.get(name, ()):
+            hook(module)
 
 
 class _Finder:
     def __init__(self) -> None:
         self.before: dict[str, Callable[[], Sequence[Patch]]] = {}
-        self.after: dict[str, Hook] = {}
+        self.after: dict[str, list[Hook]] = {}
 
     def install(self) -> None:
         if self not in sys.meta_path:
@@ -172,7 +205,7 @@ def after_import(name: str, hook: Hook) -> None:
     if name in sys.modules:
         hook(sys.modules[name])
     else:
-        _finder.after[name] = hook
+        _finder.after.setdefault(name, []).append(hook)
         _finder.install()
 
 

@@ -13,6 +13,8 @@ MAX_VALUE_BYTES = 100 * 1024
 MAX_EXIT_VALUE_BYTES = 5 * 1024 * 1024
 STOP_FILE = "stopped"
 """The supervisor makes this file in the scratch folder just before it interrupts the task."""
+FAILED_JOBS_FILE = "failed-jobs"
+"""The supervisor lists here, as JSON lines, the jobs that shells left behind and that failed."""
 
 
 class NotebookEnded(SystemExit):

@@ -20,6 +20,11 @@ async def write_later(name): await asyncio.sleep(0.3); open(name, "w").close()
 """
 IMPATIENT = "sys.modules['notebook_platform.runtime.background.waiting'].PATIENCE = 0.2"
 DOWN = "ConnectionError: source is down"
+ENDED_JOB = """
+job = !(until [ -e go ]; do sleep 0.01; done; {}) & echo $!
+open("go", "w").close()
+while os.path.exists("/proc/" + job[0]): time.sleep(0.01)
+"""
 
 
 @pytest.mark.parametrize(
@@ -31,6 +36,10 @@ DOWN = "ConnectionError: source is down"
         ("multiprocessing.Process(target=bad).start()", "nothing read its exitcode"),
         ("with ThreadPoolExecutor() as pool: pool.map(bad, [1])", "never read"),
         ("ProcessPoolExecutor(1).submit(bad)", "never read"),
+        (
+            "multiprocessing.Process(target=lambda: ThreadPoolExecutor().submit(bad)).start()",
+            "read",
+        ),
         ("ThreadPoolExecutor().submit(bad).add_done_callback(lambda it: it.result())", "callback"),
         ("pool = multiprocessing.Pool(1); pool.apply_async(bad).wait()", "pool's job"),
         ("pool = multiprocessing.Pool(1); pool.imap_unordered(bad, [1])", "pool's job"),
@@ -59,6 +68,7 @@ def test_no_cell_runs_after_a_thread_has_failed(sandbox):
         ("asyncio.get_running_loop().call_later(0.05, bad)", "loop's callback"),
         ("threading.Thread(target=sys.exit, args=[3]).start()", "SystemExit: 3"),
         ("subprocess.Popen('sleep 0.1; exit 3', shell=True)", "exit 3` ended with status 3"),
+        (ENDED_JOB.format("exit 3"), "status 3 in the background"),
         ("%%bash --bg\nsleep 0.1; exit 3", "--bg ended with status 3"),
         ("with multiprocessing.Pool(1) as p: p.apply_async(time.sleep, [600])", "killed jobs"),
         (f"{IMPATIENT}\n!(sleep 600; echo late) &", "echo late) &` was still running"),
@@ -121,6 +131,26 @@ def test_a_failure_that_the_code_looked_at_stays_handled(sandbox):
         atexit.unregister(atexit.register(bad))
         threading.excepthook = lambda failure: None
         threading.Thread(target=bad).start()
+    """
+    run_cells(sandbox, SETUP, source).succeeded()
+
+
+def test_work_that_the_code_ends_on_purpose_is_no_failure(sandbox):
+    source = """
+        kept = asyncio.gather(asyncio.sleep(600)); kept.cancel()
+        asyncio.gather(asyncio.sleep(600)).cancel()
+    """
+    run_cells(sandbox, SETUP, source, ENDED_JOB.format("kill $BASHPID")).succeeded()
+
+
+def test_patched_builtins_behave_as_builtins(sandbox):
+    source = """
+        import traceback
+        class Tools: run = os.system
+        assert Tools().run("true") == 0
+        with multiprocessing.Pool(1) as pool: assert pool.map(os.system, ["true"]) == [0]
+        try: os.kill("no", "number")
+        except TypeError as error: assert len(traceback.extract_tb(error.__traceback__)) == 1
     """
     run_cells(sandbox, SETUP, source).succeeded()
 

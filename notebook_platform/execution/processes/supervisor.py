@@ -19,11 +19,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+import psutil
+
 from notebook_platform.base.locks import LEASE_SIGNAL
 from notebook_platform.execution.processes import process_tree
 from notebook_platform.execution.processes.input_guard import InputGuard
 from notebook_platform.execution.processes.interruption import interrupt
-from notebook_platform.runtime.session import STOP_FILE
+from notebook_platform.runtime.session import FAILED_JOBS_FILE, STOP_FILE
 
 INTERRUPT = b"i"
 END = b"e"
@@ -60,7 +62,9 @@ def supervise(step: socket.socket, program: Program) -> None:
         _become(program, request, stdout, stderr)
     os.close(stdout)
     os.close(stderr)
-    watch = _Watch(step, pid, request["memory_limit"], guard, Path(request["scratch"], STOP_FILE))
+    watch = _Watch(
+        step, pid, request["memory_limit"], guard, Path(request["scratch"]), kills_before
+    )
     try:
         _tell(step, {"pid": pid})
         watch.until_over()
@@ -76,7 +80,7 @@ def supervise(step: socket.socket, program: Program) -> None:
         "status": watch.status,
         "peak_memory": watch.peak_memory,
         "over_limit": watch.over_limit,
-        "out_of_memory": killed and process_tree.out_of_memory_kills() > kills_before,
+        "out_of_memory": killed and watch.was_out_of_memory(),
         "input_error": guard.error,
         "orphans": orphans,
     }
@@ -96,7 +100,8 @@ def _become(program: Program, request: dict[str, Any], stdout: int, stderr: int)
             os.dup2(source, target)
         os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in (signal.SIGTERM, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.environ.clear()
         os.environ.update(request["env"])
@@ -118,9 +123,11 @@ class _Watch:
         pid: int,
         memory_limit: int | None,
         guard: InputGuard,
-        stop_file: Path,
+        scratch: Path,
+        kills_before: int,
     ) -> None:
-        self.stop_file = stop_file
+        self.scratch = scratch
+        self.kills_before = kills_before
         self.orphans: deque[tuple[int, int]] = deque(maxlen=_KEPT_STATUSES)
         self.guard = guard
         self.step = step
@@ -160,7 +167,7 @@ class _Watch:
         except OSError:
             order = b""
         if order == INTERRUPT:
-            interrupt(self.pid, self.stop_file)
+            interrupt(self.pid, self.scratch / STOP_FILE)
         self.abandoned = not order
         return order == INTERRUPT
 
@@ -174,11 +181,31 @@ class _Watch:
     def _reap(self) -> bool:
         """Collects the children that have ended, and returns whether any is left."""
         try:
-            while self._collect(-1, os.WNOHANG):
+            while self._collect(self._next_ended(), os.WNOHANG):
                 pass
         except ChildProcessError:
             return False
         return True
+
+    def _next_ended(self) -> int:
+        """Returns the child to collect. A failed job is listed first, while it can be looked at."""
+        if sys.platform != "linux" or self.status is not None:
+            return -1
+        ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended is None:
+            return self.pid
+        status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+        is_killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        if status and ended.si_pid != self.pid and (not is_killed or self.was_out_of_memory()):
+            with suppress(psutil.Error, OSError):
+                # A shell makes what it starts with & ignore SIGQUIT, unlike a library's helper.
+                if process_tree.ignores(job := psutil.Process(ended.si_pid), signal.SIGQUIT):
+                    with (self.scratch / FAILED_JOBS_FILE).open("a") as listed:
+                        listed.write(f"{json.dumps([job.pid, job.name(), status])}\n")
+        return ended.si_pid
+
+    def was_out_of_memory(self) -> bool:
+        return process_tree.out_of_memory_kills() > self.kills_before
 
     def _collect(self, which: int, options: int) -> bool:
         pid, status, usage = os.wait4(which, options)

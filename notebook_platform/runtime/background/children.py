@@ -1,5 +1,6 @@
 """Follows the processes that the task's own code starts."""
 
+import json
 import os
 import resource
 import signal
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from notebook_platform.runtime import session
@@ -34,6 +36,8 @@ class _Child:
 
 
 _children: dict[int, _Child] = {}
+_commands: dict[int, str] = {}
+"""Holds the command of each detached process that was found at work."""
 _has_started_any = False
 _cells: dict[int, Any] = {}
 """A forked worker finds here the shared number that says since when it has waited for a job."""
@@ -157,6 +161,7 @@ def working() -> Iterator[Work]:
         if child := own.get(pid):
             yield Work(child.name, child.origin, child.is_joined)
         else:
+            _commands[pid] = command
             yield Work(f"The process `{command}`", None)
 
 
@@ -173,6 +178,10 @@ def _ask(question: str, *arguments: Any) -> Any:
     return ()
 
 
+def forget() -> None:
+    _children.clear()
+
+
 def report_unread() -> None:
     for child in _children.copy().values():
         was_collected = child.popen and child.popen.returncode is not None
@@ -182,6 +191,21 @@ def report_unread() -> None:
             unseen = "read its exitcode" if child.worker else "waited for it"
             message = f"{child.name} ended with status {status}, and nothing {unseen}."
             verdict.fail(message, child.origin, child.worker)
+
+
+def report_failed_jobs() -> None:
+    """Fails the task for a job that a shell left behind, such as `!job &`, if that has failed."""
+    current = session.current()
+    if getattr(current.shell, "allow_shell_errors", False):
+        return
+    # The supervisor may be in the middle of the last line.
+    with suppress(FileNotFoundError, json.JSONDecodeError):
+        lines = Path(f"{current.scratch}/{session.FAILED_JOBS_FILE}").read_text().splitlines()
+        for pid, name, status in map(json.loads, lines):
+            if is_failure(status):
+                ended = f"`{_commands.get(pid, name)}` ended with status {status}"
+                remedy = "If that does not matter, write `(command || true) &`."
+                verdict.fail(f"The process {ended} in the background. {remedy}", None)
 
 
 PATCHES = (

@@ -80,6 +80,10 @@ def working() -> Iterator[Work]:
             yield Work("A job of an executor", watched.origin, is_joined=True)
 
 
+def forget() -> None:
+    _watched.clear()
+
+
 def report_unread() -> None:
     for future, watched in _watched.copy().items():
         if future._exception is not None and not watched.is_read:

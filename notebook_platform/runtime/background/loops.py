@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 from weakref import ref
 
 from notebook_platform.runtime.background import origins, verdict, waiting
@@ -48,9 +48,14 @@ def _chain(original: Any, source: Any, destination: Any) -> None:
         _watch(destination, origins.own_origin("asyncio"))
 
 
+def _is_failure(error: BaseException | None) -> TypeGuard[BaseException]:
+    # A `gather` that was canceled holds the cancellation as its exception.
+    return error is not None and not isinstance(error, sys.modules["asyncio"].CancelledError)
+
+
 def _unhandled(original: Any, loop: Any, context: dict[str, Any]) -> None:
     original(loop, context)
-    if (error := context.get("exception")) is None:
+    if not _is_failure(error := context.get("exception")):
         return
     if origin := getattr(context.get("future") or context.get("task"), "_nbp_origin", None):
         verdict.raised(error, _UNREAD, origin, show=False)
@@ -104,8 +109,9 @@ def scheduled() -> Iterator[Work]:
 
 def report_unread() -> None:
     for future in filter(None, (weak() for weak in _watched.copy())):
-        if future._log_traceback and future.get_loop().get_exception_handler() is None:
-            verdict.raised(future.exception(), _UNREAD, future._nbp_origin)
+        is_unread = future._log_traceback and future.get_loop().get_exception_handler() is None
+        if is_unread and _is_failure(error := future.exception()):
+            verdict.raised(error, _UNREAD, future._nbp_origin)
     for task in _unfinished():
         verdict.fail(f"{_name(task)} never finished. Await it, or cancel it.", task._nbp_origin)
 

@@ -104,6 +104,10 @@ def working(only: Any = None) -> Iterator[Work]:
             yield Work("A job of a multiprocessing pool", watched.origin)
 
 
+def forget() -> None:
+    _watched.clear()
+
+
 def report_unread() -> None:
     for job, watched in _watched.copy().items():
         if not watched.is_read and (error := _error(job)) is not None:

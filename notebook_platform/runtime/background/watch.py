@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import Any
 
 from notebook_platform.runtime import session
 from notebook_platform.runtime.background import (
@@ -16,13 +17,25 @@ from notebook_platform.runtime.background import (
     waiting,
 )
 from notebook_platform.runtime.exits import insist
-from notebook_platform.runtime.integrations.patches import apply_to_python
+from notebook_platform.runtime.integrations.patches import Patch, apply_to_python
 
 
 def start() -> None:
     session.current().before_end = insist
     kinds = (children, exit_functions, futures, loops, pools, threads, stopping)
     apply_to_python(*(patch for kind in kinds for patch in kind.PATCHES))
+    apply_to_python(Patch("multiprocessing.process:BaseProcess", ["_bootstrap"], _run_worker))
+
+
+def _run_worker(original: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Runs a forked worker, which answers for the work that it starts and not for its parent's."""
+    kinds = (futures, pools, children)
+    for kind in kinds:
+        kind.forget()
+    status = original(*arguments, **options)
+    for kind in () if status else kinds:
+        kind.report_unread()
+    return status
 
 
 def finish(time_limit: Callable[[], AbstractContextManager[object]]) -> Iterator[float]:
@@ -41,3 +54,4 @@ def finish(time_limit: Callable[[], AbstractContextManager[object]]) -> Iterator
     yield from waiting.pauses(*jobs, threads.working_daemons, children.working)
     for kind in (futures, pools, loops, children):
         kind.report_unread()
+    children.report_failed_jobs()

@@ -126,6 +126,9 @@ class Document:
         position, cause = (0, 0), str(error).partition("\n")[0]
         if isinstance(error, MarkedYAMLError) and (mark := error.problem_mark):
             position, cause = (mark.line, mark.column), str(error.problem)
+            if not self.shows_excerpts:
+                # A password that starts with * or ! is read as an alias or a tag, and quoted.
+                cause = re.sub(r"(alias|handle) .*", r"\1", cause)
         elif isinstance(error, ReaderError):
             position = (self.text.count("\n", 0, error.position), 0)
             hint = "Remove that character, and save the file as UTF-8."
@@ -148,7 +151,8 @@ class Document:
             )
             raise self._refuse(_start(node), "too-large", message, "Use fewer nested aliases.")
         if not str(node.tag).startswith(_STANDARD_TAG) or "python/" in str(node.tag):
-            message = f"The tag {node.tag} is not supported."
+            tag = f"The tag {node.tag}" if self.shows_excerpts else "This tag"
+            message = f"{tag} is not supported."
             raise self._refuse(_start(node), "syntax", message, "Quote text that starts with !.")
         if isinstance(node, MappingNode):
             mapping = {}

@@ -153,7 +153,9 @@ def _finding_of(error: Mapping[str, Any], model: type[BaseModel], document: Docu
     key = next((step for step in reversed(path) if isinstance(step, str)), "The file")
     if kind == "extra_forbidden":
         hint = suggest(key, _keys_at(model, path[:-1]))
-        return Finding(path, "unknown-key", f'"{key}" is not a known key here.', hint, at_key=True)
+        # A key without a value may be a piece of a secret, as in {url:https://...}.
+        name = f'"{key}"' if document.shows_excerpts or given is not None else "This"
+        return Finding(path, "unknown-key", f"{name} is not a known key here.", hint, at_key=True)
     if kind == "missing":
         return Finding(path, "missing-key", f'The key "{key}" is missing.', f"Add {key}: here.")
     if kind == "value_error":

@@ -225,6 +225,14 @@ def test_a_mistake_in_platform_yaml_shows_no_value(sandbox):
     assert "hunter2" not in "".join(map(str, found))
 
 
+@pytest.mark.parametrize("value", ["*hunter2", "!hunter2", "!hunter2!a b", "{value:hunter2}"])
+def test_a_password_that_yaml_misreads_is_not_quoted(sandbox, value):
+    sandbox.write("platform.yaml", f"secrets:\n  db:\n    password: {value}\n")
+    found = mistakes(sandbox, TASK)
+    assert {(one.file, one.line) for one in found} == {("platform.yaml", 3)}
+    assert "hunter2" not in "".join(map(str, found))
+
+
 def test_names_map_to_dagster_names_without_collisions():
     names = ["a b", "a-b", "a_b", "a__b", "a.b", "_a", "a", "á", "集計", "報告", "class", "input"]
     keys = {step_key(workflow, task) for workflow in names for task in names}

@@ -17,6 +17,18 @@ _HOST = re.compile(r"(?<=[/@])[\w-]+(\.[\w-]+)+(?=$|[:/?;,])(?![^/?]*@)")
 _TOKEN = re.compile(
     r"(?=[A-Za-z]*\d|[A-Z]{8}|(?:[a-z]{0,3}[A-Z]){5})[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}"
 )
+_PLACE_NAME = re.compile(
+    r"(^|[\W_]|db|pg)((user|host|database|schema|catalog|bucket|region|endpoint)(.?(name|url))?"
+    r"|(db|account|server|table).?name|port|path|folder|dir|directory)$",
+    re.IGNORECASE,
+)
+_PLACE = re.compile(r"(\w+://)?[\w./-]+(:\d+[\w./-]*)?")
+
+
+def names_a_place(name: str, value: str) -> bool:
+    """Returns whether a setting holds only a user's name, a host, a path or the like."""
+    is_credential = re.search(r"(?i)passw|pwd|token", name) or _TOKEN.search(value)
+    return bool(_PLACE_NAME.search(name) and _PLACE.fullmatch(value) and not is_credential)
 
 
 def is_sensitive(name: str) -> bool:

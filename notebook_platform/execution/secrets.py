@@ -9,7 +9,7 @@ from typing import Any
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.redaction import REDACTED, Redactor, is_distinctive
-from notebook_platform.execution.secret_parts import is_sensitive
+from notebook_platform.execution.secret_parts import is_sensitive, names_a_place
 from notebook_platform.execution.variables import secret_sources
 from notebook_platform.registry.project import Project
 
@@ -19,35 +19,52 @@ def redactor_of(project: Project) -> Redactor:
 
     It knows every distinctive secret of platform.yaml, and any other that a task here was given.
     """
-    redactor = _redactor_in(project.root)
-    for secret in filter(is_distinctive, _declared(project)):
-        redactor.add(secret)
+    return _shared(project, is_for_values=False)
+
+
+def value_redactor_of(project: Project) -> Redactor:
+    """Returns the like for what later tasks compute with, which a needless find would fail.
+
+    It knows a user's name, a host or a path only once a task here was given it.
+    """
+    return _shared(project, is_for_values=True)
+
+
+def _shared(project: Project, *, is_for_values: bool) -> Redactor:
+    redactor = _redactor_in(project.root, is_for_values)
+    for name, secret in _declared(project):
+        if is_distinctive(secret) and not (is_for_values and names_a_place(name, secret)):
+            redactor.add(secret)
     return redactor
 
 
 @cache
-def _redactor_in(root: Path) -> Redactor:
-    return Redactor()
+def _redactor_in(root: Path, spares_chance: bool) -> Redactor:
+    return Redactor(spares_chance=spares_chance)
 
 
-def _declared(project: Project) -> Iterator[str]:
-    platform = project.platform
-    holders = [platform.secrets, platform.destinations, platform.heartbeat, platform.accounts]
-    sources = [*secret_sources(holders)]
-    sources += platform.spark.secrets
+def _declared(project: Project) -> Iterator[tuple[str, str]]:
+    """Yields each secret of platform.yaml after its name, which is empty for a sure credential."""
+    platform, metastore = project.platform, project.platform.spark.metastore
+    holders = [platform.destinations, platform.heartbeat, platform.accounts]
+    sources = [("", one) for one in secret_sources([*holders, metastore and metastore.password])]
+    for scope, keys in platform.secrets.items():
+        sources += ((f"{scope}/{key}", one) for key, one in keys.items())
     environments = platform.environments.values()
     for options in (platform.spark.conf, *(one.storage_options for one in environments)):
         # A region or an endpoint that is written into platform.yaml is no secret.
-        sources += (one for name, one in options.items() if one.value is None or is_sensitive(name))
-    for source in sources:
+        sources += (
+            (name, one) for name, one in options.items() if one.value is None or is_sensitive(name)
+        )
+    for name, source in sources:
         # One that is missing is an error only for a task that asks for it.
         with suppress(NbpError):
-            yield source.reveal(project.root)
+            yield name, source.reveal(project.root)
 
 
 def without_secrets(project: Project, rows: Iterable[Iterable[str | None]]) -> list[list[Any]]:
     """Redacts rows that are yet to be cut short. A short secret counts only as a whole cell."""
-    secrets = set(filter(None, _declared(project)))
+    secrets = {secret for _, secret in _declared(project) if secret}
     redactor = Redactor(filter(is_distinctive, secrets))
     return [[REDACTED if cell in secrets else redactor.data(cell) for cell in row] for row in rows]
 
@@ -59,6 +76,7 @@ class Secrets:
         self.in_results = Redactor(spares_chance=True)
         """Redacts the secrets that this task was given from what its code hands to the step."""
         self.in_output = redactor_of(attempt.project)
+        self._in_values = value_redactor_of(attempt.project)
         for secret in attempt.redacted:
             self.add(secret)
 
@@ -91,3 +109,4 @@ class Secrets:
     def add(self, secret: str) -> None:
         self.in_results.add(secret)
         self.in_output.add(secret)
+        self._in_values.add(secret)

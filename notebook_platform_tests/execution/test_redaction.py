@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from notebook_platform.execution.redaction import Redactor
+from notebook_platform.execution.secret_parts import names_a_place
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 SYMBOLS = "/+= %&\\'\"<>@:;é€😀"
@@ -167,3 +168,23 @@ def test_redaction_does_not_depend_on_how_text_is_split(secrets, writes):
     shown += redactor.text(held)
     assert shown == redactor.text("".join(writes))
     assert not any(secret in shown for secret in secrets)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("db/username", "analytics", True),
+        ("db/pghost", "db.example:5432", True),
+        ("region_name", "eu-west-1", True),
+        ("endpoint_url", "https://s3.example", True),
+        ("lake/path", "/srv/lake", True),
+        ("db/password", "analytics", False),
+        ("db/report", "open-sesame", False),
+        ("passwords/database", "open-sesame", False),
+        ("db/user", "etl:open-sesame", False),
+        ("db/database_url", "postgresql://etl:test@db/sales", False),
+        ("hook/path", "/services/xoXb1y2Z3a4B5c6D7e8F", False),
+    ],
+)
+def test_a_place_is_told_from_a_credential(name, value, expected):
+    assert names_a_place(name, value) is expected

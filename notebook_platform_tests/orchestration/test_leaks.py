@@ -24,6 +24,7 @@ tasks:
   - {name: exit, notebook: exit.ipynb}
   - {name: sql, sql: FROM audit, depends_on: [write]}
   - {name: sql_error, sql: "SELECT request::INT FROM audit", depends_on: [write]}
+  - {name: user, sql: "SELECT 'analytics_daily' AS name"}
   - {name: loop, sql: FROM audit, for_each: [1], depends_on: [write]}
   - {name: child, workflow: child, depends_on: [write]}
   - {name: cell, sql: "SELECT {{tasks.sql.output.first_row.request}}", depends_on: [sql]}
@@ -43,7 +44,8 @@ def ran(module_sandbox):
     box.write(
         "platform.yaml",
         """
-        secrets: {db: {key: {env: KEY}, url: {env: URL}, word: notebook, pin: '4711'}}
+        secrets:
+          db: {key: {env: KEY}, url: {env: URL}, word: notebook, pin: '4711', user: analytics}
         environments:
           default: {default: true}
           cloud: {storage: "s3://bucket/x", storage_options: {secret: {env: STORAGE}}}
@@ -109,6 +111,20 @@ def test_what_was_redacted_is_not_handed_on_as_a_value(tasks):
 def test_a_secret_that_is_a_plain_word_leaves_names_and_paths_alone(tasks):
     assert Path(tasks["notebook"]["notebook"]).is_file()
     assert Path(tasks["loop"]["output"]["iterations"][0]["notebook"]).is_file()
+
+
+def test_a_users_name_that_the_task_was_not_given_stays_in_its_result(tasks):
+    assert tasks["user"]["output"]["first_row"] == {"name": "analytics_daily"}
+
+
+def test_the_address_of_an_output_stays_whatever_its_name():
+    record = as_record({"outputs": {"data": "/srv/warehouse/.nbp/outputs/data"}})
+    with dg.instance_for_test() as instance:
+        redact_stored_events(instance, Redactor(["warehouse"]))
+        run = instance.add_run(dg.DagsterRun("job"))
+        report_for_step(instance, run, "step", "Done.", {"record": record})
+        [entry] = instance.all_logs(run.run_id)
+    assert entry.dagster_event.engine_event_data.metadata["record"] == record
 
 
 def test_whatever_is_stored_through_the_instance_is_redacted():

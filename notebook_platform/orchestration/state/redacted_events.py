@@ -11,8 +11,8 @@ from notebook_platform.execution.redaction import Redactor
 # Names, ids and paths stay, since a run is read back by them, and a secret may be a plain word.
 _TEXTS = {"message", "user_message", "traceback", "stack", "description", "parameters"}
 _TEXTS |= {"text", "md_str", "data"}
-_JUDGED = {"values", "output"}
-"""What later tasks compute with. `outcomes.without_secrets` also marks it as unreadable."""
+_KEPT = {"values", "output", "outputs", "files"}
+"""What later tasks compute with, by names of the user's. `outcomes.without_secrets` judges it."""
 _Event = TypeVar("_Event", dg.EventLogEntry, dg.DagsterEvent)
 
 
@@ -65,6 +65,6 @@ def _without_secrets(value: Any, redactor: Redactor) -> Any:
 
 
 def _member(key: str, value: Any, redactor: Redactor) -> Any:
-    if key in _JUDGED:
+    if key in _KEPT:
         return value
     return redactor.data(value) if key in _TEXTS else _without_secrets(value, redactor)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.execution.redaction import REDACTED
-from notebook_platform.execution.secrets import redactor_of
+from notebook_platform.execution.secrets import value_redactor_of
 from notebook_platform.orchestration.context.references import HELD_SECRET
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.state.results import TaskResult
@@ -32,7 +32,7 @@ def outcome_of(error: BaseException) -> Outcome:
 
 def without_secrets(context: TaskContext, outcome: Outcome) -> Outcome:
     """Redacts what later tasks compute with, and marks what changed so that none reads it."""
-    redactor = redactor_of(context.run.project).sparing_chance()
+    redactor = value_redactor_of(context.run.project)
     if not redactor.secrets:
         return outcome
     values, exit_value = redactor.data([outcome.values, outcome.exit_value])

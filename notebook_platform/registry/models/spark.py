@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from notebook_platform.registry.models.base import Model
-from notebook_platform.registry.models.secrets import Secret, SecretValue
+from notebook_platform.registry.models.secrets import Secret
 
 
 class Metastore(Model):
@@ -40,10 +40,3 @@ class SparkSettings(Model):
     """Spark properties. A value may be `{env: NAME}` or `{file: PATH}`."""
     metastore: Metastore | None = None
     """A Hive metastore to keep tables in, in place of the built-in catalog."""
-
-    @property
-    def secrets(self) -> list[SecretValue]:
-        """The values to redact: the metastore's password, and those kept outside platform.yaml."""
-        password = self.metastore and self.metastore.password
-        outside = [value for value in self.conf.values() if value.value is None]
-        return [password, *outside] if password else outside

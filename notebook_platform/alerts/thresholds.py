@@ -10,12 +10,13 @@ from notebook_platform.registry.models.alerts import Alert
 
 @dataclass
 class Timeline:
-    """When a run or a task was due, was queued and started."""
+    """When a run or a task was due, was queued, started and ended."""
 
     due: datetime
     """When the run was due, in the zone of its schedule."""
     queued: datetime | None = None
     started: datetime | None = None
+    ended: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Breach:
 
 
 def breaches(alert: Alert, timeline: Timeline, now: datetime) -> Iterator[Breach]:
-    """Yields each threshold that a run or a task has passed if it is still going at `now`."""
+    """Yields each threshold that a run or a task has passed by `now`, or by its end."""
+    now = timeline.ended or now
     limit = alert.queued_longer_than
     if limit and timeline.queued and _seconds(timeline.queued, timeline.started or now) > limit:
         yield Breach(f"queued {limit}", f"has been queued for more than {duration_in_words(limit)}")
@@ -42,6 +44,11 @@ def breaches(alert: Alert, timeline: Timeline, now: datetime) -> Iterator[Breach
     if (deadline := deadline_of(alert, timeline.due)) and _seconds(deadline, now) > 0:
         words = f"missed its deadline of {deadline:%Y-%m-%d %H:%M %Z}"
         yield Breach(f"by {deadline.timestamp()}", words)
+
+
+def has_threshold(alert: Alert) -> bool:
+    limits = (alert.queued_longer_than, alert.running_longer_than, alert.not_done_within)
+    return any((*limits, alert.not_done_by))
 
 
 def deadline_of(alert: Alert, due: datetime) -> datetime | None:

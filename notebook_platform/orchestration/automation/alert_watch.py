@@ -3,7 +3,7 @@
 import json
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -13,11 +13,17 @@ import dagster as dg
 from pydantic import BaseModel, Field
 
 from notebook_platform.alerts.outbox import LIFETIME, remove_old_files, waiting_outboxes
+from notebook_platform.alerts.thresholds import has_threshold
 from notebook_platform.base.atomic import write_file
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.records import FORMAT, load_record
 from notebook_platform.orchestration.automation.heartbeat import beat
-from notebook_platform.orchestration.automation.silence_watch import Marks, SilenceWatch
+from notebook_platform.orchestration.automation.silence.look import Look
+from notebook_platform.orchestration.automation.silence.watch import Marks, watch_silence
+from notebook_platform.orchestration.automation.watched_workflows import (
+    all_alerts,
+    watched_workflows,
+)
 from notebook_platform.orchestration.context.pinned_workflow import pinned_folder
 from notebook_platform.orchestration.context.run_config import run_context_of
 from notebook_platform.orchestration.features import alert_sender
@@ -25,7 +31,6 @@ from notebook_platform.orchestration.features.alerts import Alerter
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.ownership import is_own
-from notebook_platform.registry.last_valid import standing_form
 from notebook_platform.registry.loader import own_errors, workflow_file
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
@@ -60,11 +65,11 @@ def watch_alerts(
     if not (state.looked and state.awake_since and now - state.looked < _OUTAGE):
         state.awake_since = now
     try:
-        _watch_runs(project, instance, state, now)
-        silence = SilenceWatch(
-            project, instance, now, state.looked or now, state.awake_since, state.watcher
-        )
-        state.marks = silence.look(state.marks)
+        watched = watched_workflows(project)
+        by_name = {one.workflow.name: one.workflow for one in watched}
+        _watch_runs(project, instance, by_name, state, now)
+        look = Look(project, instance, now, state.looked or now, state.awake_since, state.watcher)
+        state.marks = watch_silence(look, watched, state.marks)
         if not state.looked or f"{state.looked:%F %H}" != f"{now:%F %H}":
             remove_old_files(project)
         state.looked = now
@@ -90,7 +95,11 @@ def _send_waiting_alerts(project: Project) -> None:
 
 
 def _watch_runs(
-    project: Project, instance: dg.DagsterInstance, state: _State, now: datetime
+    project: Project,
+    instance: dg.DagsterInstance,
+    watched: Mapping[str, Workflow],
+    state: _State,
+    now: datetime,
 ) -> None:
     """Raises the alerts of runs that wait for a worker, and those that ended runs still lack."""
     since = (state.looked or now - LIFETIME) - _OVERLAP
@@ -103,10 +112,9 @@ def _watch_runs(
     runs = {run.run_id: run for one in filters for run in instance.get_runs(one, ascending=True)}
     state.settled &= {run.run_id for run in runs.values() if run.is_finished}
     unsettled, state.unsettled = state.unsettled, {}
-    read = cache(_readable_workflow)
     for run in (run for run in runs.values() if run.run_id not in state.settled):
         try:
-            _raise_alerts(project, instance, run, read)
+            _raise_alerts(project, instance, run, watched)
         except Exception:
             # An error in one run must not silence the alerts of all the others.
             if run.run_id not in unsettled:
@@ -122,7 +130,7 @@ def _raise_alerts(
     project: Project,
     instance: dg.DagsterInstance,
     run: dg.DagsterRun,
-    read: Callable[[Project, str], Workflow | None],
+    watched: Mapping[str, Workflow],
 ) -> None:
     if not is_own(project, run):
         return
@@ -133,8 +141,9 @@ def _raise_alerts(
     else:
         names = result().workflows if pinned.exists() else []
     for name in names:
-        workflow = _pinned_workflow(Project(project.root, pinned), name) or read(project, name)
-        if not workflow or not (workflow.alerts or any(task.alerts for task in workflow.tasks)):
+        workflow = _pinned_workflow(Project(project.root, pinned), name) or watched.get(name)
+        alerts = all_alerts(workflow) if workflow else []
+        if not workflow or not any(run.is_finished or has_threshold(one) for one in alerts):
             continue
         alerter = Alerter(run_context_of(instance, run, project, workflow), is_scheduler=True)
         if not run.is_finished:
@@ -149,11 +158,4 @@ def _pinned_workflow(pinned: Project, name: str) -> Workflow | None:
     with suppress(NbpError):
         file = workflow_file(pinned, name)
         return None if own_errors(pinned, file) else file.partial
-    return None
-
-
-def _readable_workflow(project: Project, name: str) -> Workflow | None:
-    # A mistake elsewhere in the file, which may be why the run failed, must silence no alert.
-    with suppress(NbpError):
-        return standing_form(project, workflow_file(project, name))
     return None

@@ -8,10 +8,11 @@ from functools import cached_property
 
 from notebook_platform.alerts.messages import MAX_FAILURES, Fact, Failure, Message, Tone, compose
 from notebook_platform.alerts.outbox import Outbox, PendingAlert
-from notebook_platform.alerts.thresholds import Timeline, breaches, duration_in_words
+from notebook_platform.alerts.thresholds import Timeline, breaches, duration_in_words, has_threshold
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.features import alert_sender
 from notebook_platform.orchestration.features.observer import RunObserver
+from notebook_platform.orchestration.state.history import History
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.outputs.check_results import warnings_in
 from notebook_platform.registry.last_valid import alert_settings, remember_alert_settings
@@ -106,16 +107,28 @@ class Alerter(RunObserver):
 
     @cached_property
     def _timelines(self) -> dict[_Subject, Timeline]:
-        """The timelines of the run and of its tasks, for those with alerts that have not ended."""
+        """The timelines of the run and of its planned tasks, for those with thresholds."""
         run = self.run_context
+        watched = [one for one, alerts in self._alerts.items() if any(map(has_threshold, alerts))]
+        if not watched or not (stored := run.instance.get_run_by_id(run.run_id)):
+            return {}
         # A repair keeps its trigger time, whose deadline would be missed before it began.
         due = run.created if run.earlier_run_ids else run.trigger_time
         due = due.astimezone(run.trigger_time.tzinfo)
-        return {
-            subject: Timeline(due, None if subject else run.created)
-            for subject in self._alerts
-            if subject is None or subject in self._planned
-        }
+        # A run that is resumed has come some way under an earlier worker.
+        history, timelines = History(run.instance, stored), dict[_Subject, Timeline]()
+        for subject in watched:
+            if subject is None:
+                record = history.workflows.get(run.workflow.name)
+                timelines[None] = Timeline(due, run.created, record.started if record else None)
+            elif subject in self._planned:
+                result = history.task(run.workflow.name, subject)
+                # A task that a stop cut short starts again.
+                if not result.state.is_final or result.state is TaskState.CANCELED:
+                    timelines[subject] = Timeline(due, None, result.started)
+                elif result.started:
+                    timelines[subject] = Timeline(due, None, result.started, result.ended)
+        return timelines
 
     def _is_unblocked(self, name: str) -> bool:
         task = self.run_context.workflow.task_by_name[name]
@@ -125,7 +138,7 @@ class Alerter(RunObserver):
         if subject not in self._alerts:
             return
         if timeline := self._timelines.get(subject):
-            timeline.started = datetime.now(UTC)
+            timeline.started = timeline.started or datetime.now(UTC)
             self._check_thresholds(subject, timeline)
         alerts = self._alerts_on(subject, "start")
         self._raise(subject, "start", alerts, self._message(subject, "started", "info"))

@@ -8,18 +8,23 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import pytest
 from dagster._core.definitions.run_request import InstigatorType
+from dagster._core.events import EngineEventData
 from dagster._core.scheduler.instigation import TickData, TickStatus
 from dagster._daemon.types import DaemonHeartbeat
 from dagster_shared.error import SerializableErrorInfo
 
 from notebook_platform.alerts.delivery import deliver
 from notebook_platform.alerts.outbox import Outbox
+from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.orchestration.automation import alert_watch, heartbeat
 from notebook_platform.orchestration.automation.status import Status
 from notebook_platform.orchestration.features import alert_sender
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.history import WorkflowRecord, task_metadata
 from notebook_platform.orchestration.state.instance import open_instance
+from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.registry.loader import load_workflow
+from notebook_platform.registry.names import step_key
 from notebook_platform_tests.projects import Sandbox, wait_for
 from notebook_platform_tests.servers.inboxes import WebhookServer
 
@@ -237,6 +242,36 @@ def test_end_alerts_are_made_up_after_a_full_disk_and_a_long_outage(scheduler, m
     assert sorted(scheduler.look(hours=1)) == ["daily failed", "daily succeeded"]
     (scheduler.sandbox.project.state / "alert-watch.json").unlink()
     assert scheduler.look(days=-3) == []
+
+
+def test_a_run_that_waits_to_be_resumed_is_judged_by_what_it_has_done(scheduler):
+    scheduler.sandbox.workflow(
+        "daily",
+        """
+        alerts: {queued_longer_than: 0.001, running_longer_than: 1h, to: oncall}
+        tasks:
+          - {name: done, sql: SELECT 1, alerts: {not_done_within: 2h, to: oncall}}
+          - {name: cut, sql: SELECT 1, alerts: {running_longer_than: 1h, to: oncall}}
+          - {name: excluded, sql: SELECT 1, alerts: {not_done_within: 2h, to: oncall}}
+        """,
+    )
+    began = datetime.now(UTC) - timedelta(hours=3)
+    run, instance = scheduler.add_run({tags.TRIGGER_TIME: began.isoformat()}), scheduler.instance
+    record = WorkflowRecord(workflow="daily", tasks=["done", "cut", "excluded"], started=began)
+    instance.report_engine_event("Starting.", run, EngineEventData(record.metadata()))
+    results = {
+        "done": TaskResult(state="SUCCESS", started=began, ended=began + timedelta(minutes=1)),
+        "cut": TaskResult(state="RUNNING", started=began),
+        "excluded": TaskResult(state="EXCLUDED"),
+    }
+    for name, result in results.items():
+        metadata = task_metadata(result, run, is_final=True)
+        report_for_step(instance, run, step_key("daily", name), "So far.", metadata)
+    instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "daily"), run.run_id)
+    assert scheduler.look() == [
+        "daily has been running for more than 1h",
+        "daily/cut has been running for more than 1h",
+    ]
 
 
 def test_old_receipts_and_drafts_are_removed(scheduler):

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, cast
 
 import dagster as dg
 from dagster._core.definitions.run_request import InstigatorType
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin, RemoteInstigatorOrigin
-from dagster._core.run_coordinator import QueuedRunCoordinator, SubmitRunContext
 from dagster._core.scheduler.instigation import (
     InstigatorState,
     InstigatorStatus,
@@ -166,14 +164,6 @@ def is_preview(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContex
 def served_as(context: dg.SensorEvaluationContext) -> str | None:
     """Returns the name that the workspace gives to a sensor's code location."""
     return context.code_location_origin.location_name if context.code_location_origin else None
-
-
-def queue_run(instance: dg.DagsterInstance, run_id: str) -> None:
-    """Puts a run that was never submitted into the queue, if the instance has one."""
-    run, coordinator = instance.get_run_by_id(run_id), instance.run_coordinator
-    if run and isinstance(coordinator, QueuedRunCoordinator):
-        # The queue has no use for the workspace, which a code server lacks.
-        coordinator.submit_run(SubmitRunContext(run, workspace=cast(Any, None)))
 
 
 def reloader(context: dg.SensorEvaluationContext) -> Callable[[], object] | None:

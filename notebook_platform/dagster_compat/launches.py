@@ -14,7 +14,10 @@ def launch_later(reason: str) -> Exception:
 
 
 def enqueue(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    instance.report_dagster_event(dg.DagsterEvent.job_enqueue(run), run.run_id)
+    """Puts a run into the queue, unless its status has changed since it was read."""
+    now = instance.get_run_by_id(run.run_id)
+    if now and now.status is run.status:
+        instance.report_dagster_event(dg.DagsterEvent.job_enqueue(run), run.run_id)
 
 
 def execute_launched_run(instance: dg.DagsterInstance, run_id: str) -> None:

@@ -12,6 +12,7 @@ from notebook_platform.dagster_compat.launches import LaunchRunContext, launch_l
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.state import worker_locks
 from notebook_platform.orchestration.state.history import History
+from notebook_platform.orchestration.state.locations import project_of
 from notebook_platform.registry.project import PROJECT_VARIABLE, Project, find_project
 
 _RESUMABLE = ".dagster/nbp_resumable"
@@ -39,7 +40,7 @@ class NotebookRunLauncher(dg.DefaultRunLauncher):
         if isinstance(instance.run_coordinator, dg.QueuedRunCoordinator):
             instance.add_run_tags(run.run_id, {_RESUMABLE: run.run_id})
         try:
-            _start_worker(find_project(), instance, run)
+            _start_worker(project_of(find_project(), instance, run), instance, run)
         except (OSError, NbpError, subprocess.CalledProcessError) as error:
             raise launch_later(f"The run's worker did not start: {error}") from None
 

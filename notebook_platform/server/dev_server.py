@@ -71,7 +71,7 @@ class DevServer:
             monitor = HealthMonitor(self._project, instance, probe, lambda: self._started["daemon"])
             stack.callback(self._shut_down, instance)
             # The daemon's monitoring would fail a run that was starting when the machine stopped.
-            close_abandoned_runs(self._project, instance)
+            close_abandoned_runs(self._project, instance, is_server=True)
             self._start("code server", services.code_server(self._project.root))
             # A server whose worker crashed while loading answers no ping, but tells its error.
             if not self._wait_until(lambda: services.is_code_served() or probe.has_failed()):

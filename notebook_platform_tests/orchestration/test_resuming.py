@@ -1,5 +1,6 @@
 """A launched run that loses its worker to a stop goes on from its finished tasks."""
 
+import errno
 import os
 import shutil
 import signal
@@ -12,13 +13,18 @@ import psutil
 import pytest
 
 import notebook_platform
-from notebook_platform.dagster_compat.launches import enqueue
-from notebook_platform.dagster_compat.runs import create_run
+from notebook_platform.dagster_compat.launches import LaunchRunContext, enqueue
+from notebook_platform.dagster_compat.runs import create_run, report_for_step
+from notebook_platform.orchestration.run_launcher import worker_log
 from notebook_platform.orchestration.runs import abandoned_runs
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import worker_locks
-from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.history import WorkflowRecord, run_result, task_metadata
 from notebook_platform.orchestration.state.instance import LOCATION_NAME, open_instance
+from notebook_platform.orchestration.state.locations import location_of
+from notebook_platform.orchestration.state.results import TaskResult
+from notebook_platform.registry.names import step_key
+from notebook_platform.registry.project import Project
 from notebook_platform_tests.projects import is_alive, wait_for
 from notebook_platform_tests.servers.leftovers import processes_of
 
@@ -213,3 +219,107 @@ def test_a_run_whose_end_was_logged_but_not_stored_keeps_that_end(launch):
     run.instance.store_event(dg.EventLogEntry(None, 40, "", run.id, 0.0, dagster_event=end))
     worker_locks.claim(run.sandbox.project, run.id).close()
     assert run.status == "FAILURE"
+
+
+def lose_worker(run, host=None):
+    """Leaves what a worker does whose machine goes down just after the run's start."""
+    run.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", "w"), run.id)
+    run.instance.add_run_tags(run.id, {".dagster/nbp_resumable": run.id})
+    worker_locks.claim(run.sandbox.project, run.id).close()
+    if host:
+        lock = worker_locks.lock_file(run.sandbox.project, run.id)
+        lock.rename(lock.with_name(f"{run.id}@{host}"))
+    return run
+
+
+def test_one_runs_trouble_does_not_hold_up_the_others(launch, monkeypatch):
+    unreadable, unwritable, sound = (lose_worker(launch()) for _ in range(3))
+    stored = unreadable.instance.get_run_by_id(unreadable.id)
+    report_for_step(unreadable.instance, stored, None, "", {"nbp workflow": "{"})
+
+    def recover_tasks(project, history):
+        if history.run.run_id == unwritable.id:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(abandoned_runs, "_recover_tasks", recover_tasks)
+        assert [run.status for run in (unreadable, unwritable, sound)] == [
+            "FAILURE",
+            "STARTED",
+            "QUEUED",
+        ]
+    assert unwritable.status == "QUEUED"
+
+
+def test_only_the_server_takes_up_a_run_from_under_another_host_name(launch):
+    run = lose_worker(launch(), host="the-old-machine")
+    assert run.status == "STARTED"
+    close_abandoned_runs(run.sandbox.project, run.instance, is_server=True)
+    assert run.status == "QUEUED"
+    run.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "w"), run.id)
+    close_abandoned_runs(run.sandbox.project, run.instance, is_server=True)
+    assert run.status == "STARTING"
+
+
+def test_a_run_that_is_canceled_while_it_waits_to_be_resumed_is_cleared_up(sandbox, launch):
+    run = launch()
+    run.reach_slow()
+    run.signal_all(signal.SIGSTOP, signal.SIGKILL)
+    wait_for(lambda: run.status == "QUEUED", "the run to be in the queue")
+    code = sandbox.project.run_folder(run.id) / "code"
+    pinned = set(code.rglob("*"))
+    run.instance.run_coordinator.cancel_run(run.id)
+    assert run.status == "CANCELED"
+    assert set(code.rglob("*")) < pinned
+    assert not list((sandbox.project.state / "workers").iterdir())
+
+
+def test_a_cancel_that_a_later_status_overwrote_still_counts(sandbox, launch):
+    run = launch()
+    run.instance.report_run_canceling(run.instance.get_run_by_id(run.id))
+    enqueue(run.instance, run.instance.get_run_by_id(run.id))
+    run.dequeue()
+    assert run.result().state == "CANCELED"
+    assert not (sandbox.root / "began").exists()
+
+
+def test_a_retry_keeps_its_delay_across_a_stop(sandbox, launch):
+    run = launch(
+        "tasks: [{name: broken, notebook: broken.ipynb, retries: 1, retry_delay: 1h},"
+        " {name: slow, notebook: slow.ipynb}]"
+    )
+    run.reach_slow()
+    retry = dg.DagsterEventType.STEP_UP_FOR_RETRY
+    wait_for(lambda: run.instance.all_logs(run.id, of_type=retry), "the first failure")
+    run.signal_all(signal.SIGSTOP, signal.SIGKILL)
+    run.dequeue()
+    wait_for(lambda: (sandbox.root / "began").read_text() == "xx", "the slow task's second start")
+    run.instance.run_launcher.terminate(run.id)
+    assert run.result().tasks["broken"].attempts == 1
+
+
+def test_a_run_that_is_resumed_in_another_folder_has_its_paths_lead_there(launch):
+    run = launch()
+    stored = run.instance.get_run_by_id(run.id)
+    old, new = (WorkflowRecord(workflow="w", tasks=["slow"], root=at) for at in ("/old", "/new"))
+    result = TaskResult(state="SUCCESS", values={"file": "/old/a.csv"})
+    report_for_step(run.instance, stored, None, "", old.metadata())
+    ended = task_metadata(result, stored, is_final=True)
+    report_for_step(run.instance, stored, step_key("w", "slow"), "", ended)
+    report_for_step(run.instance, stored, None, "", new.metadata())
+    assert run_result(run.instance, run.id).tasks["slow"].values == {"file": "/new/a.csv"}
+
+
+def test_a_run_of_another_project_in_the_queue_is_launched_in_that_project(
+    sandbox, launch, tmp_path, monkeypatch
+):
+    run, served = launch(), Project(tmp_path / "served")
+    (served.root / "workflows").mkdir(parents=True)
+    for project in (sandbox.project, served):
+        location_of(project, run.instance)
+    monkeypatch.setenv("NBP_PROJECT", str(served.root))
+    run.instance.report_run_canceled(run.instance.get_run_by_id(run.id))
+    stored = run.instance.get_run_by_id(run.id)
+    run.instance.run_launcher.launch_run(LaunchRunContext(stored, None))
+    assert worker_log(sandbox.project, run.id).exists()
+    assert not served.runs.exists()

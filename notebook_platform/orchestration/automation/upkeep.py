@@ -8,7 +8,8 @@ from functools import partial
 
 import dagster as dg
 
-from notebook_platform.dagster_compat.instigators import is_preview, queue_run, reloader, served_as
+from notebook_platform.dagster_compat.instigators import is_preview, reloader, served_as
+from notebook_platform.dagster_compat.launches import enqueue
 from notebook_platform.orchestration.automation.registry_changes import (
     last_change,
     served_since,
@@ -59,7 +60,7 @@ class _Upkeep:
         project, instance = Project(self._root), context.instance
         chores: tuple[Callable[[], object], ...] = (
             partial(self._follow_registry, project, context),
-            partial(close_abandoned_runs, project, instance),
+            partial(close_abandoned_runs, project, instance, is_server=True),
             partial(_queue_left_runs, project, instance),
             lambda: watch_alerts(project, instance),
         )
@@ -102,6 +103,8 @@ def _reload_or_log(reload: Callable[[], object]) -> None:
 
 def _queue_left_runs(project: Project, instance: dg.DagsterInstance) -> None:
     """Queues the runs that a tick made and then failed to queue, which Dagster does not retry."""
+    if not isinstance(instance.run_coordinator, dg.QueuedRunCoordinator):
+        return
     left = dg.RunsFilter(
         statuses=[dg.DagsterRunStatus.NOT_STARTED], created_before=datetime.now(UTC) - _SUBMISSION
     )
@@ -113,7 +116,7 @@ def _queue_left_runs(project: Project, instance: dg.DagsterInstance) -> None:
             and tags.TRIGGER_TYPE in run.tags
             and not run.parent_run_id
         ):
-            queue_run(instance, run.run_id)
+            enqueue(instance, run)
 
 
 def _note_definitions(project: Project, context: dg.SensorEvaluationContext) -> None:

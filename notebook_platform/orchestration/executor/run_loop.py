@@ -12,9 +12,7 @@ import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.dagster_compat import outages, speedups
-from notebook_platform.dagster_compat.plan import (
-    GatedPlan,
-)
+from notebook_platform.dagster_compat.plan import GatedPlan
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.progress import current_progress
@@ -90,6 +88,7 @@ class RunLoop:
         try:
             with resumed_after_outage(self._context.dagster_run, self._suspend):
                 self._resume()
+                self._heed_early_cancel()
                 while self._advance():
                     yield from self._take_unsent()
                     self._wait()
@@ -120,6 +119,14 @@ class RunLoop:
             for scheduler in self._schedulers:
                 for event in scheduler.resume(self._earlier_ends):
                     self._send(event)
+
+    def _heed_early_cancel(self) -> None:
+        """Cancels the run again if its start, or its return to the queue, overwrote that status."""
+        instance, kind = self._context.instance, dg.DagsterEventType.RUN_CANCELING
+        if instance.all_logs(self._context.run_id, of_type=kind):
+            if (run := self._stored_run()) and run.status is _Status.STARTED:
+                instance.report_run_canceling(run)
+            self._cancel()
 
     def _advance(self) -> bool:
         """Ends and starts every step that it can, and returns whether the run goes on."""

@@ -53,6 +53,8 @@ class TaskScheduler:
         self._to_decide = dict.fromkeys(self.tasks)
         self._ready: dict[str, float] = {}
         """Tasks whose condition is met, with the time before which they may not start."""
+        self._delays: dict[str, float] = {}
+        """That time for each task whose retry was waiting when an earlier worker stopped."""
         self._running: set[str] = set()
         self._attempts: dict[str, int] = defaultdict(int)
         self._waits: dict[str | None, str] = {}
@@ -68,6 +70,7 @@ class TaskScheduler:
 
         self._record = WorkflowRecord(
             workflow=workflow.name,
+            root=str(loaded.project.root),
             tasks=list(workflow.task_by_name),
             not_planned=[task.name for key, task in keyed.items() if key not in planned],
         )
@@ -106,6 +109,9 @@ class TaskScheduler:
             self._attempts[key] = result.attempts
             if not result.state.is_final or result.state is TaskState.CANCELED:
                 self._plan.count_attempts(key, result.attempts)
+                if result.ended and result.error_code not in (None, ErrorCode.CANCELED):
+                    waited = (datetime.now(UTC) - result.ended).total_seconds()
+                    self._delays[key] = time.monotonic() + self.tasks[key].retry_delay - waited
                 continue
             self._note_failure_upstream(key)
             if key in ends:
@@ -257,7 +263,7 @@ class TaskScheduler:
             del self._undecided[key]
             self._note_failure_upstream(key)
             if decision.state is TaskState.RUNNING:
-                self._ready[key] = 0
+                self._ready[key] = self._delays.pop(key, 0)
                 continue
             self._report_not_run(key, decision.state, decision.error_code, decision.reason)
             self._pass_over(key, decision.state)

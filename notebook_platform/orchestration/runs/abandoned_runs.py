@@ -1,7 +1,8 @@
 """Decides what becomes of a run whose worker is gone: it is resumed, or gets its final state."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from operator import methodcaller
 
@@ -10,6 +11,7 @@ import dagster as dg
 from notebook_platform.base.errors import ErrorCode, NbpError
 from notebook_platform.dagster_compat.events import every_step_succeeded, report_run_succeeded
 from notebook_platform.dagster_compat.launches import enqueue
+from notebook_platform.dagster_compat.outages import is_outage
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.execution.attempt import NOTEBOOK_FILE
 from notebook_platform.orchestration.context.pinned_workflow import pinned_run_context
@@ -23,6 +25,7 @@ from notebook_platform.orchestration.run_launcher import (
 from notebook_platform.orchestration.runs.recovery import recover
 from notebook_platform.orchestration.state import tags, worker_locks
 from notebook_platform.orchestration.state.history import History, run_result, task_metadata
+from notebook_platform.orchestration.state.locations import project_of
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.names import step_key
@@ -42,12 +45,39 @@ def is_run_end(entry: dg.EventLogEntry) -> bool:
     return entry.dagster_event_type in _ENDS
 
 
+@contextmanager
+def trouble_logged(run: dg.DagsterRun) -> Iterator[None]:
+    """Keeps one run's trouble from the other runs, and from the command that came upon it."""
+    try:
+        yield
+    except Exception as error:
+        logging.getLogger(__name__).warning(
+            "The run %s has no worker, and could not be closed: %s", run.run_id, error
+        )
+
+
 def settle(
     project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, *, may_resume: bool
 ) -> None:
     """Puts a run that has no worker back into the queue, or ends it and tells its observers."""
-    if run.status is _Status.QUEUED:
-        return
+    try:
+        if run.status is not _Status.QUEUED:
+            _settle(project, instance, run, may_resume)
+    except Exception as error:
+        now = instance.get_run_by_id(run.run_id)
+        if is_outage(error) or now is None:
+            raise
+        # It would fail at each look, and the run would hold its workflow's place for ever.
+        message = f"{_MESSAGE.capitalize()}, and its results cannot be read: {error}"
+        if now.is_finished:
+            instance.report_engine_event(message, now)
+        else:
+            instance.report_run_failed(now, message)
+
+
+def _settle(
+    project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, may_resume: bool
+) -> None:
     history = History(instance, run)
     _recover_tasks(project, history)
     if not run.is_finished:
@@ -80,12 +110,11 @@ def requeue_unlaunched(project: Project, instance: dg.DagsterInstance) -> None:
         statuses=[_Status.STARTING], updated_before=datetime.now(UTC) - _LAUNCH_TIME
     )
     for run in instance.get_runs(taken):
-        has_worker = worker_locks.lock_file(project, run.run_id).exists()
-        was_queued = instance.all_logs(run.run_id, of_type=_Kind.RUN_ENQUEUED)
-        if was_queued and not has_worker and is_own(project, run):
-            # Its worker may have come and gone since the list was made.
-            now = instance.get_run_by_id(run.run_id)
-            if now and now.status is _Status.STARTING:
+        with trouble_logged(run):
+            has_worker = worker_locks.lock_file(project, run.run_id).exists()
+            was_queued = instance.all_logs(run.run_id, of_type=_Kind.RUN_ENQUEUED)
+            is_ours = is_own(project, run) and project_of(project, instance, run) is project
+            if was_queued and not has_worker and is_ours:
                 _resume(instance, run)
 
 

@@ -97,15 +97,38 @@ def leave_for_resuming() -> NoReturn:
     os._exit(0)
 
 
-def close_abandoned_runs(project: Project, instance: dg.DagsterInstance) -> None:
-    """Resumes or ends each run whose worker and watchdog are gone."""
+def close_abandoned_runs(
+    project: Project, instance: dg.DagsterInstance, *, is_server: bool = False
+) -> None:
+    """Resumes or ends each run whose worker and watchdog are gone.
+
+    The server also takes up the runs that it launched under another host name.
+    """
     for run_id, path in worker_locks.free_locks(project):
-        run = instance.get_run_by_id(run_id)
-        # Another machine's worker is dead only once Dagster's run monitoring has said so.
-        if run and (path == worker_locks.lock_file(project, run_id) or run.is_finished):
-            abandoned_runs.settle(project, instance, run, may_resume=True)
-            path.unlink(missing_ok=True)
+        if run := instance.get_run_by_id(run_id):
+            is_here = path == worker_locks.lock_file(project, run_id)
+            is_waiting = path == worker_locks.queue_mark(project, run_id)
+            # Another machine's worker is dead only once Dagster's run monitoring has said so.
+            if is_here or run.is_finished or (is_server and is_resumable(run) and not is_waiting):
+                with abandoned_runs.trouble_logged(run):
+                    _close(project, instance, run, path, may_resume=True)
     abandoned_runs.requeue_unlaunched(project, instance)
+
+
+def _close(
+    project: Project,
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    lock: Path,
+    *,
+    may_resume: bool,
+) -> None:
+    abandoned_runs.settle(project, instance, run, may_resume=may_resume)
+    now = instance.get_run_by_id(run.run_id)
+    if now is None or now.is_finished:
+        lock.unlink(missing_ok=True)
+    elif now.status is not dg.DagsterRunStatus.CANCELING:
+        lock.rename(worker_locks.queue_mark(project, run.run_id))
 
 
 def _watch(pipe: int, project: Project, instance: dg.DagsterInstance, run_id: str) -> NoReturn:
@@ -118,9 +141,11 @@ def _watch(pipe: int, project: Project, instance: dg.DagsterInstance, run_id: st
         if (run := instance.get_run_by_id(run_id)) and is_resumable(run):
             time.sleep(_SHUTDOWN_SECONDS)
             run = instance.get_run_by_id(run_id)
+        lock = worker_locks.lock_file(project, run_id)
         if run:
-            abandoned_runs.settle(project, instance, run, may_resume=False)
-        worker_locks.lock_file(project, run_id).unlink(missing_ok=True)
+            _close(project, instance, run, lock, may_resume=False)
+        else:
+            lock.unlink(missing_ok=True)
         finish_deliveries()
     finally:
         os._exit(0)

@@ -54,6 +54,8 @@ class WorkflowRecord(BaseModel):
 
     workflow: str
     tasks: list[str]
+    root: str | None = None
+    """The project's folder, which changes if it is moved while the run waits to be resumed."""
     not_planned: list[str] = []
     parameters: dict[str, str] = {}
     environment: str | None = None
@@ -225,6 +227,10 @@ class History:
         if _WORKFLOW_RECORD in metadata:
             stored = from_record(metadata[_WORKFLOW_RECORD], self.run.run_id)
             record = WorkflowRecord.model_validate(stored)
+            earlier = self.workflows.get(record.workflow)
+            if earlier and earlier.root and record.root and earlier.root != record.root:
+                for key, result in self._by_step.items():
+                    self._by_step[key] = relocated(result, [earlier.root], record.root)
             self.workflows[record.workflow] = record
             self._unplanned.update(step_key(record.workflow, name) for name in record.not_planned)
         elif event.step_key and ANNOUNCEMENT in metadata:

@@ -3,6 +3,7 @@
 Dagster keeps switches, cursors, ticks and run keys by the location's name.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.identity import identity_of, note_identity, state_folder
 from notebook_platform.orchestration.state.instance import LOCATION_NAME, has_own_instance
 from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.project import Project
+from notebook_platform.registry.project import Project, find_project
 
 FIRST_PREFIX = "nbp/"
 """The key prefix of an instance's first project."""
@@ -43,8 +44,8 @@ class Location:
     name: str
     key_prefix: str
     """Starts the keys under which its triggers store their state."""
-    others: frozenset[str]
-    """The names of the other projects' locations."""
+    others: Mapping[str, str]
+    """The other projects' folders, by the names of their locations."""
 
     def is_own(self, name: str) -> bool:
         """Returns whether the states under a location's name are this project's."""
@@ -74,9 +75,16 @@ def location_of(
             text = dump_record({"projects": [member.model_dump() for member in members]})
             instance.daemon_cursor_storage.set_cursor_values({_KEY: text})
     number = next(index for index, member in enumerate(members) if member is own)
-    others = frozenset(one.location for one in members if one is not own and one.location)
+    others = {one.location: one.root for one in members if one is not own and one.location}
     assert own.location
     return Location(own.location, f"nbp.{number}/" if number else FIRST_PREFIX, others)
+
+
+def project_of(served: Project, instance: dg.DagsterInstance, run: dg.DagsterRun) -> Project:
+    """Returns the project that a queued run is of, since an instance's projects share its queue."""
+    name = run.remote_job_origin.location_name if run.remote_job_origin else ""
+    other = location_of(served, instance, records=False).others.get(name)
+    return find_project(Path(other)) if other else served
 
 
 def _members(instance: dg.DagsterInstance) -> list[_Member]:

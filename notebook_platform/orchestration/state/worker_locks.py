@@ -18,6 +18,11 @@ def lock_file(project: Project, run_id: str) -> Path:
     return project.state / "workers" / f"{run_id}@{socket.gethostname()}"
 
 
+def queue_mark(project: Project, run_id: str) -> Path:
+    """Returns the file of a run that waits to be resumed, and so may end without a worker."""
+    return lock_file(project, run_id).with_name(f"{run_id}@")
+
+
 def claim(project: Project, run_id: str) -> IO[str]:
     """Returns the run's file, locked, for a new worker."""
     path = lock_file(project, run_id)
@@ -35,13 +40,14 @@ def claim(project: Project, run_id: str) -> IO[str]:
         ) from None
     fcntl.flock(lock, fcntl.LOCK_EX)
     unnamed.rename(path)
+    queue_mark(project, run_id).unlink(missing_ok=True)
     return lock
 
 
 def free_locks(project: Project) -> Iterator[tuple[str, Path]]:
     """Yields the run id and the file of each free lock, and holds it meanwhile."""
     for path in (project.state / "workers").glob("[!.]*@*"):
-        with suppress(FileNotFoundError), path.open("r+") as lock:
+        with suppress(FileNotFoundError, PermissionError), path.open("r+") as lock:
             # A new worker's file may have taken the name since this one was opened.
             if try_lock(lock) and os.path.samestat(os.fstat(lock.fileno()), path.stat()):
                 yield path.name.partition("@")[0], path

@@ -146,7 +146,7 @@ def test_each_file_has_one_queued_run_whichever_write_of_a_tick_fails(sandbox, s
 
 def test_a_chore_that_fails_fails_the_tick_after_the_others(sandbox, monkeypatch):
     done = []
-    monkeypatch.setattr(dead_workers, "close_abandoned_runs", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(dead_workers, "close_abandoned_runs", lambda *_, **__: 1 / 0)
     monkeypatch.setattr(alert_watch, "watch_alerts", lambda *arguments: done.append("alerts"))
     [sensor] = upkeep.project_sensors(sandbox.project)
     with open_instance(sandbox.project) as instance, pytest.raises(ZeroDivisionError):

@@ -11,7 +11,7 @@ import sqlalchemy
 from notebook_platform.runtime.integrations import patches
 
 _RECONNECTS = 10
-"""Dagster doubles its pause from 0.2 seconds, so these take about three minutes."""
+"""Dagster doubles its pause from 0.2 seconds, so these take about seven minutes."""
 
 
 @cache

@@ -12,7 +12,14 @@ import pytest
 from alembic.config import Config
 from alembic.script import ScriptDirectory
 
-from notebook_platform.dagster_compat import compute_logs, kubernetes_steps, plan, runs, speedups
+from notebook_platform.dagster_compat import (
+    compute_logs,
+    kubernetes_steps,
+    outages,
+    plan,
+    runs,
+    speedups,
+)
 from notebook_platform.runtime.integrations.patches import PatchError
 
 CORE = "dagster._core"
@@ -39,6 +46,10 @@ TARGETS = {
     f"{CORE}.execution.plan.active.ActiveExecution._update": (
         ["self"],
         lambda: runpy.run_path(plan.__file__),
+    ),
+    "dagster_postgres.utils.retry_pg_connection_fn": (
+        ["fn", "retry_limit"],
+        outages.wait_for_postgres.__wrapped__,
     ),
     "dagster_k8s.executor.K8sStepHandler._get_k8s_step_job_name": (
         ["self", "step_handler_context"],

@@ -139,6 +139,9 @@ def test_a_stopped_run_keeps_its_results_its_workflow_and_its_code(sandbox, laun
     }
     assert (run.status, result.tasks["last"].exit_value) == ("FAILURE", "7")
     assert [(sandbox.root / name).read_text() for name in ("firsts", "began")] == ["x", "xx"]
+    # The web UI's "From failure" repeats each of these.
+    failures = run.instance.all_logs(run.id, of_type=dg.DagsterEventType.STEP_FAILURE)
+    assert [entry.step_key for entry in failures] == [step_key("w", "broken")]
 
 
 def test_an_attempt_that_a_stop_cut_short_uses_up_no_retry(sandbox, launch):
@@ -156,6 +159,15 @@ def test_a_worker_that_alone_is_killed_fails_its_run(launch):
     run.reach_slow()
     run.worker().kill()
     assert run.result().tasks["slow"].error_code == "WorkerDied"
+
+
+def test_a_step_that_alone_is_stopped_is_not_started_again(launch):
+    run = launch()
+    run.reach_slow()
+    (start,) = run.instance.all_logs(run.id, of_type=dg.DagsterEventType.STEP_START)
+    os.kill(start.dagster_event.pid, signal.SIGTERM)
+    slow = run.result().tasks["slow"]
+    assert (slow.state, slow.attempts) == ("CANCELED", 1)
 
 
 def test_the_web_uis_terminate_cancels_the_run(launch):

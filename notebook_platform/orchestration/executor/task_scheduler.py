@@ -192,6 +192,11 @@ class TaskScheduler:
             counted = self._history.counted_attempts(*names, self._attempts[key])
             retries = should_retry(task, outcome.error_code, counted)
             event = self._fail(key, outcome, retries=retries and not cause)
+        elif event.is_step_up_for_retry and self._result(key).error_code is ErrorCode.CANCELED:
+            # The step expected its run to be resumed, but it alone was told to stop.
+            stop = cause or Outcome(ErrorCode.CANCELED, "it was canceled")
+            outcome = Outcome(stop.error_code, stop.message, notebook=self._notebook(key))
+            event = self._fail(key, outcome, retries=False)
         elif cause and self._result(key).error_code is ErrorCode.CANCELED:
             # The step knew only that it was told to stop, not why.
             if (code := cause.error_code) is not ErrorCode.CANCELED:

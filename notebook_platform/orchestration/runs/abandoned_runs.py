@@ -120,11 +120,10 @@ def requeue_unlaunched(project: Project, instance: dg.DagsterInstance) -> None:
 
 def _can_resume(history: History) -> bool:
     run = history.run
-    was_stopping = any(record.message for record in history.workflows.values())
     # Another executor would run a job of the team's own again from its start.
     keeps_results = tags.PROJECT in run.tags or run.status is _Status.STARTING
     is_tired = _resumes(history) >= MAX_RESUMES
-    return is_resumable(run) and keeps_results and not (was_stopping or is_tired)
+    return is_resumable(run) and keeps_results and not (history.is_stopping or is_tired)
 
 
 def _resumes(history: History) -> int:

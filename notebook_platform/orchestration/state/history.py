@@ -135,6 +135,11 @@ class History:
         """The ids of this run and of those that it repairs."""
         return [self.run.run_id, *(self.earlier.run_ids if self.earlier else ())]
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the executor has begun to stop a workflow, for a cancel or a timeout."""
+        return any(record.message for record in self.workflows.values())
+
     def task(self, workflow: str, task: str) -> TaskResult:
         """Returns a task's result in this run or, where a repair kept it, in an earlier one."""
         key = step_key(workflow, task)

@@ -22,6 +22,7 @@ from notebook_platform.orchestration.context.run_config import (
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import loop_outputs, managed_outputs
+from notebook_platform.orchestration.run_launcher import is_resumable
 from notebook_platform.orchestration.runs import recovery
 from notebook_platform.orchestration.state.history import (
     History,
@@ -87,6 +88,9 @@ def execute_task(
         outcome.error_code, outcome.message = failure.error_code, failure.message
         outcome.traceback = failure.traceback
 
+    # "From failure" repeats a step that has ever failed in its run, even if it then succeeded.
+    if is_cut_short := bool(outcome.error_code) and cancel.is_set() and _may_resume(history):
+        outcome.error_code, outcome.message = ErrorCode.CANCELED, "it was told to stop"
     result = _result(context, outcome, started)
     report_from_step(
         dagster, result_line(task, result), task_metadata(result, dagster.run, is_final=False)
@@ -105,11 +109,21 @@ def execute_task(
     description = "\n\n".join(filter(None, (result_line(task, result), result.traceback)))
     failure_event = dg.Failure(description, link_metadata(result, dagster.run), allow_retries=False)
     counted = history.counted_attempts(workflow, task.name, context.attempt)
-    if counted <= outcome.retries_asked or should_retry(task, outcome.error_code, counted):
+    is_asked = is_cut_short or counted <= outcome.retries_asked
+    if is_asked or should_retry(task, outcome.error_code, counted):
         raise dg.RetryRequested(
             context.attempt, outcome.retry_delay_asked or task.retry_delay
         ) from failure_event
     raise failure_event
+
+
+def _may_resume(history: History) -> bool:
+    """Returns whether the run may be resumed, since neither a cancel nor a timeout stops it."""
+    if not is_resumable(history.run):
+        return False
+    history.refresh()
+    run = history.instance.get_run_by_id(history.run.run_id)
+    return run is not None and run.status is dg.DagsterRunStatus.STARTED and not history.is_stopping
 
 
 def _result(context: TaskContext, outcome: Outcome, started: datetime) -> TaskResult:

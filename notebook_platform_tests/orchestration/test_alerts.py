@@ -139,6 +139,7 @@ def test_killed_or_interrupted_run_alerts_once(sandbox, hook, stop, ending):
     )
     with sandbox.start("nbp", "run", "daily") as process:
         wait_for((sandbox.root / "waiting").exists, "the task")
+        sandbox.write("platform.yaml", "destinations: [")
         process.send_signal(stop)
         process.communicate()
     wait_for(lambda: not processes_of(sandbox), "all the run's processes to end")

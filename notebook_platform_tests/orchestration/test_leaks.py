@@ -1,6 +1,7 @@
 """No task of any type leaves a secret in anything that the platform keeps or prints."""
 
 import json
+import traceback
 from pathlib import Path
 
 import dagster as dg
@@ -8,6 +9,7 @@ import pytest
 
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.execution.redaction import Redactor
+from notebook_platform.orchestration.automation import triggers
 from notebook_platform.orchestration.state.records import as_record
 from notebook_platform.orchestration.state.redacted_events import redact_stored_events
 from notebook_platform.registry.loader import load_workflow
@@ -146,3 +148,16 @@ def test_whatever_is_stored_through_the_instance_is_redacted():
         [entry] = instance.all_logs(run.run_id)
     assert entry.message == "It was [REDACTED]."
     assert "Wv9xTail" not in dg.serialize_value(entry)
+
+
+def test_a_triggers_error_holds_no_secret(sandbox, monkeypatch):
+    def refuse(evaluation):
+        raise PermissionError(f"403 for https://store.example/landing?sig={KEY}")
+
+    monkeypatch.setattr(triggers, "_watch", refuse)
+    sandbox.write("platform.yaml", f"secrets: {{store: {{signature: '{KEY}'}}}}")
+    sandbox.workflow("w", "triggers: {file_arrival: landing}\ntasks: [{name: a, sql: SELECT 1}]")
+    [sensor] = triggers.build_sensors(sandbox.project, load_workflow(sandbox.project, "w"))
+    with dg.instance_for_test() as instance, pytest.raises(Exception, match="403 for") as raised:
+        sensor(dg.build_sensor_context(instance=instance))
+    assert "Wv9xTail" not in "".join(traceback.format_exception(raised.value))

@@ -1,5 +1,6 @@
 """Builds a Dagster sensor for each trigger in the registry."""
 
+import traceback
 from datetime import UTC, datetime
 from math import ceil
 
@@ -80,7 +81,7 @@ def _preview(evaluation: SensorEvaluation) -> dg.SensorResult:
 
 def _evaluate(evaluation: SensorEvaluation) -> list[dg.RunRequest] | None:
     """Returns the runs that are due, or `None` if the events must stay unread."""
-    _watch(evaluation)
+    _watch_without_leaks(evaluation)
     requests = []
     if evaluation.events:
         workflow = latest_or_loaded(evaluation.project, evaluation.workflow)
@@ -92,6 +93,24 @@ def _evaluate(evaluation: SensorEvaluation) -> list[dg.RunRequest] | None:
     reasons = " ".join(f"Excluded. {reason}" for _, reason in evaluation.exclusions.values())
     evaluation.status = reasons or evaluation.status
     return requests
+
+
+def _watch_without_leaks(evaluation: SensorEvaluation) -> None:
+    """Watches, and raises no error that holds a secret, since the tick would store it."""
+    from notebook_platform.execution.secrets import redactor_of
+
+    try:
+        return _watch(evaluation)
+    except Exception as error:
+        said = "".join(traceback.format_exception(error))
+        redactor = (
+            None if evaluation.project.platform_file.errors else redactor_of(evaluation.project)
+        )
+        if redactor is None or redactor.text(said) == said:
+            raise
+        message = redactor.text(f"{type(error).__name__}: {error}")
+    # Outside the handler, so that the original is not its context.
+    raise NbpError(message)
 
 
 def _watch(evaluation: SensorEvaluation) -> None:

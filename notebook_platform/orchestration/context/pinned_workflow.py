@@ -8,7 +8,7 @@ import dagster as dg
 from notebook_platform.base.atomic import write_file
 from notebook_platform.orchestration.context.run_config import LoadedWorkflow, run_context_of
 from notebook_platform.orchestration.context.run_context import RunContext
-from notebook_platform.registry.loader import load_workflow
+from notebook_platform.registry.loader import own_errors, workflow_file
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import PROJECT_VARIABLE, Project
 
@@ -29,7 +29,10 @@ def pinned_run_context(
 ) -> RunContext:
     """Returns a run's context, without parameters, for a process other than its worker."""
     pinned = pinned_folder(project, run.run_id)
-    workflow = load_workflow(Project(project.root, pinned if pinned.is_dir() else None), name)
+    source = Project(project.root, pinned if pinned.is_dir() else None)
+    file = workflow_file(source, name)
+    # A mistake in platform.yaml must hold back no alert.
+    workflow = file.partial if file.partial and not own_errors(source, file) else file.require()
     return run_context_of(instance, run, project, workflow)
 
 

@@ -53,7 +53,7 @@ TARGETS = {
     ),
     "dagster_k8s.executor.K8sStepHandler._get_k8s_step_job_name": (
         ["self", "step_handler_context"],
-        lambda: kubernetes_steps.launch_step(None, "name", "namespace", {}),
+        lambda: kubernetes_steps.step_job(None, "name", "namespace", {}),
     ),
 }
 

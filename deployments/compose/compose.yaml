@@ -44,7 +44,7 @@ services:
   nbp-code:
     <<: *platform
     build: {context: ../.., dockerfile: deployments/Dockerfile}
-    command: dagster code-server start -h 0.0.0.0 -p 4000 -m notebook_platform.definitions
+    command: python -P -m notebook_platform.server.code -h 0.0.0.0 -p 4000 -m notebook_platform.definitions
     # The variables that platform.yaml names with {env: ...}.
     env_file: &secrets [{path: secrets.env, required: false}]
     depends_on:

@@ -11,7 +11,7 @@ spec:
       hostAliases: [{ip: 127.0.0.1, hostnames: [nbp-code]}]
       containers:
         - name: server
-          args: [dagster, code-server, start, -h, 0.0.0.0, -p, "4000", -m, notebook_platform.definitions]
+          args: [python, -P, -m, notebook_platform.server.code, -h, 0.0.0.0, -p, "4000", -m, notebook_platform.definitions]
           readinessProbe: {tcpSocket: {port: 4000}, periodSeconds: 2}
 ---
 apiVersion: v1

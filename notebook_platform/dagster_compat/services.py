@@ -41,7 +41,7 @@ class Services:
 
     def code_server(self, folder: Path) -> list[str]:
         return [
-            *(*_PYTHON, "dagster", "code-server", "start", *self._common),
+            *(*_PYTHON, "notebook_platform.server.code", *self._common),
             *("--socket", self.socket, "--log-level", self._log_level),
             *("--module-name", _MODULE, "--location-name", self._location),
             *("--working-directory", str(folder), "--use-python-environment-entry-point"),

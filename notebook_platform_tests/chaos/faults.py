@@ -78,7 +78,7 @@ def kill_daemon(machine, random):
 
 
 def kill_code_server(machine, random):
-    _kill_one(random, [one for one, _, _ in _depths("code-server", "api grpc")])
+    _kill_one(random, [one for one, _, _ in _depths("server.code", "api grpc")])
 
 
 def stop_server(machine, random):

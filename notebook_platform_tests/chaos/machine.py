@@ -1,6 +1,5 @@
 """The project with its servers, on a small disk of its own, and what can be seen of it."""
 
-import os
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -30,7 +29,6 @@ class Machine:
         self.postgres = stack.enter_context(postgres_server()) if storage == "postgresql" else None
         self.sandbox = Sandbox(self.disk / "project")
         write_project(self.sandbox, self.git, self.hook)
-        os.environ["CODE_TOKEN"] = self.git.token
         if self.postgres:
             settings = f"storage: {{postgres: {{postgres_url: '{self.postgres.url}'}}}}"
             self.sandbox.write(".nbp/dagster/dagster.yaml", settings)

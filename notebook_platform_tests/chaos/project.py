@@ -44,8 +44,7 @@ def write_project(sandbox, git, hook):
     sandbox.write(
         "platform.yaml",
         f"""
-        git: {{code: {{url: "{git.url}"}}}}
-        accounts: {{etl: {{git: {{code: {{env: CODE_TOKEN}}}}}}}}
+        git: {{code: {{url: "{git.url_with_token}"}}}}
         destinations: {{hook: {{url: "{hook.url}"}}}}
         compute: {{pool: {{cu: 3}}}}
         """,
@@ -54,7 +53,6 @@ def write_project(sandbox, git, hook):
         "load",
         f"""
         {_ALERTS}
-        run_as: etl
         max_concurrent_runs: 2
         triggers: {{file_arrival: {{path: "landing/*.csv", settle: 1s, cooldown: 15s}}, poll: 2s}}
         tasks:

@@ -13,6 +13,7 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 
 from notebook_platform.dagster_compat import (
+    code_server,
     compute_logs,
     kubernetes_steps,
     outages,
@@ -46,6 +47,10 @@ TARGETS = {
     f"{CORE}.execution.plan.active.ActiveExecution._update": (
         ["self"],
         lambda: runpy.run_path(plan.__file__),
+    ),
+    "dagster._grpc.proxy_server.DagsterProxyApiServicer._query": (
+        ["self", "api_name"],
+        code_server.end_with_worker,
     ),
     "dagster_postgres.utils.retry_pg_connection_fn": (
         ["fn", "retry_limit"],

@@ -5,14 +5,17 @@ import tempfile
 from pathlib import Path
 
 import dagster as dg
+import psutil
 import pytest
-from dagster._cli import cli as dagster_command
+from dagster._cli.code_server import start_command
 from dagster._core.workspace.load import location_origins_from_yaml_paths
 from dagster._daemon.cli import cli as daemon_command
+from dagster._grpc.client import DagsterGrpcClient
 from dagster_webserver.cli import dagster_webserver
 
 from notebook_platform.dagster_compat.services import Services
 from notebook_platform.orchestration.run_launcher import NotebookRunLauncher
+from notebook_platform_tests.projects import wait_for
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def options(command, arguments):
 
 
 def test_dagsters_commands_accept_every_option(services, tmp_path):
-    code = options(dagster_command, services.code_server(tmp_path)[4:])
+    code = options(start_command, services.code_server(tmp_path)[4:])
     daemon = options(daemon_command, services.daemon()[4:])
     web = options(dagster_webserver, services.web_server("127.0.0.1", 4321)[4:])
     assert (code["socket"], code["location_name"]) == (services.socket, "team")
@@ -48,3 +51,17 @@ def test_the_daemons_module_can_be_run(services):
 
 def test_no_code_is_served_before_the_server_starts(services):
     assert not services.is_code_served()
+
+
+def test_the_code_server_outlives_a_reload_but_not_its_worker(services, sandbox):
+    with subprocess.Popen(services.code_server(sandbox.root)) as server:
+        try:
+            wait_for(services.is_code_served, "the code server")
+            DagsterGrpcClient(socket=services.socket).reload_code(timeout=300)
+            assert services.is_code_served()
+            for worker in psutil.Process(server.pid).children():
+                worker.kill()
+            wait_for(lambda: not services.is_code_served() and server.poll(), "the server to end")
+            assert server.returncode == 1
+        finally:
+            server.kill()

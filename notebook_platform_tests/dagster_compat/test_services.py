@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
@@ -53,15 +54,35 @@ def test_no_code_is_served_before_the_server_starts(services):
     assert not services.is_code_served()
 
 
+def kill_workers(server):
+    killed = []
+    for child in psutil.Process(server.pid).children():
+        with suppress(psutil.Error):
+            if "grpc" in child.cmdline():
+                child.kill()
+                killed.append(child)
+    return killed
+
+
 def test_the_code_server_outlives_a_reload_but_not_its_worker(services, sandbox):
     with subprocess.Popen(services.code_server(sandbox.root)) as server:
         try:
             wait_for(services.is_code_served, "the code server")
             DagsterGrpcClient(socket=services.socket).reload_code(timeout=300)
             assert services.is_code_served()
-            for worker in psutil.Process(server.pid).children():
-                worker.kill()
+            kill_workers(server)
             wait_for(lambda: not services.is_code_served() and server.poll(), "the server to end")
             assert server.returncode == 1
         finally:
+            server.kill()
+
+
+def test_the_code_server_loads_again_after_its_worker_died_while_loading(services, sandbox):
+    with subprocess.Popen(services.code_server(sandbox.root)) as server:
+        try:
+            wait_for(lambda: kill_workers(server), "its worker")
+            wait_for(services.is_code_served, "another worker")
+            assert server.poll() is None
+        finally:
+            kill_workers(server)
             server.kill()

@@ -31,6 +31,8 @@ class Attempt:
     """Variables such as `location`, which outrank a `parameters` cell's defaults."""
     arguments: tuple[str, ...] = ()
     """A script's command line, with its references resolved."""
+    python: str | None = None
+    """The `python:` of the task, or else of its workflow or of platform.yaml."""
     sql: SqlWork | None = None
     """The statements of a SQL task that runs on Spark."""
     upstream_values: Mapping[str, Mapping[str, Any]] | None = None

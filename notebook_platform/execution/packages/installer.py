@@ -16,11 +16,11 @@ from notebook_platform.base.errors import ErrorCode, TaskError, suggest
 from notebook_platform.base.locks import try_lock
 from notebook_platform.execution.deadline import POLL_INTERVAL
 from notebook_platform.execution.failures import Failure, one_line
+from notebook_platform.execution.packages.interpreters import base_venv
 from notebook_platform.execution.packages.overlay_venv import (
     Virtualenv,
     make_overlay,
     overlay_at,
-    platform_venv,
 )
 from notebook_platform.execution.packages.requirement_lines import RequirementSet, gather
 from notebook_platform.execution.packages.venv_cache import (
@@ -50,8 +50,9 @@ def venv_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
     """Returns the virtualenv for the task's and the file's requirements, building it if needed."""
     attempt, task = running.attempt, running.attempt.task
     other_python = None if _is_satisfied(own.python, attempt.source.label) else own.python
+    base = base_venv(running)
     if not (task.requirements or task.base_requirements or own.packages or other_python):
-        return platform_venv()
+        return base
     wanted = gather(
         [
             (_base_set(running), attempt.project.root),
@@ -60,14 +61,13 @@ def venv_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
         ],
         attempt.source.root,
     )
-    base = platform_venv()
     folder = venvs_folder(attempt.project) / _key(attempt.project.root, wanted, base, other_python)
     running.resources.enter_context(_locked(use_lock(folder), running, shared=True))
     use_lock(folder).touch()
     if not (folder / READY_FILE).exists():
         with _locked(folder.with_suffix(".build"), running):
             if not (folder / READY_FILE).exists():
-                _build(running, folder, wanted, other_python)
+                _build(running, folder, wanted, base, other_python)
     return _standalone(folder) if other_python else overlay_at(folder, base)
 
 
@@ -117,7 +117,11 @@ def _locked(path: Path, running: RunningAttempt, *, shared: bool = False) -> Ite
 
 
 def _build(
-    running: RunningAttempt, folder: Path, wanted: RequirementSet, python: str | None
+    running: RunningAttempt,
+    folder: Path,
+    wanted: RequirementSet,
+    base: Virtualenv,
+    python: str | None,
 ) -> None:
     shown = [_PASSWORD.sub(f"://{REDACTED}@", line) for line in wanted.lines]
     shown = running.secrets.in_output.data(shown)
@@ -142,7 +146,7 @@ def _build(
             _uv(running, "venv", "--no-project", "--python", f"{python},>=3.11", str(folder))
             _uv(running, *install)
         else:
-            with _base_packages_visible(make_overlay(folder, platform_venv())):
+            with _base_packages_visible(make_overlay(folder, base)):
                 _uv(running, *install)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)

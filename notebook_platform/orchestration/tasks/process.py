@@ -2,6 +2,7 @@
 
 from notebook_platform.dagster_compat import compute_logs
 from notebook_platform.execution.attempt import Attempt, Outcome
+from notebook_platform.execution.packages.interpreters import python_setting
 from notebook_platform.execution.secrets import Secrets
 from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.references import arguments_of, render, resolve
@@ -52,6 +53,7 @@ def run_process(
         parameters=arguments_of(context),
         system_parameters=dict(context.system_parameters),
         arguments=tuple(render(context, argument) for argument in task.arguments),
+        python=python_setting(run_context.project, run_context.workflow, task),
         sql=sql,
         upstream_values=None
         if tags.ALONE in run_context.tags

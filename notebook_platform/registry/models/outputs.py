@@ -194,6 +194,12 @@ class Environment(Model):
     """Settings for s3fs, gcsfs or adlfs, such as `endpoint_url`, `key` and `secret`."""
     mlflow_url: str | None = None
     """The MLflow tracking address. By default a database file of the environment's own."""
+    parameters: dict[str, Any] = {}
+    """Values for the workflows' parameters in this environment, in place of their defaults."""
+    secrets: dict[Name, dict[Name, Secret]] = {}
+    """Secrets that only runs in this environment can read, by scope and key."""
+    reads_from: Name | None = None
+    """The environment whose outputs are read where this one has published none."""
 
     def database_for(self, name: str) -> str:
         if self.database:

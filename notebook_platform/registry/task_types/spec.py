@@ -16,7 +16,7 @@ CodeFormat = Literal["notebook", "script", "sql", "other"]
 
 PROCESS_KEYS = frozenset(
     {"parameters", "outputs", "compute", "spark", "keep_writes"}
-    | {"env", "requirements", "base_requirements"}
+    | {"env", "python", "requirements", "base_requirements"}
 )
 """The general keys that apply to every task that has a process."""
 

@@ -51,7 +51,9 @@ class CatalogTables:
         self._database = outputs.catalog.environment.database.lower()
         self._opened: dict[Key, str | NbpError] = {}
         """Each table's view, or else why it cannot be read."""
-        self.read: set[str] = set()
+        self._versions: dict[Key, int | None] = {}
+        self.read: dict[str, int | None] = {}
+        """The version of each table that was used, by its whole name."""
 
     @cached_property
     def _keys(self) -> set[Key]:
@@ -169,6 +171,7 @@ class CatalogTables:
 
     def _new_view(self, key: Key) -> str:
         snapshot = open_table(self._catalog, key, scratch=self._scratch)
+        self._versions[key] = snapshot.version
         query = snapshot.query(self._connection, f"_nbp {snapshot.table.name}")
         schema = f"memory.{identifier(f'_nbp_{key.database}')}"
         view = f"{schema}.{identifier(key.name)}"
@@ -179,7 +182,7 @@ class CatalogTables:
     def _use(self, key: Key) -> str:
         if isinstance(view := self._open(key), NbpError):
             raise _error(str(view))
-        self.read.add(self._catalog.name_of(key))
+        self.read[self._catalog.name_of(key)] = self._versions[key]
         return view
 
 

@@ -55,6 +55,11 @@ class SqlSession:
         """The whole names of the catalog's tables that the statements have used."""
         return sorted(self._catalog_tables.read)
 
+    @property
+    def table_versions(self) -> dict[str, int | None]:
+        """The version at which each of those tables was read."""
+        return dict(self._catalog_tables.read)
+
     def attach(self, statements: Iterable[str]) -> None:
         """Makes tables of the outputs that the statements mention, and reads no other.
 

@@ -7,6 +7,7 @@ from notebook_platform.execution.attempt import Attempt
 from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import compute, managed_outputs, table_writes
+from notebook_platform.orchestration.features.recorder import recorder_of
 from notebook_platform.outputs.spark_host import SparkHost, make_archive
 from notebook_platform.runtime.integrations.spark.writes import MARK_KEY, MARK_PREFIX
 
@@ -49,6 +50,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         spark_settings=settings,
         spark_archive=make_archive,
         spark_table=note_table,
+        spark_table_version=recorder_of(context).note_table,
         spark_output_names=output_names,
         spark_output=lambda name, convert: host().output(name, convert),
         spark_missing_executors=missing_executors,

@@ -25,8 +25,9 @@ from notebook_platform.registry.states import RunState, TaskState
 
 NOTEBOOK_FILE_LABEL = "Notebook file"
 ANNOUNCEMENT = "nbp publishing"
-_WORKFLOW_RECORD = "nbp workflow"
-_TASK_RECORD = "nbp result"
+WORKFLOW_RECORD = "nbp workflow"
+TASK_RECORD = "nbp result"
+ITERATION_RECORD = "nbp iteration"
 _Kind = dg.DagsterEventType
 _READ_KINDS = {
     _Kind.ENGINE_EVENT,
@@ -66,13 +67,13 @@ class WorkflowRecord(BaseModel):
     message: str | None = None
 
     def metadata(self) -> dict[str, Any]:
-        return {_WORKFLOW_RECORD: as_record(self.model_dump(mode="json"))}
+        return {WORKFLOW_RECORD: as_record(self.model_dump(mode="json"))}
 
 
 def task_metadata(result: TaskResult, run: dg.DagsterRun, *, is_final: bool) -> dict[str, Any]:
     """Returns a task's result as event metadata. A step's own is final once Dagster agrees."""
     record = {"final": is_final, **result.model_dump(mode="json", exclude_defaults=True)}
-    return {**link_metadata(result, run), **_tables(result), _TASK_RECORD: as_record(record)}
+    return {**link_metadata(result, run), **_tables(result), TASK_RECORD: as_record(record)}
 
 
 def link_metadata(result: TaskResult, run: dg.DagsterRun) -> dict[str, Any]:
@@ -234,8 +235,8 @@ class History:
             # Dagster follows this with a failure that gives no cause, as when a job cannot load.
             self._failure = _why_not_started(event)
         metadata = event.engine_event_data.metadata if event.is_engine_event else {}
-        if _WORKFLOW_RECORD in metadata:
-            stored = from_record(metadata[_WORKFLOW_RECORD], self.run.run_id)
+        if WORKFLOW_RECORD in metadata:
+            stored = from_record(metadata[WORKFLOW_RECORD], self.run.run_id)
             record = WorkflowRecord.model_validate(stored)
             earlier = self.workflows.get(record.workflow)
             if earlier and earlier.root and record.root and earlier.root != record.root:
@@ -270,8 +271,8 @@ def _why_not_started(event: dg.DagsterEvent) -> str:
 def _with_event(
     result: TaskResult, event: dg.DagsterEvent, metadata: Mapping[str, Any], time: datetime
 ) -> TaskResult:
-    if _TASK_RECORD in metadata:
-        record = from_record(metadata[_TASK_RECORD], str(result.run_id))
+    if TASK_RECORD in metadata:
+        record = from_record(metadata[TASK_RECORD], str(result.run_id))
         state = {} if record["final"] else {"state": TaskState.RUNNING}
         return TaskResult.model_validate({**record, **state})
     if event.event_type in (_Kind.STEP_START, _Kind.STEP_RESTARTED):

@@ -27,6 +27,8 @@ class TaskResult(BaseModel):
     tables_read: list[str] = []
     """The catalog's tables that the task read, by their whole names, and Delta tables by path."""
     tables_written: list[str] = []
+    differences: list[str] = []
+    """How its Python differed from that of the attempt that it repaired, or of its version."""
     cell: int | None = None
     traceback: str | None = None
     output: dict[str, Any] = {}

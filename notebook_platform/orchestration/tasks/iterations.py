@@ -13,14 +13,14 @@ import dagster as dg
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features.loop_outputs import KeptFiles
-from notebook_platform.orchestration.state.history import link_metadata
+from notebook_platform.orchestration.state.attempt_records import record_metadata
+from notebook_platform.orchestration.state.history import ITERATION_RECORD, link_metadata
 from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks.partial_results import may_resume, upstream_fingerprint
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.values import to_text
 
-_RECORD = "nbp iteration"
 _Kind = dg.DagsterEventType
 
 
@@ -52,7 +52,8 @@ def record(context: TaskContext, key: str, message: str, iteration: Iteration) -
     stored = {"key": key, "basis": upstream_fingerprint(context), "result": data}
     if files:
         stored["files"] = files.model_dump()
-    metadata = {**link_metadata(result, run), _RECORD: as_record(stored)}
+    metadata = link_metadata(result, run) | record_metadata(context.folder)
+    metadata[ITERATION_RECORD] = as_record(stored)
     step = step_key(run_context.workflow.name, context.task.name)
     report_for_step(run_context.instance, run, step, message, metadata)
 
@@ -72,7 +73,7 @@ def earlier_results(context: TaskContext) -> dict[str, Iteration]:
                 continue
             if event.is_step_success:
                 return found
-            if metadata := event.engine_event_data.metadata.get(_RECORD):
+            if metadata := event.engine_event_data.metadata.get(ITERATION_RECORD):
                 stored = from_record(metadata, run_id)
                 if stored["basis"] != fingerprint:
                     return found

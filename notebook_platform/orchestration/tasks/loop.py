@@ -111,7 +111,7 @@ def _iterate(
         ending = f"{before.state}: {before.message}" if outcome.error_code else "succeeded."
         retrying = " It will be retried." if again else ""
         ended = Iteration(before, files)
-        iterations.record(context, key, f"{task.name}, {label}: {ending}{retrying}", ended)
+        iterations.record(own, key, f"{task.name}, {label}: {ending}{retrying}", ended)
         if outcome.error_code is None:
             table_writes.keep(own)
         if not again:
@@ -130,6 +130,7 @@ def _outcome(context: TaskContext, items: Sequence[Any], results: Sequence[TaskR
     outcome = Outcome(output={"iterations": summaries} | held_secret(results))
     outcome.tables_read = sorted({name for one in results for name in one.tables_read})
     outcome.tables_written = sorted({name for one in results for name in one.tables_written})
+    outcome.differences = list(dict.fromkeys(line for one in results for line in one.differences))
     for label, result in [*failed, *labelled][:_MAX_LINKS]:
         url = notebook_url(result.notebook, context.dagster.run) if result.notebook else None
         if url := url or next(iter(result.links.values()), None):

@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features.recorder import recording
 from notebook_platform.orchestration.tasks.outcomes import outcome_of, without_secrets
 from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry.models.workflow import Task
@@ -28,6 +29,7 @@ def run_task(context: TaskContext) -> Outcome:
     """Runs the task once, whatever its `for_each`."""
     try:
         context.folder.mkdir(parents=True, exist_ok=True)
-        return without_secrets(context, runner_of(context.task).run(context))
+        with recording(context):
+            return without_secrets(context, runner_of(context.task).run(context))
     except Exception as error:
         return outcome_of(error)

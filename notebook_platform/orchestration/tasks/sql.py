@@ -13,11 +13,13 @@ from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import TaskError
 from notebook_platform.execution.attempt import Outcome
 from notebook_platform.execution.deadline import INTERRUPT_GRACE, POLL_INTERVAL, Deadline, Stopped
+from notebook_platform.execution.packages.overlay_venv import platform_venv
 from notebook_platform.execution.sql_record import SqlRecord
 from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.progress import note_cell
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import data_errors, managed_outputs, pinned_code
+from notebook_platform.orchestration.features.recorder import recorder_of
 from notebook_platform.orchestration.tasks.process import run_process
 from notebook_platform.orchestration.tasks.runner import TaskRunner, open_log
 from notebook_platform.registry import windows
@@ -48,7 +50,8 @@ class SqlRunner(TaskRunner):
             # The file need not exist: it only makes the project's root the working folder.
             root = context.run.project.root
             return run_process(context, Source(root, root / "query.sql"), work)
-        log = open_log(context)
+        log, recorder = open_log(context), recorder_of(context)
+        recorder.note_venv(platform_venv())
         record = SqlRecord(context.folder, work, log)
         session = None
         try:
@@ -61,7 +64,11 @@ class SqlRunner(TaskRunner):
         finally:
             log.close()
             discard(_spill_folder(context))
-        outcome.tables_read = session.tables_read if session else []
+        if session:
+            outcome.tables_read, recorder.record.tables = (
+                session.tables_read,
+                session.table_versions,
+            )
         return outcome
 
 
@@ -69,6 +76,7 @@ def _work(context: TaskContext, sql: Query) -> SqlWork:
     workflow, task, text = context.run.workflow, context.task, sql.query or ""
     if sql.file:
         source = pinned_code.source_of(context)
+        recorder_of(context).note_file(source)
         text = read_sql(source.as_pinned(source.path), str(sql.file))
     binder = binder_for(sql)
     block = CodeBlock(str(sql.file or "The SQL"), text, dialect=binder.lexer)

@@ -17,6 +17,8 @@ class Snapshots:
         self._jvm = spark._jvm
         self._held: dict[str, list[Any]] = defaultdict(list)
         """Has weak references to the file indexes that are held, by their table's address."""
+        self.versions: dict[str, int] = {}
+        """The version of each table that its first DataFrame reads, by the table's address."""
         self._mutex = threading.Lock()
         self._fields: dict[str, Any] = {}
 
@@ -27,6 +29,8 @@ class Snapshots:
                     self._field(index, "snapshotAtAnalysis").set(index, index.getSnapshotToScan())
                     self._field(index, "isTimeTravelQuery").setBoolean(index, True)
                     self._held[address].append(self._jvm.java.lang.ref.WeakReference(index))
+                if address not in self.versions:
+                    self.versions[address] = index.getSnapshotToScan().version()
 
     def release(self, addresses: Collection[str] | None = None) -> None:
         """Lets the DataFrames of some tables, or of all, follow them again."""

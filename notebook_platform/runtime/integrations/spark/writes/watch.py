@@ -149,10 +149,10 @@ class TableWatch:
                 continue
             if (key.name,) in access.sources and is_temporary(spark, key.name):
                 continue
-            location = self._catalog.definitions.location(key)[0] if access.is_stream else None
+            location = self._catalog.definitions.location(key)[0]
             found[name] = address_of(location) if location else ""
         for name, address in found.items():
-            self._report("read", name)
+            self._report("read", name, address)
             if access.is_stream and address:
                 self._stream_sources[address] = name
 
@@ -165,10 +165,19 @@ class TableWatch:
     def _name(self, key: Key) -> str:
         return self._schemas.table_name(key.database, key.name)
 
-    def _report(self, kind: str, name: str) -> None:
+    def _report(self, kind: str, name: str, address: str = "") -> None:
         if "mark" in self._settings and (kind, name) not in self._reported:
             self._reported.add((kind, name))
             current().call("spark_table", kind, name)
+            if kind == "read":
+                current().call("spark_table_version", name, self._version_at(address))
+
+    def _version_at(self, address: str) -> int | None:
+        """Returns the version at which a DataFrame holds a Delta table, or else its latest."""
+        if (held := self.snapshots.versions.get(address)) is not None:
+            return held
+        commit = Folder(address).last_commit() if address else None
+        return commit[0] if commit else None
 
     def _lock(self, address: str) -> None:
         """Takes a folder's lock, which this process's statements and streams hold together."""

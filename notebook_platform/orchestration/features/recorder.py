@@ -1,0 +1,190 @@
+"""Records what an attempt runs with: its Python, code, parameters and inputs."""
+
+import json
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from notebook_platform.base.errors import NbpError
+from notebook_platform.dagster_compat.runs import report_for_step
+from notebook_platform.execution.attempt import Attempt
+from notebook_platform.execution.packages.inventory import UsedPython, inventory, release_of
+from notebook_platform.execution.packages.overlay_venv import Virtualenv
+from notebook_platform.execution.secrets import redactor_of
+from notebook_platform.orchestration.context.references import arguments_of
+from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.orchestration.features import managed_outputs
+from notebook_platform.orchestration.state import attempt_records
+from notebook_platform.orchestration.state.provenance import (
+    InputVersion,
+    Provenance,
+    PythonEnvironment,
+)
+from notebook_platform.outputs.reader import Table
+from notebook_platform.registry.names import step_key
+from notebook_platform.registry.references import Reference
+from notebook_platform.registry.values import Argument
+from notebook_platform.runtime import imported_modules
+from notebook_platform.sources.kept_files import KeptFiles, code_in, digest_of
+from notebook_platform.sources.source import Source
+from notebook_platform.sources.used_code import used_files
+
+_recorders: dict[Path, "Recorder"] = {}
+"""The recorder of each running attempt, by its folder."""
+
+
+class Recorder:
+    """Collects one attempt's record. The calls of the task's code reach it on several threads."""
+
+    def __init__(self, context: TaskContext) -> None:
+        self.record = Provenance(
+            iteration=context.iteration,
+            item=context.references.get("input") if context.iteration else None,
+            item_key=context.item_key,
+        )
+        self.python: PythonEnvironment | None = None
+        self._context = context
+        self._kept = KeptFiles(context.run.project, context.run.run_id)
+        self._redactor = redactor_of(context.run.project)
+        self._lock = threading.RLock()
+
+    def note_parameters(self, arguments: Mapping[str, Argument]) -> None:
+        # The run's own record has those of the workflow.
+        self.record.parameters = {
+            name: str(Reference(("secrets", *one.secret), 0, 0)) if one.secret else one.text
+            for name, one in arguments.items()
+            if one.own or one.secret
+        }
+
+    def note_file(self, source: Source) -> None:
+        """Keeps the task's own file, and the notebooks and modules that its text names."""
+        used = used_files(source, self._context.task.spec.code_format)
+        self.record.file = source.label
+        self.note_code(source, sorted(path for path, _ in used))
+
+    def note_code(self, source: Source, paths: Iterable[Path]) -> None:
+        for path in paths:
+            with suppress(OSError, NbpError), self._lock:
+                content = code_in(source.as_pinned(path))
+                if self._redactor.secrets:
+                    text = content.decode(errors="surrogateescape")
+                    content = self._without_secrets(text).encode(errors="surrogateescape")
+                self.record.code[Source(source.root, path).label] = self._kept.add(content)
+
+    def note_venv(self, venv: Virtualenv) -> None:
+        self.record.python, self.python = self._described(venv)
+
+    def note_python(self, used: UsedPython) -> None:
+        """Notes an environment when the code starts in it, and again when the code has ended."""
+        record, folder = self.record, self._context.folder
+        with self._lock:
+            if used.folder == folder and record.python is None:
+                self.note_venv(used.venv)
+                record.pins = list(used.pins)
+                self.save()
+            elif used.folder == folder:
+                record.installed |= inventory(used.overlay.packages[:1])
+            elif used.folder.is_relative_to(folder / "notebooks"):
+                key, _ = self._described(used.venv, inventory(used.overlay.packages[:1]))
+                if key != record.python:
+                    record.called_pythons[used.label] = key
+
+    def note_table(self, name: str, version: int | None) -> None:
+        with self._lock:
+            self.record.tables.setdefault(name, version)
+
+    def save(self) -> None:
+        context, record, python = self._context, self.record, self.python
+        with self._lock:
+            for key, table in managed_outputs.tables_of(context)._read.copy().items():
+                if key not in record.inputs:
+                    record.inputs[key] = self._version_of(table)
+            if self._redactor.secrets:
+                texts = record.model_dump(include={"parameters", "arguments", "item", "item_key"})
+                redact = self._redactor.sparing_chance().data
+                record = record.model_copy(update={key: redact(one) for key, one in texts.items()})
+            attempt_records.save(context.folder, record, python and _label(python))
+
+    def _without_secrets(self, text: str) -> str:
+        return self._redactor.sparing_chance().text(text)
+
+    def _version_of(self, table: Table) -> InputVersion:
+        state = table._state
+        counts = [write.rows for write in state.writes]
+        is_known = None not in counts and not state.version.key
+        return InputVersion(
+            version=table.version,
+            environment=self._context.run.environment.name,
+            rows=sum(filter(None, counts)) if is_known else None,
+            writes=self._kept.add(json.dumps([write.id for write in state.writes]).encode()),
+        )
+
+    def _described(
+        self, venv: Virtualenv, added: Mapping[str, str] | None = None
+    ) -> tuple[str, PythonEnvironment]:
+        """Returns an environment and its id. The run's first attempt in it logs its packages."""
+        python, context = describe(venv), self._context
+        python.packages.update(added or {})
+        content = python.model_dump_json().encode()
+        if not self._kept.has(key := digest_of(content)):
+            report_for_step(
+                context.run.instance,
+                context.dagster.run,
+                step_key(context.run.workflow.name, context.task.name),
+                f"{context.task.name} runs on Python {_label(python)}.",
+                attempt_records.python_metadata(key, python),
+            )
+            self._kept.add(content)
+        return key, python
+
+
+def describe(venv: Virtualenv) -> PythonEnvironment:
+    return PythonEnvironment(
+        executable=str(venv.python), version=release_of(venv), packages=inventory(venv.packages)
+    )
+
+
+def _label(python: PythonEnvironment) -> str:
+    return f"{python.version} with {len(python.packages)} packages ({python.executable})"
+
+
+@contextmanager
+def recording(context: TaskContext) -> Iterator[Recorder]:
+    """Records an attempt, however it ends."""
+    recorder = _recorders[context.folder] = Recorder(context)
+    try:
+        # The runner reports a parameter that cannot be resolved.
+        with suppress(NbpError):
+            recorder.note_parameters(arguments_of(context))
+        yield recorder
+    finally:
+        del _recorders[context.folder]
+        recorder.save()
+
+
+def recorder_of(context: TaskContext) -> Recorder:
+    """Returns an attempt's recorder. One that is not being recorded gets a blank."""
+    return _recorders.get(context.folder) or Recorder(context)
+
+
+def prepare(context: TaskContext, attempt: Attempt) -> None:
+    """Has an attempt's process report its Python and the code that it runs."""
+    recorder, source, may_run = recorder_of(context), attempt.source, attempt.may_run
+    recorder.record.arguments = list(attempt.arguments)
+    if not attempt.sql:
+        recorder.note_file(source)
+
+    def note_run(path: Path) -> None:
+        may_run(path)
+        recorder.note_code(source, [path])
+
+    def note_python(used: UsedPython) -> list[str]:
+        recorder.note_python(used)
+        return []
+
+    attempt.may_run, attempt.on_python = note_run, note_python
+    attempt.extensions[imported_modules.__name__] = None
+    attempt.handlers["imported_modules"] = lambda files: recorder.note_code(
+        source, map(Path, files)
+    )

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from notebook_platform.cli.results import detail, elapsed
 from notebook_platform.cli.shared import STATE_COLOURS
-from notebook_platform.service.progress import Progress, RunContext, current_cell, current_progress
+from notebook_platform.service.progress import Progress, RunContext, current_place, current_progress
 from notebook_platform.service.runs import SHORT_ID, RunResult, TaskResult
 
 _LINE_SECONDS = 1
@@ -24,7 +24,7 @@ class _Running:
     folder: Path
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     printed_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    printed_cell: str = ""
+    printed_place: str = ""
 
 
 class _Terminal(Console):
@@ -65,14 +65,13 @@ class _Display(Progress):
     def refresh(self) -> None:
         now, lines = datetime.now(UTC), []
         for task, running in self._running.items():
-            cell = current_cell(running.folder)
-            line = self._line(
-                task, "RUNNING", elapsed(running.started, now), cell and f"cell {cell}"
-            )
+            place = current_place(running.folder)
+            line = self._line(task, "RUNNING", elapsed(running.started, now), place)
             lines.append(line)
             is_due = (now - running.printed_at).total_seconds() >= _LINE_SECONDS
-            if is_due and cell != running.printed_cell and not self._live.console.is_terminal:
-                running.printed_at, running.printed_cell = now, cell
+            is_new = place not in ("", running.printed_place)
+            if is_due and is_new and not self._live.console.is_terminal:
+                running.printed_at, running.printed_place = now, place
                 self._print(line)
         if self._live.console.is_terminal:
             with suppress(OSError):

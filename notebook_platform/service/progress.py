@@ -2,9 +2,9 @@
 
 from notebook_platform.orchestration.context.progress import (
     Progress,
-    current_cell,
+    current_place,
     current_progress,
 )
 from notebook_platform.orchestration.context.run_context import RunContext
 
-__all__ = ["Progress", "RunContext", "current_cell", "current_progress"]
+__all__ = ["Progress", "RunContext", "current_place", "current_progress"]

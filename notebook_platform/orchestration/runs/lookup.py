@@ -1,13 +1,14 @@
 """Finds runs, and stops them."""
 
 import time
+from collections.abc import Iterator
 
 import dagster as dg
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import tags
-from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.history import History, run_result
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.project import Project
 
@@ -33,6 +34,21 @@ def find_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> str
 
 def find_result(project: Project, instance: dg.DagsterInstance, prefix: str) -> RunResult:
     return run_result(instance, find_run(project, instance, prefix))
+
+
+def results_until_ended(
+    project: Project, instance: dg.DagsterInstance, prefix: str
+) -> Iterator[RunResult]:
+    """Yields a run's result as it is each time that it is asked, until that is final."""
+    run_id, history = find_run(project, instance, prefix), None
+    while run := instance.get_run_by_id(run_id):
+        history = history or History(instance, run)
+        history.refresh()
+        yield history.result(run.status)
+        if run.is_finished:
+            return
+        close_abandoned_runs(project, instance)
+    raise NbpError(f"The run {run_id} has been deleted.")
 
 
 def recent_runs(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode
+from notebook_platform.execution.packages.inventory import UsedPython
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import Argument
@@ -75,6 +76,8 @@ class Attempt:
     """Called with printed text as it comes, redacted. The stream is `stdout` or `stderr`."""
     on_notice: Callable[[str], None] = lambda message: None
     """Called with each message for the run's event log, such as that of a substituted kernel."""
+    on_python: Callable[[UsedPython], list[str]] = lambda used: []
+    """Called before and after the code runs in a Python. It returns lines for the task's log."""
     handlers: dict[str, Callable[..., Any]] = field(default_factory=dict)
     """Functions that an extension may call from the kernel, by name, with JSON in and out."""
     tables_read: set[str] = field(default_factory=set)
@@ -112,3 +115,5 @@ class Outcome:
     """The folder of each managed output that the task published."""
     tables_read: list[str] = field(default_factory=list)
     tables_written: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+    """How its Python differs from that of the attempt that it repairs, or of its version."""

@@ -15,6 +15,7 @@ from notebook_platform.execution.deadline import Deadline
 from notebook_platform.execution.failures import Exit, Failure, one_line, raised, traceback_of
 from notebook_platform.execution.host import serve_calls
 from notebook_platform.execution.mounts import mounted_folders
+from notebook_platform.execution.packages.inventory import UsedPython
 from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, make_overlay
 from notebook_platform.execution.processes.leftovers import Leftovers
 from notebook_platform.execution.processes.supervised import Placement
@@ -114,11 +115,19 @@ class RunningAttempt:
             **self.handlers,
             **{name: self._watched(handler) for name, handler in attempt.handlers.items()},
         }
+        self._report_python(venv, overlay)
         with serve_calls(self.address, handlers):
             try:
                 yield overlay
             finally:
                 self.over.set()
+                self._report_python(venv, overlay)
+
+    def _report_python(self, venv: Virtualenv, overlay: Virtualenv) -> None:
+        attempt = self.attempt
+        used = UsedPython(attempt.folder, attempt.source.label, venv, overlay)
+        for line in attempt.on_python(used):
+            self.log.note("stderr", f"{line}\n")
 
     def _watched(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:

@@ -24,6 +24,7 @@ from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import loop_outputs, managed_outputs, table_writes
 from notebook_platform.orchestration.run_launcher import is_resumable
 from notebook_platform.orchestration.runs import recovery
+from notebook_platform.orchestration.state.attempt_records import record_metadata, summary_metadata
 from notebook_platform.orchestration.state.history import (
     History,
     asset_metadata,
@@ -92,11 +93,10 @@ def execute_task(
     if is_cut_short := bool(outcome.error_code) and cancel.is_set() and _may_resume(history):
         outcome.error_code, outcome.message = ErrorCode.CANCELED, "it was told to stop"
     result = _result(context, outcome, started)
-    report_from_step(
-        dagster, result_line(task, result), task_metadata(result, dagster.run, is_final=False)
-    )
+    stored = task_metadata(result, dagster.run, is_final=False) | record_metadata(context.folder)
+    report_from_step(dagster, result_line(task, result), stored)
     if outcome.error_code is None:
-        metadata = asset_metadata(result, dagster.run)
+        metadata = asset_metadata(result, dagster.run) | summary_metadata(context.folder)
         if TASK_OUTPUT in dagster.op_execution_context.selected_output_names:
             has_value = runner_of(task).outputs_notebook(task)
             value = outcome.notebook.read_bytes() if outcome.notebook and has_value else None

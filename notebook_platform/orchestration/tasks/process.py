@@ -15,6 +15,7 @@ from notebook_platform.orchestration.features import (
     mlflow,
     paths,
     pinned_code,
+    recorder,
     spark,
     table_writes,
 )
@@ -27,6 +28,7 @@ from notebook_platform.validation.task_code import CodeReader
 
 _PREPARATIONS = (
     pinned_code.prepare,
+    recorder.prepare,
     compute.prepare,
     data_errors.prepare,
     input_folders.prepare,

@@ -18,7 +18,7 @@ def mounted_folders(attempt: Attempt) -> tuple[str, str] | None:
 
     folders = task_folders(attempt.system_parameters)
     storage = Storage(attempt.dbfs_folder, folders, attempt.source.root)
-    if storage.own_disks or namespace.obstacle(str(storage.files_root)):
+    if storage.own_disks or namespace.obstacle(str(storage.ready_root())):
         return None
     return storage.mounts
 

@@ -27,6 +27,7 @@ from notebook_platform.outputs.commit_rules import (
 )
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.errors import IncompatibleWrite, NewerFormat
+from notebook_platform.outputs.layers import LayeredStorage, ReadOnlyStorage
 from notebook_platform.outputs.manifest import (
     FORMAT,
     Batch,
@@ -50,11 +51,35 @@ Judge = Callable[[Submission, OutputState | None, OutputState], Submission]
 class Catalog(VersionLog):
     """The managed outputs of one environment. Their names are matched whatever their case."""
 
-    def __init__(self, environment: ActiveEnvironment) -> None:
+    def __init__(self, environment: ActiveEnvironment, *, read_only: bool = False) -> None:
         self.environment = environment
-        root = environment.storage
-        super().__init__(BucketStorage(environment) if "://" in root else LocalStorage(root))
+        self.below = environment.below and Catalog(environment.below, read_only=True)
+        """The outputs under a scratch layer."""
+        root, storage = environment.storage, None
+        if self.below:
+            storage = self._layer = LayeredStorage(root, self.below.storage)
+        own = storage or (BucketStorage(environment) if "://" in root else LocalStorage(root))
+        super().__init__(ReadOnlyStorage(own) if read_only else own)
         self.files = StoredFiles(self.storage, environment.project.cache / "inputs")
+
+    def take_over(self, name: str) -> None:
+        """Lets a scratch layer write an output, whose later real versions it then never sees."""
+        if self.below:
+            latest = self.below.latest(name)
+            with self.storage.named_errors(f'make a scratch copy of the output "{name}"'):
+                self._layer.fork(name.lower(), latest.number if latest else 0)
+
+    def holder_of(self, name: str) -> "Catalog":
+        """Returns the catalog, this one or one below, that has an output's latest version."""
+        is_below = self.below and self._layer.fork_of(name.lower()) is None
+        return self.below.holder_of(name) if self.below and is_below else self
+
+    def is_scratch(self, version: Version) -> bool:
+        """Returns whether a version was written to a scratch layer."""
+        if self.below is None:
+            return False
+        fork = self._layer.fork_of(version.name.lower())
+        return (fork is not None and version.number > fork) or self.below.is_scratch(version)
 
     def names(self) -> list[str]:
         """Returns the lower-case name of each published output."""

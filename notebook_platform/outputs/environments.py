@@ -1,10 +1,11 @@
 """Finds an environment, such as dev or prod, and the places where it keeps its data."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.lazy_copies import promise_copy
 from notebook_platform.registry.models.outputs import (
     IMPLICIT_ENVIRONMENT,
     Environment,
@@ -22,6 +23,23 @@ class ActiveEnvironment:
     project: Project
     name: str
     settings: Environment
+    scratch: Path | None = None
+    """The folder of a throwaway layer, which takes every write."""
+    below: "ActiveEnvironment | None" = None
+    """What that layer lies on, and shows wherever it has nothing of its own."""
+
+    def as_scratch(self, folder: Path) -> "ActiveEnvironment":
+        """Returns this environment under a throwaway layer, which is made if it is new."""
+        layered = replace(self, scratch=folder, below=self)
+        promise_copy(self.files_root, layered.files_root)
+        promise_copy(self.spark_folder, layered.spark_folder)
+        return layered
+
+    @property
+    def reads_from(self) -> "ActiveEnvironment | None":
+        """The environment whose outputs are read where this one has published none."""
+        name = self.settings.reads_from
+        return find_environment(self.project, name) if name else None
 
     @property
     def database(self) -> str:
@@ -30,6 +48,8 @@ class ActiveEnvironment:
     @property
     def folder(self) -> Path:
         """The folder of this environment's state in the project. It need not exist."""
+        if self.scratch:
+            return self.scratch
         if self.name == IMPLICIT_ENVIRONMENT:
             return self.project.state
         return self.project.state / "environments" / safe_name(self.name)
@@ -38,7 +58,7 @@ class ActiveEnvironment:
     def storage(self) -> str:
         """The root of its managed outputs: an absolute path or an address."""
         given = self.settings.storage
-        if given is None:
+        if given is None or self.scratch:
             return str(self.folder / "outputs")
         if "://" in given:
             return given.rstrip("/")
@@ -49,8 +69,13 @@ class ActiveEnvironment:
         return self.folder / "files"
 
     @property
+    def spark_folder(self) -> Path:
+        return self.folder / "spark"
+
+    @property
     def mlflow_url(self) -> str:
-        return self.settings.mlflow_url or f"sqlite:///{self.folder / 'mlflow' / 'mlflow.db'}"
+        named = None if self.scratch else self.settings.mlflow_url
+        return named or f"sqlite:///{self.folder / 'mlflow' / 'mlflow.db'}"
 
     @property
     def variables(self) -> dict[str, str]:

@@ -70,6 +70,7 @@ class Draft:
         """Takes the secrets out of the values that a refusal quotes."""
         self._version: Version | None = None
         self._stored = self._may_be_published = False
+        catalog.take_over(output.name)
         with catalog.storage.named_errors(f'make a folder for the output "{output.name}"'):
             self.location.mkdir(parents=True)
 

@@ -10,11 +10,12 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.outputs import tabular, views
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.commit_rules import OutputState, alone
-from notebook_platform.outputs.environments import ActiveEnvironment
+from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.outputs.errors import output_error
+from notebook_platform.outputs.input_versions import InputVersion, state_of, version_of
 from notebook_platform.outputs.manifest import FORMAT, Version, Write
 from notebook_platform.outputs.sql_text import identifier
-from notebook_platform.registry.models.outputs import Mode
+from notebook_platform.registry.models.outputs import IDENTIFIER, Mode
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,6 +26,7 @@ class Table:
 
     def __init__(self, catalog: Catalog, state: OutputState) -> None:
         self._files, self._state = catalog.files, state
+        self.environment, self.writes = catalog.environment.name, state.writes
         self.name, self.version = state.version.name, state.version.number
         self._stored = [catalog.files.folder(self.name, write) for write in state.writes]
         self._problem = next((write.problem for write in state.writes if write.problem), "")
@@ -118,13 +120,41 @@ class Tables:
         """For each output that the task writes, by lower-case name: a function that reads it."""
         self.only: dict[str, Callable[[OutputState], OutputState]] = {}
         """For each output that the task reads in part: a function that picks the writes."""
+        self.pinned: dict[str, InputVersion] = {}
+        """What to read of some outputs, by lower-case name, in place of their current versions."""
+        self.on_read: Callable[[Table, InputVersion], None] = lambda table, version: None
+        """Called once for each output that is read."""
         self.aliases = aliases or {}
         self._upstream = upstream or {}
         self._read: dict[str, Table] = {}
+        self._versions: dict[str, InputVersion] = {}
         self._lock = threading.Lock()
 
+    @property
+    def read(self) -> dict[str, Table]:
+        """Each output that has been read, by lower-case name."""
+        return dict(self._read)
+
+    @property
+    def versions_read(self) -> dict[str, InputVersion]:
+        """What `pinned` would take to read the same data again."""
+        return dict(self._versions)
+
+    @cached_property
+    def others(self) -> list[Catalog]:
+        """The catalogs that `reads_from` leads to, nearest first. None of them can be written."""
+        found, environment = [], self.catalog.environment.reads_from
+        while environment:
+            found.append(Catalog(environment, read_only=True))
+            environment = environment.reads_from
+        return found
+
+    def keys(self) -> set[str]:
+        """Returns the lower-case name of each output that may have a version, which is quick."""
+        return {key for catalog in (self.catalog, *self.others) for key in catalog.keys()}  # noqa: SIM118
+
     def names(self) -> list[str]:
-        names = self.catalog.names()
+        names = sorted({name for one in (self.catalog, *self.others) for name in one.names()})
         aliases = [one for one, key in self.aliases.items() if key in names and one not in names]
         return names + aliases
 
@@ -132,18 +162,49 @@ class Tables:
         key = self.aliases.get(name.lower(), name.lower())
         with self._lock:
             if key not in self._read:
-                state = self._state(key)
+                catalog, state = self._find(key)
                 if state is None:
                     return None
+                version = self.pinned.get(key) or version_of(catalog, state, key in self.own)
                 if key in self.only:
                     state = self.only[key](state)
-                self._read[key] = table_of(self.catalog, state.version, state.writes)
+                self._read[key] = table_of(catalog, state.version, state.writes)
+                self._versions[key] = version
+                self.on_read(self._read[key], version)
             return self._read[key]
 
-    def _state(self, key: str) -> OutputState | None:
+    def current(self, key: str) -> OutputState | None:
+        """Returns an output's current version in the nearest environment that has one."""
+        return self._nearest(key).current(key)
+
+    def _find(self, key: str) -> tuple[Catalog, OutputState | None]:
+        if pinned := self.pinned.get(key):
+            return self._pinned(key, pinned)
         if key in self.own:
-            return self.own[key]()
-        current = self.catalog.current(key)
+            # Built on another environment's rows, an append or a merge would store only its own.
+            return self.catalog, self.own[key]()
+        catalog = self._nearest(key)
+        return catalog, self._state(catalog, key)
+
+    def _nearest(self, key: str) -> Catalog:
+        if not IDENTIFIER.fullmatch(key):
+            return self.catalog
+        own = self.catalog.holder_of(key)
+        if key in self._upstream or not self.catalog.environment.settings.reads_from:
+            return own
+        return next((one for one in (own, *self.others) if one.latest(key)), own)
+
+    def _pinned(self, key: str, pinned: InputVersion) -> tuple[Catalog, OutputState]:
+        environment, catalog = self.catalog.environment, self.catalog.holder_of(key)
+        if pinned.environment != environment.name:
+            other = find_environment(environment.project, pinned.environment)
+            catalog = Catalog(other, read_only=True)
+        while catalog.below and not pinned.is_scratch:
+            catalog = catalog.below
+        return catalog, state_of(catalog, key, pinned)
+
+    def _state(self, catalog: Catalog, key: str) -> OutputState | None:
+        current = catalog.current(key)
         if key not in self._upstream or current is None:
             return current
         # An overlapping run may have replaced what this run's own upstream task published.
@@ -152,11 +213,11 @@ class Tables:
         action = current.version.action
         if is_current or action not in (Mode.REPLACE, "rollback"):
             return current
-        for version in self.catalog.history(key):
+        for version in catalog.history(key):
             if version.write_id == write_id and version.set_aside:
                 return alone(version, version.set_aside)
             if version.write_id == write_id:
-                return self.catalog.state_at(version) if action == Mode.REPLACE else current
+                return catalog.state_at(version) if action == Mode.REPLACE else current
         if action == "rollback":
             return current
         raise TaskError(

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.lazy_copies import make_copy, stand_in_for
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.outputs.storage import cached_folder
 from notebook_platform.registry.project import Project
+from notebook_platform.runtime.integrations.spark.scratch_copy import copy_catalog
 from notebook_platform.runtime.session import HostError
 
 # DuckDB's types that Spark cannot read from Parquet, or not exactly.
@@ -50,9 +52,14 @@ class SparkHost:
                 "jar": jar and str(jar),
                 "state": str(project.state / "spark" / "schemas"),
             }
+        make_copy(environment.files_root)
+        if not metastore:
+            copy_catalog(environment.spark_folder)
         return {
             "name": name,
-            "folder": str(environment.folder / "spark"),
+            # A scratch run changes nothing in a metastore, and takes turns with the real runs.
+            "folder": str(stand_in_for(environment.spark_folder)),
+            "scratch": environment.scratch and str(environment.scratch),
             "database": environment.database.lower(),
             "default_catalog": project.platform.default_catalog,
             "schemas": list(project.platform.schemas),
@@ -68,6 +75,13 @@ class SparkHost:
         table = self.tables.get(name)
         if table is None or not table.is_table:
             return None
+        platform = self.tables.catalog.environment.project.platform
+        key = table.name.lower()
+        if platform.spark.metastore and self.tables.versions_read[key].is_scratch:
+            raise output_error(
+                "A scratch version of an output cannot be a table in a Hive metastore, where "
+                f"everyone would see it. List it under inputs:, and read the folder input_{key}."
+            )
         if convert or not _is_plain_parquet(table):
             return {"folder": str(_as_parquet(table)), "partitions": {}}
         return {"folder": str(table.rows.folder), "partitions": dict(table.rows.partitions)}

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.lazy_copies import stand_in_for
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.runtime.integrations.spark.schema_names import SchemaNames
 from notebook_platform.runtime.integrations.spark.store import CatalogStore, Entry, Key
@@ -57,7 +58,7 @@ class TableCatalog:
     def __init__(self, environment: ActiveEnvironment) -> None:
         self.environment = environment
         self._platform = environment.project.platform
-        self._folder = environment.folder / "spark"
+        self._folder = stand_in_for(environment.spark_folder)
         self._schemas = SchemaNames(self._folder, self._platform.default_catalog)
 
     @property
@@ -141,7 +142,7 @@ class TableCatalog:
         scheme = urlsplit(address).scheme
         path = address.removeprefix(f"{scheme}:")
         if scheme == "dbfs":
-            return self.environment.files_root / path.lstrip("/")
+            return stand_in_for(self.environment.files_root) / path.lstrip("/")
         if scheme in ("file", ""):
             return self.environment.project.root / re.sub("^/+", "/", path)
         return None

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from notebook_platform.base.lazy_copies import make_copy
+
 DBFS, LOCAL = "dbfs", "local"
 MOUNTS = ("dbfs", "Volumes")
 """Databricks mounts these in the driver's own file system."""
@@ -128,7 +130,12 @@ class Storage:
     def file_of(self, address: str) -> Path:
         """Returns the local file behind what `address` gave."""
         scheme, rest = split_scheme(address)
-        return self.files_root / rest.lstrip("/") if scheme == "dbfs" else Path(rest)
+        return self.ready_root() / rest.lstrip("/") if scheme == "dbfs" else Path(rest)
+
+    def ready_root(self) -> Path:
+        """Returns `files_root`, which in a scratch layer is filled when it is first used."""
+        make_copy(self.files_root)
+        return self.files_root
 
 
 def _normal(rest: str) -> Path:

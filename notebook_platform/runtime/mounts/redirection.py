@@ -110,7 +110,7 @@ class Redirection:
         if not self._storage.is_redirected(plain):
             return path
         if not self._is_prepared:
-            _namespace().prepare(str(self._storage.files_root))
+            _namespace().prepare(str(self._storage.ready_root()))
             self._is_prepared = True
         real = str(self._storage.file_of(self._storage.address(plain))) + "/" * text.endswith("/")
         return os.fsencode(real) if isinstance(path, bytes) else real
@@ -185,7 +185,7 @@ class Redirection:
     def _obstacle(self) -> str:
         if disks := self._storage.own_disks:
             return f"the mounts would hide {Path(*min(disks))}, from which the task runs"
-        return str(_namespace().obstacle(str(self._storage.files_root)))
+        return str(_namespace().obstacle(str(self._storage.ready_root())))
 
 
 def command_text(command: Any, env: Mapping[Any, Any], folder: Any = None) -> str:

@@ -6,13 +6,15 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 
 from pydantic import ConfigDict, PlainSerializer, computed_field
 
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.execution.processes.warm_kernels import warm_kernels
 from notebook_platform.orchestration.runs.worker_process import WorkerProcess
+from notebook_platform.orchestration.state.provenance import AttemptRecord as AttemptRecord
+from notebook_platform.orchestration.state.provenance import PythonEnvironment
 from notebook_platform.orchestration.state.results import RunResult as RunResult
 from notebook_platform.orchestration.state.results import TaskResult as TaskResult
 from notebook_platform.registry.loader import load_workflow, workflow_file
@@ -31,6 +33,9 @@ from notebook_platform.service.base import (
     require_positive,
 )
 
+if TYPE_CHECKING:
+    import dagster as dg
+
 SHORT_ID = 8
 P = ParamSpec("P")
 
@@ -38,15 +43,20 @@ P = ParamSpec("P")
 class RunTask(TaskResult):
     model_config = ConfigDict(from_attributes=True, defer_build=True)
     traceback: Undumped[str | None] = None
+    records: list[AttemptRecord] = []
+    """What each attempt and iteration ran with, oldest first."""
 
 
 class Run(RunResult):
     model_config = ConfigDict(from_attributes=True, defer_build=True)
     tasks: dict[str, RunTask] = {}  # type: ignore[assignment]
+    pythons: dict[str, PythonEnvironment] = {}
+    """The environments that the tasks' records name, by id."""
 
 
 class RunSummary(Run):
     tasks: Undumped[dict[str, RunTask]] = {}
+    pythons: Undumped[dict[str, PythonEnvironment]] = {}
 
 
 class BackfillResult(ServiceModel):
@@ -156,7 +166,7 @@ class Runs(Service):
                     tags={key: value for key, value in run_tags.items() if value},
                     tasks=tasks,
                 )
-                return Run.model_validate(foreground.execute(start))
+                return self._with_records(instance, foreground.execute(start))
 
     @_in_worker
     def repair(
@@ -176,7 +186,7 @@ class Runs(Service):
             run_id = find_run(project, instance, run)
             check_parameters(*repaired_workflow(project, instance, run_id), as_texts(parameters))
             start = partial(start_repair, project, instance, run_id, parameters=parameters)
-            return Run.model_validate(foreground.execute(start))
+            return self._with_records(instance, foreground.execute(start))
 
     @_in_worker
     def backfill(
@@ -241,7 +251,7 @@ class Runs(Service):
                 results.update(
                     backfill.run_in_turn(keys, foreground.execute, stops_at_failure=order.is_needed)
                 )
-        runs = [results[key] for key in keys if key in results]
+            runs = [self._with_records(instance, results[key]) for key in keys if key in results]
         is_done = sum(run.state is RunState.SUCCESS for run in runs) == len(keys)
         state = None if dry_run else RunState.SUCCESS if is_done else RunState.FAILED
         return BackfillResult(
@@ -272,16 +282,26 @@ class Runs(Service):
 
         with self._instance() as instance:
             result = find_result(self._project, instance, run)
-        former, root = former_roots(self._project), str(self.root)
-        result.tasks = {name: relocated(one, former, root) for name, one in result.tasks.items()}
-        return Run.model_validate(result)
+            former, root = former_roots(self._project), str(self.root)
+            for name, task in result.tasks.items():
+                result.tasks[name] = relocated(task, former, root)
+            return self._with_records(instance, result)
+
+    def _with_records(self, instance: "dg.DagsterInstance", result: RunResult) -> Run:
+        from notebook_platform.service.records import records_of
+
+        run, records = Run.model_validate(result), records_of(self._project, instance, result)
+        run.pythons = records.pythons
+        for name, attempts in records.attempts.items():
+            run.tasks[name].records = attempts
+        return run
 
     def cancel(self, run: str) -> Run:
         """Stops a run, and waits until its tasks' processes are gone."""
         from notebook_platform.orchestration.runs.lookup import cancel_run
 
         with self._instance() as instance:
-            return Run.model_validate(cancel_run(self._project, instance, run))
+            return self._with_records(instance, cancel_run(self._project, instance, run))
 
     def logs(self, run: str | Run, task: str | None = None) -> Sequence[AttemptLog]:
         """Returns what a run's tasks, or one of them, printed in each attempt."""

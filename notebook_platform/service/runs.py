@@ -1,16 +1,15 @@
 """Starts, repairs, backfills, cancels and reads runs."""
 
 import datetime
-import re
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
 
-from pydantic import ConfigDict, PlainSerializer, computed_field
+from pydantic import ConfigDict, PlainSerializer
 
-from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.errors import NbpError
 from notebook_platform.execution.processes.warm_kernels import warm_kernels
 from notebook_platform.orchestration.runs.worker_process import WorkerProcess
 from notebook_platform.orchestration.state.provenance import AttemptRecord as AttemptRecord
@@ -32,6 +31,7 @@ from notebook_platform.service.base import (
     as_texts,
     require_positive,
 )
+from notebook_platform.service.logs import AttemptLog, PrintedText, followed, logs_of
 
 if TYPE_CHECKING:
     import dagster as dg
@@ -69,17 +69,6 @@ class BackfillResult(ServiceModel):
     """For each output that a replay takes back, the version that it had before."""
     errors: Undumped[dict[str, str]]
     """Says, by window, why a worker process gave no run."""
-
-
-class AttemptLog(ServiceModel):
-    task: str
-    attempt: str
-    file: Path
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def text(self) -> str:
-        return self.file.read_text("utf-8", "replace")
 
 
 class ReportFile(ServiceModel):
@@ -305,19 +294,15 @@ class Runs(Service):
 
     def logs(self, run: str | Run, task: str | None = None) -> Sequence[AttemptLog]:
         """Returns what a run's tasks, or one of them, printed in each attempt."""
-        from notebook_platform.execution.attempt import LOG_FILE
+        return logs_of(self._project, self.show(run) if isinstance(run, str) else run, task)
 
-        result = self.show(run) if isinstance(run, str) else run
-        if task is not None and task not in result.tasks:
-            raise NbpError(f'The run has no task "{task}". {suggest(task, result.tasks)}')
-        logs = []
-        for name, ended in result.tasks.items():
-            if task in (None, name) and ended.run_id:
-                folder = self._project.task_folder(ended.run_id, *result.split(name))
-                for file in sorted(folder.rglob(LOG_FILE), key=_in_number_order):
-                    attempt = str(file.parent.relative_to(folder))
-                    logs.append(AttemptLog(task=name, attempt=attempt, file=file))
-        return logs
+    def follow(self, run: str, task: str | None = None) -> Iterator[PrintedText]:
+        """Yields what a run's tasks, or one of them, have printed and print, until they end."""
+        from notebook_platform.orchestration.runs.lookup import results_until_ended
+
+        project = self._project
+        with self._instance() as instance:
+            yield from followed(project, results_until_ended(project, instance, run), task)
 
     def report(
         self, run: str, output: str | Path | None = None, *, hide_code: bool = False
@@ -340,7 +325,3 @@ class Runs(Service):
             cause = f"Cannot write {page}: {error.strerror}."
             raise NbpError(f"{cause} Name another with -o.") from None
         return ReportFile(run_id=result.run_id, file=page)
-
-
-def _in_number_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(9), str(path))

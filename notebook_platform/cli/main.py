@@ -12,7 +12,7 @@ from notebook_platform.base.errors import NbpError
 # Each command's module and summary. Help is printed from here, so that it imports none of them.
 COMMANDS = {
     "init": ("project", "Write a small working project."),
-    "validate": ("workflows", "Report every mistake in the registry and its notebooks."),
+    "validate": ("workflows", "Report every mistake in the registry and its code."),
     "list": ("workflows", "List the workflows."),
     "show": ("workflows", "Show a workflow's tasks, parameters and schedules."),
     "explain": ("workflows", "Say which tasks would run, and why."),
@@ -21,7 +21,7 @@ COMMANDS = {
     "backfill": ("run", "Run a workflow once for each window in a range."),
     "cancel": ("runs", "Stop a run."),
     "runs": ("runs", "List runs, or show one."),
-    "logs": ("runs", "Print what a run's tasks printed."),
+    "logs": ("logs", "Print what a run's tasks printed."),
     "report": ("runs", "Write a run's report as one HTML page."),
     "dev": ("project", "Start the web UI and the scheduler, on loopback."),
     "schedule": ("schedule", "Add, list and change schedules."),

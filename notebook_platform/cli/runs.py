@@ -1,7 +1,5 @@
-"""Defines `nbp runs`, `logs`, `cancel` and `report`."""
+"""Defines `nbp runs`, `cancel` and `report`."""
 
-import shutil
-import sys
 from pathlib import Path
 
 import click
@@ -76,29 +74,6 @@ def _show(run: str, as_json: bool) -> None:
     print_tasks(result)
     print_used_tables(result)
     print_ending(result)
-
-
-@click.command()
-@click.argument("run")
-@click.argument("task", required=False)
-@json_option
-def logs_command(run: str, task: str | None, as_json: bool) -> None:
-    """Print what a run's tasks, or one of them, printed in each attempt."""
-    runs = platform().runs
-    result = runs.show(run)
-    logs = runs.logs(result, task)
-    if as_json:
-        print_json(logs)
-        return
-    for log in logs:
-        if task is None or len(logs) > 1:
-            click.secho(f"==> {log.task}, {log.attempt.replace('-', ' ')} <==", bold=True)
-        with log.file.open("rb") as text:
-            shutil.copyfileobj(text, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-    for name, ended in result.tasks.items():
-        if task in (None, name) and ended.error_code and (task or ended.state.is_failure):
-            click.echo(f"{name}: {ended.state} ({ended.error_code}): {ended.message}")
 
 
 @click.command()

@@ -58,6 +58,8 @@ class Attempt:
     """Folders whose hard links become copies when the task writes to them or takes them away."""
     memory_limit: int | None = None
     """The bytes that the process tree may use, past which the attempt ends with `OutOfMemory`."""
+    environment: str | None = None
+    """The environment whose own secrets the task may read, beside the shared ones."""
     secret_scopes: frozenset[str] | None = None
     """The scopes that the task may read; `None` for all."""
     may_run: Callable[[Path], None] = lambda path: None

@@ -57,6 +57,7 @@ def run_process(
         arguments=tuple(render(context, argument) for argument in task.arguments),
         python=python_setting(run_context.project, run_context.workflow, task),
         sql=sql,
+        environment=run_context.environment.name,
         upstream_values=None
         if tags.ALONE in run_context.tags
         else with_aliases(run_context.workflow, values),

@@ -8,6 +8,7 @@ from typing import Any
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.packages.inventory import UsedPython
+from notebook_platform.execution.packages.resolution import Resolution
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import Argument
@@ -34,6 +35,10 @@ class Attempt:
     """A script's command line, with its references resolved."""
     python: str | None = None
     """The `python:` of the task, or else of its workflow or of platform.yaml."""
+    pinned: tuple[Resolution, ...] = ()
+    """What an earlier attempt or a publication resolved, which this one installs again."""
+    resolved: list[Resolution] = field(default_factory=list)
+    """The installer adds to this, for the notebooks that this one calls too."""
     sql: SqlWork | None = None
     """The statements of a SQL task that runs on Spark."""
     upstream_values: Mapping[str, Mapping[str, Any]] | None = None

@@ -1,7 +1,5 @@
 """Builds a folder of the package cache once, however many attempts need it at the same time."""
 
-import hashlib
-import json
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -11,32 +9,33 @@ from typing import Any
 
 from notebook_platform.base.locks import try_lock
 from notebook_platform.execution.deadline import POLL_INTERVAL
-from notebook_platform.execution.packages.venv_cache import READY_FILE, use_lock, venvs_folder
+from notebook_platform.execution.packages.venv_cache import READY_FILE, folder_for, use_lock
 from notebook_platform.execution.running_attempt import RunningAttempt
 
-FORMAT_VERSION = 2
-"""The cache's format. It is hashed into each folder's name, so no release opens another's."""
 
-
-def cached_folder(running: RunningAttempt, identity: Any, build: Callable[[Path], object]) -> Path:
+def cached_folder(
+    running: RunningAttempt,
+    identity: Any,
+    build: Callable[[Path], object],
+    is_valid: Callable[[Path], bool] = lambda folder: True,
+) -> Path:
     """Returns the folder for an identity, which is JSON, and keeps it until the attempt ends.
 
     `build` is called with a folder that does not exist yet. If it raises, nothing is kept.
     """
-    project = running.attempt.project
-    # A virtualenv's programs name its folder, so it cannot move with its project.
-    folder = venvs_folder(project) / cache_key([str(project.root), identity])
-    running.resources.enter_context(held(use_lock(folder), running, shared=True))
-    use_lock(folder).touch()
-    if not (folder / READY_FILE).exists():
+    folder = folder_for(running.attempt.project, identity)
+    if not (keep(running, folder) and is_valid(folder)):
         with held(folder.with_suffix(".build"), running):
-            if not (folder / READY_FILE).exists():
-                _build(folder, build)
+            if not ((folder / READY_FILE).exists() and is_valid(folder)):
+                build_folder(folder, build)
     return folder
 
 
-def cache_key(identity: Any) -> str:
-    return hashlib.sha256(json.dumps([FORMAT_VERSION, identity]).encode()).hexdigest()[:24]
+def keep(running: RunningAttempt, folder: Path) -> bool:
+    """Keeps a folder from being cleaned until the attempt ends, and returns whether it is built."""
+    running.resources.enter_context(held(use_lock(folder), running, shared=True))
+    use_lock(folder).touch()
+    return (folder / READY_FILE).exists()
 
 
 @contextmanager
@@ -51,7 +50,7 @@ def held(path: Path, running: RunningAttempt, *, shared: bool = False) -> Iterat
         yield
 
 
-def _build(folder: Path, build: Callable[[Path], object]) -> None:
+def build_folder(folder: Path, build: Callable[[Path], object]) -> None:
     # An earlier build may have been killed half way.
     shutil.rmtree(folder, ignore_errors=True)
     try:

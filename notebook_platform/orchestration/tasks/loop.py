@@ -11,6 +11,7 @@ from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Outcome
+from notebook_platform.orchestration.context.progress import iteration_noted
 from notebook_platform.orchestration.context.references import resolve
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import loop_outputs, table_writes
@@ -103,7 +104,8 @@ def _iterate(
             references={**context.references, "input": item},
             system_parameters=dict(context.system_parameters),
         )
-        outcome, files = loop_outputs.run_iteration(own, run_task)
+        with iteration_noted(context.folder, index + 1, own.folder):
+            outcome, files = loop_outputs.run_iteration(own, run_task)
         before = result_of(outcome, context.run.run_id, attempt, executions + attempt)
         before.started = started
         asked = outcome.error_code is not None and attempt <= outcome.retries_asked

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from notebook_platform.base.errors import ErrorCode
+from notebook_platform.execution.packages.missing_modules import platform_hint
 from notebook_platform.execution.redaction import Redactor
 
 _MAX_MESSAGE = 1000
@@ -87,7 +88,8 @@ def raised(
     if notes := error.get("notes"):
         message += f" ({one_line(redactor.text('; '.join(notes)))})"
     code = ErrorCode(error.get("code") or ErrorCode.NOTEBOOK_ERROR)
-    hint = next((hint for pattern, hint in _HINTS if re.match(pattern, message)), None)
+    hints = (hint for pattern, hint in _HINTS if re.match(pattern, message))
+    hint = platform_hint(message, without_colours(traceback)) or next(hints, None)
     if error.get("memory"):
         code = ErrorCode.OUT_OF_MEMORY
         hint = _memory_hint(memory_limit, error.get("address_space"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
+from notebook_platform.sources.python_project import lock_files
 from notebook_platform.sources.source import mirrored
 from notebook_platform.sources.used_code import UsedCode
 
@@ -26,6 +27,9 @@ class Mirror:
     def add(self, files: Iterable[tuple[Path, CodeFormat]]) -> set[Path]:
         """Copies and returns tasks' files, and the notebooks and modules that those use."""
         files = dict.fromkeys(files)
+        # The packages that the code runs with are as much a part of it as its modules.
+        for path in lock_files(self._project.root) if files else ():
+            self.copy(path)
         used = {path for file in files for path, _ in self._used.follow(*file)}
         # Last run's copy of a module that the code writes for itself would hide the new one.
         for path in (self._used.generated & self._copied) - {path for path, _ in files}:

@@ -15,6 +15,12 @@ def mirrored(root: Path, mirror: Path, path: Path) -> Path:
     """Returns where a mirror of `root` keeps its copy of a file, which may lie outside `root`."""
     if path.is_relative_to(root):
         return mirror / path.relative_to(root)
+    # The mirror of a Git tag is a part of a whole checkout, which has the rest of the repository.
+    for top, copy in zip(root.parents, mirror.parents, strict=False):
+        if root.relative_to(top) != mirror.relative_to(copy):
+            break
+        if path.is_relative_to(top) and os.path.exists(copy / ".git"):  # noqa: PTH110
+            return copy / path.relative_to(top)
     return mirror / _OUTSIDE / path.relative_to(path.anchor)
 
 

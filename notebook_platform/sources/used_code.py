@@ -16,6 +16,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
 from notebook_platform.runtime.code_writes import CODE_SUFFIXES
 from notebook_platform.sources.dependencies import Mentions, mentions_in, module_files
+from notebook_platform.sources.python_project import package_folders
 from notebook_platform.sources.source import Source
 
 
@@ -31,7 +32,7 @@ class UsedCode:
         # Where `pip install -e .` or PYTHONPATH points into the project, but not its environment.
         self._editable_folders = [
             folder
-            for folder in map(Path, sys.path)
+            for folder in (*map(Path, sys.path), *package_folders(project.root))
             if folder.is_relative_to(project.root) and not folder.is_relative_to(sys.prefix)
         ]
         self._module_files = cache(lambda name, folder: tuple(module_files(name, folder)))

@@ -12,7 +12,7 @@ from notebook_platform.base.errors import NbpError
 # Each command's module and summary. Help is printed from here, so that it imports none of them.
 COMMANDS = {
     "init": ("project", "Write a small working project."),
-    "validate": ("workflows", "Report every mistake in the registry and its code."),
+    "validate": ("validate", "Report every mistake in the registry and its code."),
     "list": ("workflows", "List the workflows."),
     "show": ("workflows", "Show a workflow's tasks, parameters and schedules."),
     "explain": ("workflows", "Say which tasks would run, and why."),

@@ -1,4 +1,4 @@
-"""Defines `nbp list`, `show`, `validate`, `explain`, `publish`, `functions` and `schema`."""
+"""Defines `nbp list`, `show`, `explain`, `publish`, `functions` and `schema`."""
 
 import click
 
@@ -12,13 +12,10 @@ from notebook_platform.cli.shared import (
     styled_state,
 )
 from notebook_platform.registry.diagram import lanes
-from notebook_platform.registry.findings import Severity
 from notebook_platform.registry.models.conditions import Rule
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.schema import json_schema
 from notebook_platform.service.workflows import ParameterPreview, Workflows, WorkflowSummary
-
-_COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.HINT: "cyan"}
 
 
 @click.command()
@@ -85,27 +82,6 @@ def _notes(task: Task) -> str:
     if task.run_if.rule is not Rule.ALL_SUCCESS:
         notes.append(str(task.run_if))
     return "never: disabled" if task.disabled else "; ".join(notes)
-
-
-@click.command()
-@click.option("--strict", is_flag=True, help="Count warnings as errors.")
-@json_option
-def validate_command(strict: bool, as_json: bool) -> None:
-    """Report every mistake in the registry and its notebooks. Exits with 2 if there is an error."""
-    result = platform().workflows.validate(strict=strict)
-    if as_json:
-        print_json(result)
-    else:
-        for found in result.diagnostics:
-            first, _, rest = str(found).partition("\n")
-            click.secho(first, fg=_COLOURS[found.severity])
-            click.echo(f"{rest}\n" if rest else "")
-        severities = [found.severity for found in result.diagnostics]
-        errors = counted(severities.count(Severity.ERROR), "error")
-        warnings = counted(severities.count(Severity.WARNING), "warning")
-        click.echo(f"{counted(result.workflow_count, 'workflow')}: {errors}, {warnings}.")
-    if not result.valid:
-        raise SystemExit(2)
 
 
 @click.command()

@@ -31,6 +31,7 @@ from notebook_platform.registry.parser import Parsed, parse_workflow
 from notebook_platform.registry.project import Project
 
 WorkflowFile = Parsed[Workflow]
+Check = Callable[[Workflow, Project], Iterable[Finding]]
 
 _CHECKS = (
     graph.check,
@@ -90,11 +91,7 @@ def own_errors(project: Project, file: WorkflowFile) -> list[Diagnostic]:
     return [error for error in file.errors if error not in project.platform_file.errors]
 
 
-def run_checks(
-    checks: Iterable[Callable[[Workflow, Project], Iterable[Finding]]],
-    workflow: Workflow,
-    project: Project,
-) -> Iterator[Finding]:
+def run_checks(checks: Iterable[Check], workflow: Workflow, project: Project) -> Iterator[Finding]:
     """Yields what each check finds in a workflow."""
     for check in checks:
         # A check that needs a broken platform.yaml stops early, and `load_file` reports that file.

@@ -152,13 +152,16 @@ class Workflows(Service):
     def diagram(self, name: str) -> Diagram:
         return Diagram(mermaid=diagram.mermaid(self.definition(name)))
 
-    def validate(self, *, strict: bool = False) -> Validation:
-        """Returns every mistake in the registry and its notebooks. `strict` fails on warnings."""
+    def validate(self, *, strict: bool = False, fetch: bool = False) -> Validation:
+        """Returns every mistake in the registry and its code. `strict` fails on warnings.
+
+        `fetch` also checks the code in Git, and builds the environments that are not cached.
+        """
         from notebook_platform.validation.project import validate
 
         project = self._project
         registry = load_registry(project)
-        found = validate(project, registry)
+        found = validate(project, registry, fetch=fetch)
         failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
         valid = not any(one.severity in failing for one in found)
         return Validation(valid=valid, diagnostics=found, workflow_count=len(registry.files))

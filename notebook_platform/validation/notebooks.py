@@ -26,8 +26,10 @@ _UNKNOWN = Argument("", None)
 _Codes = Mapping[str, TaskCode | None]
 
 
-def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
-    reader = CodeReader(project)
+def check(
+    workflow: Workflow, project: Project, reader: CodeReader | None = None
+) -> Iterable[Finding]:
+    reader = reader or CodeReader(project)
     # A platform.yaml with mistakes is reported by itself.
     usable = not project.platform_file.errors
     heeded = asked_for(project, workflow.window is not None) if usable else frozenset()

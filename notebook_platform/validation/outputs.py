@@ -1,6 +1,5 @@
 """Checks the code of the tasks that have outputs, a window or SQL."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.system_parameters import names_for
 from notebook_platform.registry.values import Argument
+from notebook_platform.sources.source import Source
 from notebook_platform.sql.parameters import bind, read_sql
 from notebook_platform.sql.spark_parameters import binder_for
 from notebook_platform.validation.ignored_window import exposed_outputs, ignored_window
@@ -32,14 +32,13 @@ from notebook_platform.validation.whole_code import local_code
 _ANY_VALUE = Argument("x", "x")
 
 
-def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
-    reader = CodeReader(project)
+def check(workflow: Workflow, project: Project, reader: CodeReader) -> Iterable[Finding]:
     for index, task in enumerate(workflow.tasks):
         if task.disabled:
             continue
         findings: Iterable[Finding] = ()
         if sql := task.spec.query:
-            findings = _sql_findings(workflow, task, sql, project)
+            findings = _sql_findings(workflow, task, sql, reader.source_of(task))
         elif (task.outputs or may_lose_data(workflow, task)) and (code := reader.code_of(task)):
             findings = _code_findings(workflow, task, code)
         if exposed_outputs(workflow, task):
@@ -61,7 +60,7 @@ def _code_findings(workflow: Workflow, task: Task, code: TaskCode) -> Iterator[F
 
 
 def _sql_findings(
-    workflow: Workflow, task: Task, sql: Query, project: Project
+    workflow: Workflow, task: Task, sql: Query, source: Source | Finding | None
 ) -> Iterator[Finding]:
     text, label = sql.query or "", str(sql.file or f'The SQL of "{task.name}"')
     has_packages = task.requirements or task.base_requirements
@@ -70,15 +69,11 @@ def _sql_findings(
         hint = 'Run `pip install ".[spark]"` where the task will run, or rewrite it for DuckDB.'
         yield Finding((), "missing-spark", message, hint, Severity.WARNING)
     if sql.file:
-        if sql.file.git:
-            return
-        # Path.is_file raises for a name that is too long, and in a folder that is closed.
-        if not os.path.isfile(file := project.resolve(sql.file.path)):  # noqa: PTH113
-            message = f"{label}: File Does Not Exist at Path"
-            yield Finding((), "missing-sql", message, "A path starts at the project's root.")
+        if not isinstance(source, Source):
+            yield from filter(None, [source])
             return
         try:
-            text = read_sql(file, label)
+            text = read_sql(source.path, label)
         except TaskError as error:
             yield Finding((), "invalid-sql", str(error))
             return

@@ -1,7 +1,18 @@
 """Runs every check of `nbp validate`: the loader's, and those that read the tasks' code."""
 
-from notebook_platform.registry.findings import Diagnostic
-from notebook_platform.registry.loader import Registry, WorkflowFile, load_registry, run_checks
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+from notebook_platform.registry.findings import Diagnostic, Finding
+from notebook_platform.registry.loader import (
+    Check,
+    Registry,
+    WorkflowFile,
+    load_registry,
+    run_checks,
+)
 from notebook_platform.registry.models.workflow import UNREADABLE
 from notebook_platform.registry.project import Project
 from notebook_platform.validation import (
@@ -13,28 +24,45 @@ from notebook_platform.validation import (
     sources,
     table_triggers,
 )
+from notebook_platform.validation.git_code import fetched
+from notebook_platform.validation.python_code import check_python
+from notebook_platform.validation.task_code import CodeReader
 
 _CHECKS = (
-    notebooks.check,
     schedules.check,
     table_triggers.check,
     sources.check,
-    outputs.check,
     output_checks.check,
     compute.check,
 )
 
 
-def validate(project: Project, registry: Registry | None = None) -> list[Diagnostic]:
+def validate(
+    project: Project, registry: Registry | None = None, *, fetch: bool = False
+) -> list[Diagnostic]:
     found = list(project.platform_file.diagnostics)
-    for file in (registry or load_registry(project)).files:
-        found.extend(check_deeply(project, file).diagnostics)
+    for file in _checked(project, (registry or load_registry(project)).files, fetch):
+        found.extend(file.diagnostics)
     return list(dict.fromkeys(found))
 
 
 def check_deeply(project: Project, file: WorkflowFile) -> WorkflowFile:
     """Adds the mistakes that fail a task or a launch, but leave the workflow loadable."""
-    if file.partial is None:
-        return file
-    findings = run_checks(_CHECKS, file.partial, project)
-    return file.with_findings(found for found in findings if UNREADABLE not in found.message)
+    return _checked(project, [file], fetch=False)[0]
+
+
+def _checked(project: Project, files: Sequence[WorkflowFile], fetch: bool) -> list[WorkflowFile]:
+    workflows = {at: file.partial for at, file in enumerate(files) if file.partial}
+    checked = list(files)
+    with fetched(project, workflows.values()) if fetch else nullcontext() as git_code:
+        reader = CodeReader(project, git_code)
+        of_code = partial(notebooks.check, reader=reader), partial(outputs.check, reader=reader)
+        checks: tuple[Check, ...] = (*of_code, *_CHECKS)
+        in_python = check_python(workflows, project, reader, build=fetch)
+        for at, workflow in workflows.items():
+            found = [*run_checks(checks, workflow, project), *in_python[at]]
+            in_file = (one for one in found if isinstance(one, Finding))
+            file = files[at].with_findings(one for one in in_file if UNREADABLE not in one.message)
+            in_code = (one for one in found if isinstance(one, Diagnostic))
+            checked[at] = replace(file, diagnostics=(*file.diagnostics, *in_code))
+    return checked

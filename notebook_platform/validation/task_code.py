@@ -1,6 +1,6 @@
 """Reads a task's notebook or script, and every file that it includes with `%run`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,8 @@ from notebook_platform.notebooks.analysis.requirements import (
     notebook_requirements,
     script_requirements,
 )
-from notebook_platform.notebooks.formats.cells import Notebook
+from notebook_platform.notebooks.analysis.syntax import compiled_cells
+from notebook_platform.notebooks.formats.cells import Cell, Notebook
 from notebook_platform.notebooks.formats.reader import (
     EXTENSIONS,
     is_script,
@@ -29,16 +30,20 @@ from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.project import Project
 from notebook_platform.runtime.kernel.magic_syntax import MAX_RUN_DEPTH
-from notebook_platform.sources.run_code import find_file
+from notebook_platform.sources.run_code import RunCode, find_file
+from notebook_platform.sources.source import Source
 
 
 @dataclass(frozen=True)
 class CodeFile:
+    path: Path
     label: str
     notebook: Notebook | None
     usage: ApiUsage
     script: str = ""
     """The text of a script, which has no `notebook`."""
+    cells: Sequence[tuple[Cell, str]] = ()
+    """The notebook's cells that are compiled, each with its Python."""
 
     def place(self, cell: int) -> str:
         return f"Cell {cell} of {self.label}" if self.notebook else self.label
@@ -46,6 +51,7 @@ class CodeFile:
 
 @dataclass
 class TaskCode:
+    source: Source | None = None
     files: list[CodeFile] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     callers: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -72,27 +78,43 @@ class TaskCode:
 class CodeReader:
     """Reads tasks' code, and each file only once."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, fetched: RunCode | None = None) -> None:
         self._project = project
-        self._includer = Includer(project.root)
+        self._fetched = fetched
         self._files: dict[tuple[Path, bool], CodeFile] = {}
 
     def code_of(self, task: Task) -> TaskCode | None:
         """Returns `None` if the task has no notebook or script, or only a run can fetch it."""
         given, code_format = task.spec.code, task.spec.code_format
-        if given is None or given.git or code_format not in ("notebook", "script"):
+        if given is None or code_format not in ("notebook", "script"):
             return None
-        wanted = self._project.resolve(given.path)
-        if (path := find_file(wanted, code_format)) is None:
-            missing = self._missing(code_format, given.path, wanted)
-            return TaskCode(findings=[missing], is_complete=False)
-        code = TaskCode()
+        if not isinstance(source := self.source_of(task), Source):
+            return TaskCode(findings=[source], is_complete=False) if source else None
+        code = TaskCode(source)
         try:
-            self._add(code, [path], as_script=code_format == "script")
+            self._add(code, Includer(source.root), [source.path], code_format == "script")
         except TaskError as error:
             code.findings.append(Finding((), f"invalid-{code_format}", str(error)))
             code.is_complete = False
         return code
+
+    def source_of(self, task: Task) -> Source | Finding | None:
+        """Returns a task's file, or why it is missing, or `None` if it has not been fetched."""
+        given, code_format = task.spec.code, task.spec.code_format
+        if given is None:
+            return None
+        if given.git is None:
+            wanted = self._project.resolve(given.path)
+            path = find_file(wanted, code_format)
+            root = self._project.root
+            return Source(root, path) if path else self._missing(code_format, given.path, wanted)
+        if not self._fetched or task.disabled or given.git not in self._project.platform.git:
+            return None
+        try:
+            return self._fetched.source(given, code_format)
+        except TaskError as error:
+            is_path = error.code is ErrorCode.INVALID_GIT_PATH
+            return Finding((), "invalid-git-path" if is_path else "git-error", str(error))
 
     def parameter_names(self, tasks: Iterable[Task]) -> set[str]:
         """Returns the names that the tasks' code declares or reads, which a launch may give."""
@@ -108,26 +130,28 @@ class CodeReader:
         files = []
         with suppress(OSError):
             beside = wanted.parent.iterdir()
-            files = [self._includer.label(one) for one in beside if one.suffix in EXTENSIONS]
+            label = Includer(self._project.root).label
+            files = [label(one) for one in beside if one.suffix in EXTENSIONS]
         hint = suggest(given, files) if files else "A path starts at the project's root."
         return Finding((), f"missing-{code_format}", f"{given}: File Does Not Exist at Path", hint)
 
-    def _read(self, path: Path, as_script: bool) -> CodeFile:
+    def _read(self, path: Path, label: str, as_script: bool) -> CodeFile:
         if (path, as_script) not in self._files:
-            label = self._includer.label(path)
             if as_script:
                 text = read_script(path, label)
                 script_requirements(text, label)
-                file = CodeFile(label, None, script_usage(text), text)
+                file = CodeFile(path, label, None, script_usage(text), text)
             else:
                 notebook = read_plain(path, label)
                 notebook_requirements(notebook, label)
-                file = CodeFile(label, notebook, api_usage(notebook))
+                file = CodeFile(
+                    path, label, notebook, api_usage(notebook), cells=[*compiled_cells(notebook)]
+                )
             self._files[path, as_script] = file
         return self._files[path, as_script]
 
-    def _add(self, code: TaskCode, chain: list[Path], as_script: bool) -> None:
-        file = self._read(chain[-1], as_script)
+    def _add(self, code: TaskCode, includer: Includer, chain: list[Path], as_script: bool) -> None:
+        file = self._read(chain[-1], includer.label(chain[-1]), as_script)
         if any(known is file for known in code.files):
             return
         code.files.append(file)
@@ -144,19 +168,20 @@ class CodeReader:
                 code.is_complete = False
                 continue
             try:
-                path = self._includer.locate(inclusion.target, chain[-1])
-                self._require_progress(chain, path)
-                code.callers.setdefault(self._includer.label(path), (file.label, inclusion.target))
-                self._add(code, [*chain, path], is_script(path))
+                path = includer.locate(inclusion.target, chain[-1])
+                _require_progress(includer, chain, path)
+                code.callers.setdefault(includer.label(path), (file.label, inclusion.target))
+                self._add(code, includer, [*chain, path], is_script(path))
             except TaskError as error:
                 # An earlier cell may write the file, or end the notebook.
                 message = f"{file.place(inclusion.cell)} cannot %run {inclusion.target}: {error}"
                 code.warn("bad-run", message)
                 code.is_complete = False
 
-    def _require_progress(self, chain: list[Path], path: Path) -> None:
-        if path in chain:
-            cycle = " -> ".join(map(self._includer.label, [*chain[chain.index(path) :], path]))
-            raise TaskError(ErrorCode.INVALID_NOTEBOOK, f"it goes round in a cycle: {cycle}.")
-        if len(chain) > MAX_RUN_DEPTH:
-            raise TaskError(ErrorCode.INVALID_NOTEBOOK, f"it is more than {MAX_RUN_DEPTH} deep.")
+
+def _require_progress(includer: Includer, chain: list[Path], path: Path) -> None:
+    if path in chain:
+        cycle = " -> ".join(map(includer.label, [*chain[chain.index(path) :], path]))
+        raise TaskError(ErrorCode.INVALID_NOTEBOOK, f"it goes round in a cycle: {cycle}.")
+    if len(chain) > MAX_RUN_DEPTH:
+        raise TaskError(ErrorCode.INVALID_NOTEBOOK, f"it is more than {MAX_RUN_DEPTH} deep.")

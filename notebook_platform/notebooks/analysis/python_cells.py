@@ -23,7 +23,7 @@ from notebook_platform.runtime.kernel.magic_syntax import (
     leading_magic,
 )
 
-_WRAPPER = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*")
+_WRAPPER = re.compile(r"\A\s*%%(?:time|timeit|capture|prun)\b.*")
 _LINE_MAGIC = re.compile(r"(?m)^([ \t]*)(?:%(\w+)[ \t]*|!(?!=))(.*)(?<!\\)$")
 _MAGIC_LINE = re.compile(r"(?m)^([ \t]*(?:[\w, ]+= *)?)(?:%[A-Za-z]|!(?!=)).*(?<!\\)$")
 _CELL_HEADER = re.compile(r"(?m)^[ \t]*(?:%%(?:time|capture|prun)\b.*|%(?:python|py)[ \t]*$)")
@@ -39,6 +39,11 @@ class PythonCell:
     """A cached tree in which magics are calls on `get_ipython()`. Invalid Python has no nodes."""
     is_parameters: bool
 
+    @property
+    def body(self) -> str:
+        """The source without a cell magic, such as `%%time`, that only wraps it."""
+        return _WRAPPER.sub("", self.source)
+
 
 def python_cells(notebook: Notebook) -> Iterator[PythonCell]:
     """Yields the author's cells that hold Python, in order."""
@@ -53,16 +58,27 @@ def python_cells(notebook: Notebook) -> Iterator[PythonCell]:
         yield PythonCell(number, source, tree, has_tag(cell, PARAMETERS_TAG))
 
 
-@lru_cache(maxsize=512)
 def parse_python(source: str) -> ast.Module:
-    # Importing IPython takes longer than checking a project, so it is kept for the hard cases.
-    tree = _parsed(source) or _parsed(_LINE_MAGIC.sub(_as_call, source))
-    if tree is None:
-        from IPython.core.inputtransformer2 import TransformerManager
+    return _translated(source)[1] or ast.Module(body=[], type_ignores=[])
 
-        with suppress(SyntaxError, RuntimeError, IndexError):
-            tree = _parsed(TransformerManager().transform_cell(source))
-    return tree or ast.Module(body=[], type_ignores=[])
+
+def as_python(source: str) -> str:
+    """Returns the source with its magics as calls on `get_ipython()`, whether or not it parses."""
+    return _translated(source)[0]
+
+
+@lru_cache(maxsize=512)
+def _translated(source: str) -> tuple[str, ast.Module | None]:
+    # Importing IPython takes longer than checking a project, so it is kept for the hard cases.
+    if tree := _parsed(source):
+        return source, tree
+    if tree := _parsed(python := _LINE_MAGIC.sub(_as_call, source)):
+        return python, tree
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    with suppress(SyntaxError, RuntimeError, IndexError):
+        python = TransformerManager().transform_cell(source)
+    return python, _parsed(python)
 
 
 def aligned_tree(source: str) -> ast.Module | None:

@@ -25,6 +25,7 @@ _UNLESS_INSTALLED = (
     "databricks.sdk.core",
     "databricks.sdk.dbutils",
 )
+PROVIDED_MODULES = (*_OURS, *_UNLESS_INSTALLED)
 
 
 class VendorModules:

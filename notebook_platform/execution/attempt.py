@@ -35,6 +35,8 @@ class Attempt:
     """A script's command line, with its references resolved."""
     python: str | None = None
     """The `python:` of the task, or else of its workflow or of platform.yaml."""
+    base_python: Path | None = None
+    """The interpreter of a lock that was synced earlier, to use in place of today's lock."""
     pinned: tuple[Resolution, ...] = ()
     """What an earlier attempt or a publication resolved, which this one installs again."""
     resolved: list[Resolution] = field(default_factory=list)

@@ -16,7 +16,7 @@ from notebook_platform.execution.failures import Exit, Failure, one_line, raised
 from notebook_platform.execution.host import serve_calls
 from notebook_platform.execution.mounts import mounted_folders
 from notebook_platform.execution.packages.inventory import UsedPython
-from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, make_overlay
+from notebook_platform.execution.packages.overlay_venv import Virtualenv, activated, private_overlay
 from notebook_platform.execution.processes.leftovers import Leftovers
 from notebook_platform.execution.processes.supervised import Placement
 from notebook_platform.execution.processes.warm_kernels import make_scratch
@@ -94,7 +94,7 @@ class RunningAttempt:
     @contextmanager
     def serve_session(self, venv: Virtualenv, notebook: Notebook | None) -> Iterator[Virtualenv]:
         """Answers the code's calls, and yields the private overlay that takes what it installs."""
-        attempt, overlay = self.attempt, make_overlay(self.scratch / "env", venv)
+        attempt, overlay = self.attempt, private_overlay(self.scratch / "env", venv)
         self.placement = replace(self.placement, env=activated(overlay, dict(self.placement.env)))
         handlers: dict[str, Callable[..., Any]] = {
             "settings": lambda: self._settings(venv, overlay, notebook),

@@ -22,11 +22,16 @@ MAX_NOTEBOOK_DEPTH = 10
 _PROGRAMS = {"notebook": run_notebook, "script": run_script, "sql": run_spark_sql}
 
 
-def run_attempt(attempt: Attempt) -> Outcome:
-    """Runs an attempt, and returns when all its processes are gone. It is thread-safe."""
+def run_attempt(
+    attempt: Attempt, program: Callable[[RunningAttempt], None] | None = None
+) -> Outcome:
+    """Runs an attempt, and returns when all its processes are gone. It is thread-safe.
+
+    `program` takes the place of the one that runs the task's kind of code.
+    """
     try:
         secrets = Secrets(attempt)
-        return _run(attempt, _PROGRAMS[attempt.task.spec.code_format], secrets, ())
+        return _run(attempt, program or _PROGRAMS[attempt.task.spec.code_format], secrets, ())
     except TaskError as error:
         return Outcome(error.code, error.message)
 

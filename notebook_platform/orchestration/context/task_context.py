@@ -12,6 +12,7 @@ import dagster as dg
 from notebook_platform.compute.grants import Grant
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.state.results import TaskResult
+from notebook_platform.outputs.reader import Tables
 from notebook_platform.registry.models.workflow import Task
 
 
@@ -44,6 +45,8 @@ class TaskContext:
     """`location`, `fromDate` and the like."""
     built_on: dict[str, str] = field(default_factory=dict)
     """A digest of what the attempt has read of each of its own outputs, by the output's key."""
+    tables: Tables | None = None
+    """The outputs as a past attempt saw them, in place of their current versions."""
 
     @property
     def executions(self) -> int:

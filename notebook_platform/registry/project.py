@@ -1,6 +1,7 @@
 """Finds a user's project, and the folders of its files and its state."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,7 +39,13 @@ class Project:
     @property
     def state(self) -> Path:
         """The folder `.nbp`. Asking for it makes it, so no writer can make it with a wider mode."""
-        return private_folder(self.root / _STATE)
+        is_new = not os.path.lexists(self.root / _STATE)
+        folder = private_folder(self.root / _STATE)
+        if is_new:
+            # It holds logs and data, which `git add .` must not take in any clone.
+            with suppress(OSError):
+                (folder / ".gitignore").write_text("*\n")
+        return folder
 
     @property
     def cache(self) -> Path:

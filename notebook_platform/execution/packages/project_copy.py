@@ -44,10 +44,9 @@ class ProjectCopy:
         self._add(locked.home / _SETTINGS)
         for folder, kind in locked.packages.items():
             if kind != "virtual" and any(name.parent == folder for name in locked.files):
-                for file in _package_files(folder):
-                    self._add(file)
-                for file in self._only_pinned(folder):
-                    self._add(file)
+                for file in (*_package_files(folder), *self._only_pinned(folder)):
+                    if not _is_of_registry(file.relative_to(folder)):
+                        self._add(file)
         for path in self._wheel_places():
             self._link(path)
         if clone:
@@ -103,6 +102,11 @@ class ProjectCopy:
         self.of(path).parent.mkdir(parents=True, exist_ok=True)
         self.files.add(self.of(path))
         return self.of(path)
+
+
+def _is_of_registry(file: Path) -> bool:
+    # setuptools would take workflows/ for a second package, and refuse to choose.
+    return file.parts[0] == "workflows" and file.suffix in (".yaml", ".yml", ".ipynb")
 
 
 def _package_files(folder: Path) -> Iterator[Path]:

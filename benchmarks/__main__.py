@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import outputs
+from benchmarks.earlier import at_commit
 from benchmarks.measuring import (
     Command,
     adopt_orphans,
@@ -26,6 +27,7 @@ from benchmarks.measuring import (
 )
 from benchmarks.projects import Bench
 from benchmarks.spark import small_task
+from benchmarks.validation import BEFORE_COMPILING, validation
 
 Row = tuple[str, str, str, str, str]
 EXAMPLE = Path(__file__).parent.parent / "examples" / "weather"
@@ -102,6 +104,12 @@ def registry(bench: Bench) -> Iterator[Row]:
     yield measure, f"{loads[0]:.3g} s", f"{loads[1]:.3g} s", "", ""
 
 
+def validate(bench: Bench) -> Iterator[Row]:
+    command = validation(bench.folder.with_name("validation"))
+    times = in_turns([command, at_commit(command, BEFORE_COMPILING)], 5)
+    yield grows("`nbp validate` on 200 notebooks, against not compiling them", *times, 2)
+
+
 def memory(bench: Bench) -> Iterator[Row]:
     ours = [memory_while_held(bench.ours(n, "holds", chained=False), n) for n in (1, 4)]
     stock = [
@@ -172,8 +180,8 @@ def spark(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> None:
-    every = (task, start, fan, growth, registry, memory, tick, windows, checks, merge, spark)
-    groups = {one.__name__: one for one in every}
+    of_runs = (task, start, fan, growth, registry, validate, memory, tick)
+    groups = {one.__name__: one for one in (*of_runs, windows, checks, merge, spark)}
     adopt_orphans()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder, "bench"))

@@ -1,10 +1,9 @@
 """Runs a small Spark task with Delta, and with the last commit that wrote Parquet."""
 
-import subprocess
-from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.measuring import BIN, Command
+from benchmarks.earlier import at_commit
+from benchmarks.measuring import Command
 from benchmarks.projects import Bench
 
 BEFORE_DELTA = "4ec5226"
@@ -26,12 +25,4 @@ def small_task(folder: Path, *, before_delta: bool) -> Command:
     log = "glob.glob('.nbp/**/_delta_log', recursive=True, include_hidden=True)"
     check = f"import glob\nassert bool({log}) != {before_delta}"
     command = bench.ours(1, bench.notebook("job", SMALL_JOB, check))
-    if not before_delta:
-        return command
-    source = folder.with_name(BEFORE_DELTA)
-    source.mkdir()
-    archive = ("git", "-C", Path(__file__).parent.parent, "archive", BEFORE_DELTA)
-    files = subprocess.check_output([*archive, "notebook_platform"])
-    subprocess.run(["tar", "-x", "-C", source], input=files, check=True)
-    subprocess.run([BIN / "python", "-m", "compileall", "-q", source], check=True)
-    return replace(command, variables={"PYTHONPATH": str(source)})
+    return at_commit(command, BEFORE_DELTA) if before_delta else command

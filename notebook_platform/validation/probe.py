@@ -72,20 +72,19 @@ def faults_of(program: Program) -> Iterator[Fault]:
 def _compiled(text: str, is_cell: bool) -> tuple[SyntaxError | None, list[_Import]]:
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if is_cell else 0
     try:
-        tree = ast.parse(text)
         try:
             compile(text, "", "exec", flags, dont_inherit=True)
         except SyntaxError:
             if not is_cell:
                 raise
             # IPython compiles one statement at a time, so `from __future__` may come late.
-            for statement in tree.body:
+            for statement in ast.parse(text).body:
                 compile(ast.Module([statement], []), "", "exec", flags, dont_inherit=True)
     except SyntaxError as error:
         return error, []
     except (ValueError, RecursionError, MemoryError) as error:
         return SyntaxError(str(error) or "it is nested too deeply"), []
-    return None, list(_imports(tree.body)) if "import" in text else []
+    return None, list(_imports(ast.parse(text).body)) if "import" in text else []
 
 
 def _imports(statements: list[ast.stmt]) -> Iterator[_Import]:

@@ -163,10 +163,6 @@ def _task_context(
     cancel: threading.Event,
 ) -> TaskContext:
     workflow, attempt = run_context.workflow, dagster.retry_number + 1
-    upstream = {name: history.task(workflow.name, name) for name in workflow.ancestors(task.name)}
-    for name, result in upstream.items():
-        if result.error_code is ErrorCode.NOT_SELECTED:
-            upstream[name] = _last_success(run_context, history, name) or result
     before = history.before(workflow.name, task.name)
     previous = history.task(workflow.name, task.name) if attempt > 1 else before
     if previous and not previous.output:
@@ -182,18 +178,34 @@ def _task_context(
         folder=run_context.project.attempt_folder(
             run_context.run_id, workflow.name, task.name, attempt
         ),
-        upstream=upstream,
+        upstream=upstream_results(run_context, history, task),
         previous=previous,
         cancel=cancel,
         earlier_executions=before.executions if before else 0,
     )
 
 
-def _last_success(run_context: RunContext, history: History, task: str) -> TaskResult | None:
+def upstream_results(
+    run_context: RunContext, history: History, task: Task, as_of: datetime | None = None
+) -> dict[str, TaskResult]:
+    """Returns the results of a task's ancestors, as an attempt gets them now or did then."""
+    workflow = run_context.workflow
+    upstream = {name: history.task(workflow.name, name) for name in workflow.ancestors(task.name)}
+    for name, result in upstream.items():
+        if result.error_code is ErrorCode.NOT_SELECTED:
+            upstream[name] = _last_success(run_context, history, name, as_of) or result
+    return upstream
+
+
+def _last_success(
+    run_context: RunContext, history: History, task: str, as_of: datetime | None
+) -> TaskResult | None:
     """Returns the last success of a task that the run left out."""
     # It must be of the same window and environment, or its values would describe other data.
     name, partition = run_context.workflow.name, run_context.partition_key
     for record in materializations(run_context.instance, task_key(name, task), partition):
+        if as_of and record.timestamp > as_of.timestamp():
+            continue
         if (run := run_context.instance.get_run_by_id(record.run_id)) and is_own(
             run_context.project, run
         ):

@@ -44,6 +44,25 @@ def run_process(
     """Runs `source`, or else the task's own file, in its virtualenv until no process is left."""
     from notebook_platform.execution.runner import run_attempt
 
+    attempt = prepared_attempt(context, source, sql)
+    if failure := table_writes.undo_earlier(context, attempt):
+        return failure
+    bridge = dagstermill.Bridge(context, attempt)
+    outcome = bridge.finish(run_attempt(attempt))
+    outcome.tables_read = sorted(attempt.tables_read)
+    outcome.tables_written = sorted(attempt.tables_written)
+    mlflow.finish(context, outcome)
+    return outcome
+
+
+def prepared_attempt(
+    context: TaskContext,
+    source: Source | None = None,
+    sql: SqlWork | None = None,
+    *,
+    is_recorded: bool = True,
+) -> Attempt:
+    """Returns the request for a task's process. A debug session's adds nothing to the run."""
     run_context, task = context.run, context.task
     values = {name: result.values for name, result in context.upstream.items()}
     redacted = {name: result.redacted_values for name, result in context.upstream.items()}
@@ -75,16 +94,10 @@ def run_process(
         on_notice=context.dagster.log.info,
     )
     for prepare in _PREPARATIONS:
-        prepare(context, attempt)
+        if is_recorded or prepare is not recorder.prepare:
+            prepare(context, attempt)
     attempt.env |= {name: _variable(context, attempt, text) for name, text in task.env.items()}
-    if failure := table_writes.undo_earlier(context, attempt):
-        return failure
-    bridge = dagstermill.Bridge(context, attempt)
-    outcome = bridge.finish(run_attempt(attempt))
-    outcome.tables_read = sorted(attempt.tables_read)
-    outcome.tables_written = sorted(attempt.tables_written)
-    mlflow.finish(context, outcome)
-    return outcome
+    return attempt
 
 
 def _variable(context: TaskContext, attempt: Attempt, text: str) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.registry.models.alerts import is_email_address
 from notebook_platform.registry.project import Project, find_project
-from notebook_platform.service.base import ServiceModel
+from notebook_platform.service.new_project import NewProject, write_project
 
 if TYPE_CHECKING:
     from notebook_platform.service.compute import ComputeQuotas
@@ -16,15 +16,6 @@ if TYPE_CHECKING:
     from notebook_platform.service.schedules import Schedules
     from notebook_platform.service.tables import CatalogTables
     from notebook_platform.service.workflows import Workflows
-
-_TEMPLATE = Path(__file__).parent.parent / "templates" / "project"
-# An existing repository or Dagster project keeps its own.
-_OPTIONAL = (".gitignore", "dagster.yaml", "workspace.yaml")
-
-
-class NewProject(ServiceModel):
-    project: Path
-    files: list[str]
 
 
 class DeliveryError(NbpError):
@@ -88,24 +79,7 @@ class Platform:
     @staticmethod
     def init(folder: str | Path) -> NewProject:
         """Writes a small working project. No existing file is changed."""
-        root = Path(folder)
-        files = {
-            str(file.relative_to(_TEMPLATE)): file.read_bytes()
-            for file in sorted(_TEMPLATE.rglob("*"))
-            if file.suffix in (".yaml", ".ipynb")
-        }
-        files[".gitignore"] = b".nbp/\n.ipynb_checkpoints/\n.tmp_dagster_home*/\n"
-        for name in [name for name in files if (root / name).exists()]:
-            if name not in _OPTIONAL:
-                raise NbpError(f"{root / name} exists already. Give `nbp init` a new folder.")
-            del files[name]
-        try:
-            for name, content in files.items():
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
-                (root / name).write_bytes(content)
-        except OSError as error:
-            raise NbpError(f"Cannot write {error.filename}: {error.strerror}.") from None
-        return NewProject(project=root.resolve(), files=list(files))
+        return write_project(Path(folder))
 
     def send_test_alert(self, recipient: str) -> None:
         """Sends an alert to a destination in platform.yaml, or to an e-mail address."""

@@ -33,6 +33,13 @@ def python_folders(root: Path) -> list[Path]:
     return [root, *(folder for folder in above if (folder / PYPROJECT).is_file())]
 
 
+def code_tree(root: Path) -> Path:
+    """Returns the outermost folder whose modules count as the project's own."""
+    top = python_folders(root)[-1]
+    # The examples lie in the platform's own repository.
+    return root if top == Path(__file__).parents[2] else top
+
+
 def local_packages(lock: Path, content: bytes) -> dict[Path, str]:
     """Returns the lock's packages that are folders, as `editable`, `directory` or `virtual`."""
     return {

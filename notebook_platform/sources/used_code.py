@@ -16,7 +16,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
 from notebook_platform.runtime.code_writes import CODE_SUFFIXES
 from notebook_platform.sources.dependencies import Mentions, mentions_in, module_files
-from notebook_platform.sources.python_project import package_folders
+from notebook_platform.sources.python_project import code_tree, package_folders
 from notebook_platform.sources.source import Source
 
 
@@ -29,11 +29,12 @@ class UsedCode:
         self._mentions: dict[tuple[Path, CodeFormat], Mentions] = {}
         self.generated: set[Path] = set()
         """The files that the code writes and then uses."""
+        self._tree = code_tree(project.root)
         # Where `pip install -e .` or PYTHONPATH points into the project, but not its environment.
         self._editable_folders = [
             folder
             for folder in (*map(Path, sys.path), *package_folders(project.root))
-            if folder.is_relative_to(project.root) and not folder.is_relative_to(sys.prefix)
+            if folder.is_relative_to(self._tree) and not folder.is_relative_to(sys.prefix)
         ]
         self._module_files = cache(lambda name, folder: tuple(module_files(name, folder)))
 
@@ -63,7 +64,7 @@ class UsedCode:
                     else:
                         modules.add(name)
             # A folder that one file puts on sys.path serves the imports of all the others.
-            inside = [folder for folder in folders if folder.is_relative_to(self._project.root)]
+            inside = [folder for folder in folders if folder.is_relative_to(self._tree)]
             for name, folder in {(name, one) for name in modules for one in inside} - searched:
                 searched.add((name, folder))
                 found.update((file, "script") for file in self._module_files(name, folder))

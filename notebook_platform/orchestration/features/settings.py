@@ -45,6 +45,11 @@ def _schema(loaded: LoadedWorkflow) -> dg.Shape:
             description="Parameters that only the notebooks declare, by name.",
         ),
         "environment": _environment_field(platform),
+        "scratch": dg.Field(
+            bool,
+            is_required=False,
+            description="Read the real data, and publish, trigger and alert nothing.",
+        ),
         "compute": _compute_field(tuple(platform.compute)),
     }
     return dg.Shape({key: field for key, field in fields.items() if field is not None})

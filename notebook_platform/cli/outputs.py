@@ -22,6 +22,7 @@ _HEADINGS = ("VERSION", "PUBLISHED", "ROWS", "FILES", "SIZE")
 _LABELS = {
     "old version": "Folders of old versions",
     "unpublished": "Folders that were never published",
+    "scratch": "Scratch runs' data",
     "run": "Runs' executed notebooks and logs",
     "cache": "Cache entries",
 }

@@ -43,6 +43,9 @@ class _Terminal(Foreground):
 @click.option("--date", metavar="DATE", help="The window to run. By default the last that closed.")
 @click.option("--env", "environment", metavar="NAME", help="An environment of platform.yaml.")
 @pairs_option("--compute", metavar="[TASK.]KEY=VALUE", help="Change the compute, as in size=large.")
+@click.option(
+    "--scratch", is_flag=True, help="Read the real data, and publish, trigger and alert nothing."
+)
 @json_option
 def run_command(target: str, as_json: bool, **options: Any) -> None:
     """Run a workflow or one notebook to its end. Exits with 1 if the run does not succeed."""

@@ -12,9 +12,10 @@ from notebook_platform.dagster_compat.runs import run_config_of
 from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.context.run_config import SETTINGS_SUFFIX
 from notebook_platform.outputs.catalog import Catalog
-from notebook_platform.outputs.environments import find_environment
+from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.outputs.errors import shortened
 from notebook_platform.outputs.input_folders import lasting_folder
+from notebook_platform.outputs.input_versions import version_of
 from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.publisher import Draft
 from notebook_platform.outputs.reader import Tables, empty_folder, table_of
@@ -54,13 +55,17 @@ class ManagedOutputIOManager(dg.IOManager):
         name = context.asset_key.path[-1]
         if tables := (context.definition_metadata or {}).get(TASK_TABLES):
             return _task_input(tables, name)
-        catalog = Catalog(find_environment(self.project, self.environment or _environment(context)))
+        environment = find_environment(self.project, self.environment or _environment(context))
+        catalog = Tables(environment).nearest(name.lower())
         snapshot = catalog.current(name)
         if snapshot is None:
             raise NbpError(
                 f'The output "{name}" has not been published in the environment '
-                f'"{catalog.environment.name}". Run the task that writes it first.'
+                f"{_places(environment)}. Run the task that writes it first."
             )
+        if notice := version_of(catalog, snapshot).notice(name, environment.name):
+            # Outside a run, as in `load_asset_value`, the context has no log.
+            dg.get_dagster_logger().info(notice)
         table = table_of(catalog, snapshot.version, _wanted(context, name, snapshot.writes))
         wanted = context.dagster_type.typing_type
         wanted = get_origin(wanted) or wanted
@@ -84,9 +89,15 @@ def _task_input(tables: Tables, name: str) -> Path:
     remedy = f'Run "{writers[0]}" there first.' if writers else suggest(name, tables.names())
     raise TaskError(
         ErrorCode.INPUT_NOT_FOUND,
-        f'The input "{name}" has not been published in the environment "{environment.name}". '
+        f'The input "{name}" has not been published in the environment {_places(environment)}. '
         + remedy,
     )
+
+
+def _places(environment: ActiveEnvironment) -> str:
+    """Names an environment and those that it reads from."""
+    further = environment.reads_from
+    return f'"{environment.name}"' + (f", nor in {_places(further)}" if further else "")
 
 
 def writers_of(project: Project, name: str) -> list[str]:

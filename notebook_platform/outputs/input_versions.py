@@ -33,7 +33,7 @@ class InputVersion(BaseModel):
         )
 
 
-def version_of(catalog: Catalog, state: OutputState, is_own: bool) -> InputVersion:
+def version_of(catalog: Catalog, state: OutputState, is_own: bool = False) -> InputVersion:
     version, ids = state.version, {write.id for write in state.writes}
     is_set_aside = version.set_aside is not None and version.set_aside.id in ids
     whole = catalog.state_at(version).writes if is_own and not is_set_aside else ()

@@ -175,7 +175,7 @@ class Tables:
 
     def current(self, key: str) -> OutputState | None:
         """Returns an output's current version in the nearest environment that has one."""
-        return self._nearest(key).current(key)
+        return self.nearest(key).current(key)
 
     def _find(self, key: str) -> tuple[Catalog, OutputState | None]:
         if pinned := self.pinned.get(key):
@@ -183,10 +183,11 @@ class Tables:
         if key in self.own:
             # Built on another environment's rows, an append or a merge would store only its own.
             return self.catalog, self.own[key]()
-        catalog = self._nearest(key)
+        catalog = self.nearest(key)
         return catalog, self._state(catalog, key)
 
-    def _nearest(self, key: str) -> Catalog:
+    def nearest(self, key: str) -> Catalog:
+        """Returns the first catalog in which an output has been published, or else the own one."""
         if not IDENTIFIER.fullmatch(key):
             return self.catalog
         own = self.catalog.holder_of(key)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from notebook_platform.base.errors import NbpError
-from notebook_platform.outputs.environments import find_environment
+from notebook_platform.outputs.scratch import find_to_look_at
 from notebook_platform.runtime.dbutils import files
 from notebook_platform.runtime.dbutils.storage import LOCAL, Storage, split_scheme
 from notebook_platform.service.base import Service, ServiceModel
@@ -107,7 +107,7 @@ class Files(Service):
             ]
 
     def _storage(self, environment: str | None) -> Storage:
-        return Storage(find_environment(self._project, environment).files_root)
+        return Storage(find_to_look_at(self._project, environment).files_root)
 
     def _address(self, storage: Storage, path: str | Path) -> str:
         if not str(path).strip():

@@ -16,6 +16,7 @@ from notebook_platform.outputs.environments import environment_names, find_envir
 from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version
 from notebook_platform.outputs.reader import Tables, table_of
+from notebook_platform.outputs.scratch import find_to_look_at
 from notebook_platform.registry.loader import load_registry
 from notebook_platform.registry.models.outputs import Retention
 from notebook_platform.registry.values import Argument
@@ -156,7 +157,7 @@ class Outputs(Service):
         self, name: str, to: int | None = None, *, environment: str | None = None
     ) -> Rollback:
         """Publishes an earlier version's data again: by default, that before the current data."""
-        catalog = self._catalog(environment)
+        catalog = Catalog(find_environment(self._project, environment))
         current = _version(catalog, name)
         before = _version_before(catalog, current)
         if to is None and before < 1:
@@ -181,7 +182,7 @@ class Outputs(Service):
         from notebook_platform.sql.session import SqlSession
 
         require_positive(limit=limit)
-        active = find_environment(self._project, environment)
+        active = find_to_look_at(self._project, environment)
         texts = active.variables | as_texts(parameters)
         values = {name: Argument(text, text) for name, text in texts.items()}
         statements = [statement.text for statement in bind(sql, values, _no_reference)]
@@ -220,7 +221,7 @@ class Outputs(Service):
         return Cleanup(dry_run=dry_run, retention=retention, deleted=deleted)
 
     def _catalog(self, environment: str | None) -> Catalog:
-        return Catalog(find_environment(self._project, environment))
+        return Catalog(find_to_look_at(self._project, environment))
 
 
 def _version(catalog: Catalog, name: str, number: int | None = None) -> Version:

@@ -127,9 +127,13 @@ class Runs(Service):
         date: str | datetime.date | None = None,
         environment: str | None = None,
         compute: Mapping[str, Any] = EMPTY,
+        scratch: bool = False,
         foreground: Foreground = _NEW_PROCESS,
     ) -> Run:
-        """Runs a workflow, or the notebook or script at a path."""
+        """Runs a workflow, or the notebook or script at a path.
+
+        A `scratch` run reads the real data, and publishes, triggers and alerts nothing.
+        """
         from notebook_platform.service.compute import compute_config
         from notebook_platform.service.targets import open_target
 
@@ -154,6 +158,7 @@ class Runs(Service):
                     compute=compute,
                     tags={key: value for key, value in run_tags.items() if value},
                     tasks=tasks,
+                    scratch=scratch,
                 )
                 return self._with_records(instance, foreground.execute(start))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs import tabular
-from notebook_platform.outputs.environments import find_environment
+from notebook_platform.outputs.scratch import find_to_look_at
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.table_names import table_parts
 from notebook_platform.service.base import Service, ServiceModel, require_positive
@@ -100,7 +100,7 @@ class CatalogTables(Service):
         )
 
     def _catalog(self, environment: str | None) -> TableCatalog:
-        catalog = TableCatalog(find_environment(self._project, environment))
+        catalog = TableCatalog(find_to_look_at(self._project, environment))
         catalog.require_built_in()
         return catalog
 

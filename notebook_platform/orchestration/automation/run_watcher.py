@@ -17,6 +17,7 @@ from notebook_platform.orchestration.context.run_config import settings_of
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History
 from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.outputs.environments import default_environment
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import TaskState
@@ -121,7 +122,7 @@ def _states(
     evaluation: SensorEvaluation, run: dg.DagsterRun, ended: datetime
 ) -> dict[str, TaskState]:
     """Returns the state that a run gives each of the trigger's upstreams that it ran."""
-    if tags.ALONE in run.tags or not is_own(evaluation.project, run):
+    if tags.ALONE in run.tags or is_scratch(run) or not is_own(evaluation.project, run):
         return {}
     history = History(evaluation.instance, run)
     states = {}

@@ -10,6 +10,7 @@ from notebook_platform.orchestration.context.run_as import account_name
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.scratch_runs import SCRATCH
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.workflow import Workflow
 
@@ -29,6 +30,7 @@ def child_tags(context: TaskContext, child: Workflow, run_id: str) -> dict[str, 
         tags.IDEMPOTENCY_KEY: _digest(idempotency_key_of(run), task.name, context.item_key),
         tags.CALL_KEY: _call_key(context),
         tags.CALLERS_ACCOUNT: account_name(run) or "",
+        SCRATCH: run.scratch or "",
     }
     window = run.window or inherited_window(run)
     if child.window:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.scratch_runs import layer_of
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
+from notebook_platform.outputs.scratch import of_run
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.names import step_key
@@ -47,6 +50,14 @@ class RunContext:
     def partition_key(self) -> str | None:
         return self.tags.get(tags.PARTITION)
 
+    @cached_property
+    def scratch(self) -> str | None:
+        """The id of the layer that takes a scratch run's writes."""
+        run = self.instance.get_run_by_id(self.run_id)
+        if run is None:
+            raise TaskError(ErrorCode.CANCELED, f"The run {self.run_id} has been deleted.")
+        return layer_of(self.instance, run)
+
     @property
     def folder(self) -> Path:
         return self.project.run_folder(self.run_id)
@@ -59,7 +70,8 @@ class RunContext:
     def environment(self) -> ActiveEnvironment:
         """The environment whose data the run reads and writes. It raises `TaskError`."""
         try:
-            return find_environment(self.project, self.settings.get("environment"))
+            found = find_environment(self.project, self.settings.get("environment"))
+            return of_run(found, self.scratch) if self.scratch else found
         except NbpError as error:
             raise TaskError(ErrorCode.INVALID_PARAMETER, str(error)) from None
 

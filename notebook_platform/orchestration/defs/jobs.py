@@ -11,6 +11,7 @@ import dagster as dg
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat import speedups
+from notebook_platform.dagster_compat.asset_events import plan_no_assets
 from notebook_platform.dagster_compat.repository import resolve_all
 from notebook_platform.dagster_compat.runs import plan_from_latest_job, serve_notebooks_from
 from notebook_platform.orchestration.context import pinned_workflow
@@ -20,6 +21,7 @@ from notebook_platform.orchestration.defs.partitions import output_zones
 from notebook_platform.orchestration.executor.executor import beside, notebook_executor
 from notebook_platform.orchestration.features import run_queue
 from notebook_platform.orchestration.state import tags
+from notebook_platform.orchestration.state.scratch_runs import is_asked_for
 from notebook_platform.registry import last_valid
 from notebook_platform.registry.loader import WorkflowFile, load_registry, name_of, workflow_file
 from notebook_platform.registry.models.workflow import UNREADABLE, Workflow
@@ -73,6 +75,7 @@ def build_job(project: Project, name: str) -> dg.JobDefinition:
 @cache
 def _adapt_dagster() -> None:
     plan_from_latest_job(tags.WORKFLOW)
+    plan_no_assets(is_asked_for)
     speedups.apply()
 
 

@@ -19,7 +19,7 @@ from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import LoadedWorkflow
 from notebook_platform.orchestration.executor.run_loop import RunLoop, resumed_after_outage
 from notebook_platform.orchestration.features.settings import Settings
-from notebook_platform.orchestration.runs import dead_workers
+from notebook_platform.orchestration.runs import dead_workers, scratch
 from notebook_platform.orchestration.state import tags
 from notebook_platform.registry.names import step_key
 
@@ -50,6 +50,10 @@ class NotebookExecutor(dg.Executor):
         # A queued run, or the run that this one repeats, may be from before a move.
         if workflows and run.tags.get(tags.PROJECT) != (root := str(workflows[0].project.root)):
             instance.add_run_tags(run.run_id, {tags.PROJECT: root})
+        is_plain = gated == {
+            step.key for step in execution_plan.get_steps_to_execute_in_topo_order()
+        }
+        scratch.admit(instance, run, [loaded.project for loaded in workflows], is_plain)
         outages.wait_for_postgres()
         with resumed_after_outage(run), ExitStack() as stack:
             for loaded in workflows:

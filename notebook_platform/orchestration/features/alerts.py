@@ -40,6 +40,7 @@ class Alerter(RunObserver):
             subject: enabled
             for subject, alerts in declared
             if (enabled := [alert for alert in alerts if not alert.disabled])
+            and not run_context.scratch
         }
         self._raised: set[tuple[str, str]] = set()
         self._unposted: list[PendingAlert] = []

@@ -8,7 +8,8 @@ from typing import Any
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.execution.attempt import Outcome
+from notebook_platform.dagster_compat.plan import report_from_step
+from notebook_platform.execution.attempt import LOG_FILE, Outcome
 from notebook_platform.execution.secrets import without_secrets
 from notebook_platform.orchestration.context.parent_run import idempotency_key_of, inherited_window
 from notebook_platform.orchestration.context.run_context import RunContext
@@ -21,11 +22,14 @@ from notebook_platform.orchestration.io_manager import (
 )
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
+from notebook_platform.orchestration.state.read_from import source_metadata
 from notebook_platform.orchestration.state.results import TaskResult
+from notebook_platform.orchestration.state.scratch_runs import hide_from_assets
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.check_results import as_task_output
+from notebook_platform.outputs.input_versions import InputVersion
 from notebook_platform.outputs.publisher import Draft, Producer
-from notebook_platform.outputs.reader import Tables
+from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.registry import windows
 from notebook_platform.registry.models.outputs import Output
 from notebook_platform.registry.models.workflow import Task, Workflow
@@ -74,7 +78,17 @@ def _fresh_tables(context: TaskContext) -> Tables:
     published = {
         name.lower(): folder for one in _writers(context) for name, folder in one.outputs.items()
     }
-    return Tables(run.environment, published, run.workflow.output_aliases)
+    tables = Tables(run.environment, published, run.workflow.output_aliases)
+    tables.on_read = partial(_say_where_from, context)
+    return tables
+
+
+def _say_where_from(context: TaskContext, table: Table, version: InputVersion) -> None:
+    if notice := version.notice(table.name, context.run.environment.name):
+        source = source_metadata(table.name, version.environment)
+        report_from_step(context.dagster, notice, source)
+        with (context.folder / LOG_FILE).open("a", encoding="utf-8") as log:
+            log.write(f"{notice}\n")
 
 
 def _writers(context: TaskContext) -> list[TaskResult]:
@@ -148,7 +162,9 @@ class Staging:
 def staged(context: TaskContext) -> Iterator[Staging]:
     """Sets an attempt's system parameters, and afterwards deletes what it did not publish."""
     run, task, variables = context.run, context.task, context.system_parameters
-    tables, window = _fresh_tables(context), run.window
+    # A step in a pod does not inherit this from its run's worker.
+    hide_from_assets(context.dagster.instance, context.dagster.run)
+    tables, window = context.tables or _fresh_tables(context), run.window
     span = window or inherited_window(run) or windows.day_of(run.trigger_time)
     variables.update(tables.catalog.environment.variables | span.variables)
     context.references["backfill"] = time_members(span.start)

@@ -37,9 +37,8 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     run_context = context.run
     environment = run_context.environment
     # Environments keep their runs apart, which one inherited address would undo.
-    inherited = not run_context.project.platform.environments and os.environ.get(
-        "MLFLOW_TRACKING_URI"
-    )
+    is_apart = run_context.project.platform.environments or environment.scratch
+    inherited = not is_apart and os.environ.get("MLFLOW_TRACKING_URI")
     address = inherited or environment.mlflow_url
     attempt.env["MLFLOW_TRACKING_URI"] = attempt.system_parameters["mlflowUrl"] = address
     tags = {

@@ -154,7 +154,8 @@ def check_published(
     for output in task.outputs:
         if not (checks := [one for one in output.checks if (output.key, one.key) in selected]):
             continue
-        if (table := Tables(run.environment).get(output.name)) is None:
+        table = Tables(run.environment).get(output.name)
+        if table is None or table.environment != run.environment.name:
             raise dg.Failure(
                 f'The output "{output.name}" has not been published in the environment '
                 f'"{run.environment.name}". Materialize it, which also runs its checks.',

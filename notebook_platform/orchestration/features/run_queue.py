@@ -10,6 +10,7 @@ from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import QUEUE_LIMITS, queue_tag
 from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
@@ -36,7 +37,7 @@ class RunQueue(RunObserver):
 
     def __init__(self, run_context: RunContext) -> None:
         super().__init__(run_context)
-        self._has_place = tags.ALONE in run_context.tags
+        self._has_place = tags.ALONE in run_context.tags or bool(run_context.scratch)
         self._next_look = 0.0
         digest = hashlib.sha256(run_context.workflow.name.encode()).hexdigest()[:16]
         self._place_tag = f".dagster/nbp_place.{digest}"
@@ -90,6 +91,7 @@ class RunQueue(RunObserver):
             elif (
                 run.run_id in callers
                 or tags.ALONE in run.tags
+                or is_scratch(run)
                 or not is_own(run_context.project, run)
             ):
                 continue

@@ -19,6 +19,7 @@ from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.orchestration.state.results import RunResult
+from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.outputs.environments import ActiveEnvironment, default_environment
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.states import RunState
@@ -42,7 +43,7 @@ class Backfill:
         wanted = dg.RunsFilter(tags={tags.WORKFLOW: name, tags.PARTITION: key})
         for run in self.instance.get_runs(wanted):
             is_here = settings_of(run, name).get("environment", default) == self.environment.name
-            if is_here and is_own(self.environment.project, run):
+            if is_here and not is_scratch(run) and is_own(self.environment.project, run):
                 result = run_result(self.instance, run.run_id)
                 if all(one.error_code != ErrorCode.NOT_SELECTED for one in result.tasks.values()):
                     return result.state is RunState.SUCCESS

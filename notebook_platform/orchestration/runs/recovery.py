@@ -25,10 +25,12 @@ from notebook_platform.orchestration.state.history import (
 )
 from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
+from notebook_platform.orchestration.state.scratch_runs import hide_from_assets, layer_of
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.check_results import as_task_output
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.outputs.manifest import Version
+from notebook_platform.outputs.scratch import of_run
 from notebook_platform.outputs.stored_files import data_folder
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
@@ -99,7 +101,9 @@ def report_commit(
     if result.attempts != attempt:
         return None
     try:
-        catalog = Catalog(find_environment(project, announced.environment))
+        environment = find_environment(project, announced.environment)
+        layer = layer_of(instance, run)
+        catalog = Catalog(of_run(environment, layer) if layer else environment)
         versions = [version for one in announced.writes if (version := _version_of(catalog, one))]
     except NbpError as error:
         message = f"Cannot tell whether {task} has published, so it counts as failed. {error}"
@@ -107,6 +111,7 @@ def report_commit(
         return None
     if len(versions) < len(announced.writes):
         return None
+    hide_from_assets(instance, run)
     events = StepEvents(instance, run, key)
     for write, version in zip(announced.writes, versions, strict=True):
         address = catalog.storage.address(data_folder(write.name, write.id))

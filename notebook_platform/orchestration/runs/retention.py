@@ -11,7 +11,9 @@ import dagster as dg
 from notebook_platform.base.atomic import discard
 from notebook_platform.execution.packages import venv_cache
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
+from notebook_platform.orchestration.runs.scratch import unused_layers
 from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.retention import (
@@ -52,6 +54,7 @@ def find_garbage(
     policy = Policy(retention.versions, cutoff(retention.version_age), ends.get)
     for environment in environments:
         yield from output_garbage(Catalog(environment), policy, dry_run=dry_run)
+    yield from unused_layers(project, instance, {one.name for one in environments})
     run_cutoff = now - timedelta(seconds=min(retention.run_age, _LONGEST))
     yield from _run_folders(project, instance, records, retention.runs, run_cutoff)
     unused_since = cutoff(retention.cache_age)
@@ -75,12 +78,14 @@ def _run_folders(
     count: int,
     cutoff: datetime,
 ) -> Iterator[Garbage]:
-    seen: Counter[str] = Counter()
+    seen: Counter[tuple[str, bool]] = Counter()
     kept: set[str | None] = set()
     for record in newest_first:
         run = record.dagster_run
-        seen[run.job_name] += is_own(project, run)
-        if seen[run.job_name] <= count or _end_of(record) >= cutoff or run.run_id in kept:
+        # Scratch runs must not push the real ones out.
+        kind = run.job_name, is_scratch(run)
+        seen[kind] += is_own(project, run)
+        if seen[kind] <= count or _end_of(record) >= cutoff or run.run_id in kept:
             # A repair shows the notebooks of the tasks that it kept.
             kept.update((run.run_id, run.parent_run_id))
     known = {record.dagster_run.run_id for record in newest_first}

@@ -9,6 +9,7 @@ from typing import Any
 import dagster as dg
 
 from notebook_platform.base.errors import ErrorCode, NbpError, suggest
+from notebook_platform.dagster_compat.asset_events import drop_asset_events
 from notebook_platform.dagster_compat.runs import create_run, execute_run
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import (
@@ -18,11 +19,13 @@ from notebook_platform.orchestration.context.run_config import (
 )
 from notebook_platform.orchestration.runs import dead_workers
 from notebook_platform.orchestration.runs.repair_checks import last_accepted
+from notebook_platform.orchestration.runs.scratch import as_scratch
 from notebook_platform.orchestration.state import tags as run_tags
 from notebook_platform.orchestration.state.history import History, run_result
 from notebook_platform.orchestration.state.locations import location_of
 from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.orchestration.state.results import RunResult
+from notebook_platform.orchestration.state.scratch_runs import SCRATCH, is_scratch, layer_of
 from notebook_platform.orchestration.state.tags import PARTITION
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.registry import windows
@@ -48,6 +51,7 @@ def start_run(
     tags: Mapping[str, str] = _NONE,
     tasks: Collection[str] = (),
     run_id: str | None = None,
+    scratch: bool = False,
 ) -> RunResult:
     require_parameters(workflow, parameters)
     for name in set(tasks) - workflow.task_by_name.keys():
@@ -58,6 +62,9 @@ def start_run(
     config = run_config(workflow, parameters, named, dict(compute))
     if workflow.window and PARTITION not in tags:
         tags = {**tags, PARTITION: str(windows.default_key(workflow))}
+    if scratch:
+        run_id = run_id or str(uuid.uuid4())
+        tags = {**tags, SCRATCH: run_id}
     return _execute(project, instance, workflow, config, tags, tasks, None, run_id)
 
 
@@ -134,6 +141,8 @@ def start_repair(
         for key, value in parent.tags.items()
         if key == PARTITION or run_tags.is_kept_by_repairs(key) or "dagster/" not in key
     }
+    if layer := layer_of(instance, parent):
+        lasting[SCRATCH] = layer
     return _execute(
         project, instance, workflow, config, lasting | dict(tags), tasks, parent, repair_id
     )
@@ -142,12 +151,12 @@ def start_repair(
 def latest_repair(instance: dg.DagsterInstance, run_id: str) -> dg.DagsterRun:
     """Returns the last run in a run's chain of repairs, or the run itself if it has none."""
     # Repairing a run again goes on from there, rather than redo what that repair did.
-    while later := instance.get_runs(
-        dg.RunsFilter(tags={"dagster/parent_run_id": run_id}), limit=1
-    ):
-        run_id = later[0].run_id
     run = instance.get_run_by_id(run_id)
     assert run is not None
+    for later in instance.get_runs(dg.RunsFilter(tags={"dagster/parent_run_id": run_id})):
+        # A real run's re-execution that asked to be a scratch run was refused.
+        if is_scratch(run) or not is_scratch(later):
+            return latest_repair(instance, later.run_id)
     return run
 
 
@@ -164,6 +173,9 @@ def _execute(
     if workflow.called_workflows:
         refuse_cycles(project, workflow)
     run_id = run_id or str(uuid.uuid4())
+    if SCRATCH in tags:
+        config, tags = as_scratch(project, workflow, config, tags)
+        drop_asset_events(instance, run_id)
     pinned = str(project.pinned_workflows) if project.pinned_workflows else None
     job = dg.build_reconstructable_job(
         "notebook_platform.orchestration.jobs",

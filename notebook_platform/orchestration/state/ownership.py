@@ -8,6 +8,7 @@ import dagster as dg
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.identity import identity_of
 from notebook_platform.orchestration.state.instance import has_own_instance
+from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.registry.project import Project
 
 _PAGE = 25
@@ -35,3 +36,10 @@ def own_runs(
     while page := instance.get_run_records(wanted, limit=_PAGE, cursor=last):
         yield from (record for record in page if is_own(project, record.dagster_run))
         last = page[-1].dagster_run.run_id
+
+
+def real_runs(
+    project: Project, instance: dg.DagsterInstance, wanted: dg.RunsFilter
+) -> Iterator[dg.RunRecord]:
+    """Does as `own_runs`, and leaves out scratch runs."""
+    return (one for one in own_runs(project, instance, wanted) if not is_scratch(one.dagster_run))

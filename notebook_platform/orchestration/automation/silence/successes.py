@@ -19,7 +19,7 @@ from notebook_platform.orchestration.automation.silence.look import (
 )
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import run_result
-from notebook_platform.orchestration.state.ownership import own_runs
+from notebook_platform.orchestration.state.ownership import real_runs
 from notebook_platform.registry.models.alerts import Alert
 from notebook_platform.registry.models.schedules import Schedule
 from notebook_platform.registry.models.workflow import Workflow
@@ -74,7 +74,7 @@ def _latest_success(
         statuses=[dg.DagsterRunStatus.SUCCESS],
         updated_after=since - GRACE,
     )
-    for record in own_runs(look.project, look.instance, wanted):
+    for record in real_runs(look.project, look.instance, wanted):
         run, ended = record.dagster_run, datetime.fromtimestamp(record.end_time or 0, UTC)
         if since <= ended <= until:
             result = run_result(look.instance, run.run_id)
@@ -86,7 +86,7 @@ def _latest_success(
 
 def _latest_run(look: Look, workflow: Workflow) -> list[Fact]:
     wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow.name})
-    for record in own_runs(look.project, look.instance, wanted):
+    for record in real_runs(look.project, look.instance, wanted):
         run = record.dagster_run
         return [("Latest run", f"{run.run_id}, {run_result(look.instance, run.run_id).state}")]
     return [("Latest run", "none")]

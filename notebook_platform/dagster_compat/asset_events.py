@@ -1,0 +1,46 @@
+"""Keeps a run out of what Dagster knows about assets, their partitions and their checks."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dagster as dg
+from dagster._core.events import ASSET_CHECK_EVENTS, ASSET_EVENTS
+
+from notebook_platform.runtime.integrations.patches import Patch, apply, require
+
+_DROPPED = ASSET_EVENTS | ASSET_CHECK_EVENTS
+
+
+def drop_asset_events(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Drops those of a run that this process and its forks would store through the instance."""
+    require(dg.DagsterInstance, "should_store_event")
+    before = instance.should_store_event
+
+    def should_store(event: dg.EventLogEntry) -> bool:
+        return not (event.run_id == run_id and event.dagster_event_type in _DROPPED) and before(
+            event
+        )
+
+    instance.should_store_event = should_store  # type: ignore[method-assign]
+
+
+def plan_no_assets(is_wanted: Callable[[Mapping[str, Any]], bool]) -> None:
+    """Makes a code server name no asset in the plans of the run configs that `is_wanted` picks.
+
+    Whichever web server or daemon creates a run logs the assets in its plan as under way. The
+    run's worker plans again, and so still has them.
+    """
+
+    def snapshot(stock: Any, repository: Any, job_name: str, arguments: Any) -> Any:
+        plan = stock(repository, job_name, arguments)
+        if not is_wanted(arguments.run_config):
+            return plan
+        steps = [step._replace(outputs=list(map(_plain, step.outputs))) for step in plan.steps]
+        return plan._replace(steps=steps)
+
+    apply(Patch("dagster._grpc.server", ["get_external_execution_plan_snapshot"], snapshot))
+
+
+def _plain(output: Any) -> Any:
+    properties = output.properties._replace(asset_key=None, asset_check_key=None)
+    return output._replace(properties=properties)

@@ -1,5 +1,6 @@
 """Runs a notebook with dagstermill's engine, and saves it however it ends."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nbformat import NotebookNode
@@ -10,10 +11,16 @@ from notebook_platform.execution.dagstermill_classes import DagstermillEngine
 from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.jupyter.client import TaskClient
 from notebook_platform.execution.jupyter.executed_notebook import ExecutedNotebook
-from notebook_platform.execution.jupyter.kernel_specs import installed_kernel, python_kernel
+from notebook_platform.execution.jupyter.kernel_specs import (
+    KernelChoice,
+    installed_kernel,
+    python_kernel,
+)
 from notebook_platform.execution.packages.installer import venv_for
+from notebook_platform.execution.packages.pip_layer import with_leading_pip
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.inspection import inspect
+from notebook_platform.notebooks.analysis.leading_pip import leading_pip
 from notebook_platform.notebooks.analysis.requirements import Requirements
 from notebook_platform.notebooks.formats.cells import cell_number
 from notebook_platform.notebooks.formats.reader import read_notebook
@@ -21,17 +28,7 @@ from notebook_platform.notebooks.parameters.injection import bind
 
 
 def run_notebook(running: RunningAttempt) -> None:
-    attempt, label = running.attempt, running.attempt.source.label
-    notebook = read_notebook(running.content, label)
-    notebook = bind(
-        notebook,
-        attempt.parameters,
-        attempt.system_parameters,
-        label,
-        running.notice,
-        asked_for=running.includer.asked_for,
-        is_used=attempt.is_used,
-    )
+    attempt, notebook = running.attempt, bound_notebook(running)
     executed = ExecutedNotebook(notebook, attempt.folder / NOTEBOOK_FILE, running.secrets.in_output)
     running.outcome.notebook = executed.path
     try:
@@ -55,6 +52,21 @@ def run_notebook(running: RunningAttempt) -> None:
         executed.write()
 
 
+def bound_notebook(running: RunningAttempt) -> NotebookNode:
+    """Returns the attempt's notebook with its parameters."""
+    attempt, label = running.attempt, running.attempt.source.label
+    notebook = read_notebook(running.content, label)
+    return bind(
+        notebook,
+        attempt.parameters,
+        attempt.system_parameters,
+        label,
+        running.notice,
+        asked_for=running.includer.asked_for,
+        is_used=attempt.is_used,
+    )
+
+
 class TaskEngine(DagstermillEngine):
     """Runs dagstermill's engine with `TaskClient`. The engine records cell states and times."""
 
@@ -65,7 +77,8 @@ class TaskEngine(DagstermillEngine):
         nb_man.get_cell_description = lambda cell: None
         executed.write()
         try:
-            _execute(running, TaskClient(nb_man, running, executed))
+            client = TaskClient(nb_man, running, executed)
+            open_kernel(running, client.nb, client.run_on)
         except (Failure, NbpError):
             if executed.cell is not None:
                 nb_man.cell_exception(executed.cell)
@@ -78,9 +91,12 @@ def _place(cell: NotebookNode | None) -> str | None:
     return f"cell {number}" if (number := cell_number(cell)) else "the injected parameters"
 
 
-def _execute(running: RunningAttempt, client: TaskClient) -> None:
+def open_kernel(
+    running: RunningAttempt, notebook: NotebookNode, run_on: Callable[[KernelChoice], None]
+) -> None:
+    """Prepares the notebook's packages and session, and calls `run_on` with its kernel."""
     task, label = running.attempt.task, running.attempt.source.label
-    facts = inspect(client.nb, label)
+    facts = inspect(notebook, label)
     if facts.language != "python":
         if task.requirements or task.base_requirements:
             raise TaskError(
@@ -88,11 +104,15 @@ def _execute(running: RunningAttempt, client: TaskClient) -> None:
                 f"requirements: installs Python packages, and {label} is written in "
                 f"{facts.language.capitalize()}. Install its packages for its kernel instead.",
             )
-        client.run_on(installed_kernel(facts, label, running.notice))
+        run_on(installed_kernel(facts, label, running.notice))
         return
     venv = venv_for(running, Requirements(facts.requirements, facts.requires_python))
-    client.nb.metadata["kernelspec"] = NotebookNode(
+    notebook.metadata["kernelspec"] = NotebookNode(
         name="python3", display_name="Python 3", language="python"
     )
-    with running.serve_session(venv, client.nb) as overlay:
-        client.run_on(python_kernel(venv, overlay, facts, running.notice))
+    leading = leading_pip(notebook)
+    with_pip = with_leading_pip(running, venv, leading)
+    # Only after a restart does the kernel itself run on what `%pip` installed.
+    venv = with_pip if leading.needless_restarts else venv
+    with running.serve_session(with_pip, notebook) as overlay:
+        run_on(python_kernel(venv, overlay, facts, running.notice))

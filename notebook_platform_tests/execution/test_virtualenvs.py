@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import nbformat
@@ -11,6 +12,7 @@ import pytest
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.packages import installer
+from notebook_platform.execution.packages.overlay_venv import platform_venv
 from notebook_platform.execution.packages.requirement_lines import gather
 from notebook_platform.execution.packages.venv_cache import remove_cache, stale_caches
 from notebook_platform_tests.execution.attempts import run_cells, run_file, run_script
@@ -104,7 +106,8 @@ def test_a_failed_install_is_explained_and_not_cached(sandbox):
 def test_an_environment_on_another_python_stands_alone(sandbox, monkeypatch):
     wheel(sandbox, "greeting", "1.0")
     # Only one interpreter is sure to be here, and a script needs no kernel from an index.
-    monkeypatch.setattr(installer.platform, "python_version", lambda: "3.0.0")
+    old = replace(platform_venv(), release="3.0.0")
+    monkeypatch.setattr(installer, "base_venv", lambda running: old)
     monkeypatch.setattr(installer, "_KERNEL_PACKAGES", ())
     monkeypatch.setenv("PATH", str(BIN), prepend=":")
     ran = run_script(

@@ -1,40 +1,49 @@
-"""Installs a task's requirements with uv, into virtualenvs that are cached by content."""
+"""Installs a task's requirements with uv, into cached virtualenvs on top of its base."""
 
-import platform
 import re
 import shutil
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.metadata import Distribution
 from pathlib import Path
+from typing import Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
-from notebook_platform.execution.packages.cached_folder import cached_folder
-from notebook_platform.execution.packages.interpreters import base_venv
-from notebook_platform.execution.packages.overlay_venv import (
-    Virtualenv,
-    make_overlay,
-    overlay_at,
+from notebook_platform.execution.packages.interpreters import base_venv, venv_of
+from notebook_platform.execution.packages.layers import Layer, Plan, installed
+from notebook_platform.execution.packages.logins import expanded
+from notebook_platform.execution.packages.overlay_venv import PLATFORM, Virtualenv, make_overlay
+from notebook_platform.execution.packages.requirement_lines import (
+    RequirementSet,
+    gather,
+    is_index_option,
 )
-from notebook_platform.execution.packages.requirement_lines import RequirementSet, gather
+from notebook_platform.execution.packages.resolution import REQUIREMENTS, normalized, readable
 from notebook_platform.execution.packages.uv_command import run_uv
-from notebook_platform.execution.redaction import REDACTED
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import Requirements
 from notebook_platform.runtime.integrations.vendor_modules import REPLACED_PACKAGES
 
 _KERNEL_PACKAGES = ("ipykernel>=6.29,<7", "ipython>=8.18,<10", "pip")
-_PASSWORD = re.compile(r"://[^/\s]+@")
+_INDEX_URL = re.compile(r"(?:-i|--index-url)[ =]*(\S+)")
 
 
 def venv_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
     """Returns the virtualenv for the task's and the file's requirements, building it if needed."""
-    attempt, task = running.attempt, running.attempt.task
-    other_python = None if _is_satisfied(own.python, attempt.source.label) else own.python
     base = base_venv(running)
+    layer = requirements_layer(running, base, own)
+    return layer.use() if layer else base
+
+
+def requirements_layer(
+    running: RunningAttempt, base: Virtualenv, own: Requirements
+) -> Layer | None:
+    """Returns what the task and its file ask for on top of the base, if anything."""
+    attempt, task = running.attempt, running.attempt.task
+    other_python = _other_python(running, base, own.python)
     if not (task.requirements or task.base_requirements or own.packages or other_python):
-        return base
+        return None
     wanted = gather(
         [
             (_base_set(running), attempt.project.root),
@@ -43,25 +52,34 @@ def venv_for(running: RunningAttempt, own: Requirements) -> Virtualenv:
         ],
         attempt.source.root,
     )
-    identity = [sys.version, str(base.python), *map(str, _installed(base))]
-    folder = cached_folder(
-        running,
-        [wanted.lines, wanted.files, other_python or identity],
-        lambda folder: _build(running, folder, wanted, base, other_python),
-    )
-    return _standalone(folder) if other_python else overlay_at(folder, base)
+    return _RequirementsLayer(running, base, wanted, other_python)
 
 
-def _is_satisfied(requires_python: str | None, label: str) -> bool:
-    if not requires_python:
-        return True
+def _other_python(running: RunningAttempt, base: Virtualenv, wanted: str | None) -> str | None:
+    """Returns a file's `requires-python` if the base does not satisfy it."""
+    if not wanted:
+        return None
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+    label, setting = running.attempt.source.label, running.attempt.python
     try:
-        return SpecifierSet(requires_python).contains(platform.python_version(), prereleases=True)
+        if SpecifierSet(wanted).contains(base.release, prereleases=True):
+            return None
     except InvalidSpecifier:
-        message = f'{label}: requires-python "{requires_python}" is not a range such as ">=3.11".'
+        message = f'{label}: requires-python "{wanted}" is not a range such as ">=3.11".'
         raise TaskError(ErrorCode.ENVIRONMENT_ERROR, message) from None
+    conflict = f'{label} has requires-python "{wanted}", and'
+    if setting not in (None, PLATFORM):
+        raise TaskError(
+            ErrorCode.ENVIRONMENT_ERROR,
+            f"{conflict} python: {setting} is Python {base.release}. Change one of them, or set "
+            f"python: {PLATFORM} on the task to have a suitable Python found for it.",
+        )
+    running.notice(
+        f"{conflict} the task's environment has Python {base.release}. "
+        "It runs on another Python, with its requirements alone."
+    )
+    return wanted
 
 
 def _base_set(running: RunningAttempt) -> tuple[str, ...]:
@@ -75,59 +93,93 @@ def _base_set(running: RunningAttempt) -> tuple[str, ...]:
     return sets.requirements[name] if name else ()
 
 
-def _installed(venv: Virtualenv) -> list[Path]:
-    return sorted(path for folder in venv.packages for path in folder.glob("*.dist-info"))
+class _RequirementsLayer(Layer):
+    origin = REQUIREMENTS
 
+    def __init__(
+        self, running: RunningAttempt, base: Virtualenv, wanted: RequirementSet, python: str | None
+    ) -> None:
+        super().__init__(running, base, [wanted])
+        self._python = python
 
-def _build(
-    running: RunningAttempt,
-    folder: Path,
-    wanted: RequirementSet,
-    base: Virtualenv,
-    python: str | None,
-) -> None:
-    shown = [_PASSWORD.sub(f"://{REDACTED}@", line) for line in wanted.lines]
-    shown = running.secrets.in_output.data(shown)
-    running.notice(f"Installing {', '.join(shown) or f'Python {python}'}")
-    listed = running.scratch / "requirements.txt"
-    listed.write_text("\n".join([*wanted.lines, *(_KERNEL_PACKAGES if python else ())]), "utf-8")
-    install = ["pip", "install", "--compile-bytecode", "--requirements", str(listed)]
-    # An override also reaches the packages that others ask for, and this marker never holds.
-    overrides = running.scratch / "overrides.txt"
-    overrides.write_text("\n".join(f"{name}; os_name == 'none'" for name in REPLACED_PACKAGES))
-    install += ["--overrides", overrides.as_uri()]
-    install += ["--python", str(folder / "bin" / "python")]
-    # uv knows a local folder only by its project files, and would reuse a build of older code.
-    if wanted.files:
-        install.append("--refresh")
-    if python:
-        run_uv(running, "venv", "--no-project", "--python", f"{python},>=3.11", str(folder))
-        run_uv(running, *install)
-    else:
-        with _base_packages_visible(make_overlay(folder, base)):
-            run_uv(running, *install)
+    def _identity(self) -> Any:
+        return self._python
+
+    def venv_at(self, folder: Path) -> Virtualenv:
+        return venv_of(folder / "bin" / "python") if self._python else super().venv_at(folder)
+
+    def _install(self, folder: Path, plans: Sequence[Plan], *, anew: bool) -> Iterator[None]:
+        shown = readable(", ".join(self.asked[0]))
+        self.running.notice(f"Installing {shown or f'Python {self._python}'}")
+        if self._python:
+            wanted = f"{self._python},>=3.11"
+            run_uv(self.running, "venv", "--no-project", "--python", wanted, str(folder))
+            self._run_uv(folder, plans[0], anew)
+        else:
+            with _base_packages_visible(make_overlay(folder, self.base)):
+                self._run_uv(folder, plans[0], anew)
+        yield
+
+    def _run_uv(self, folder: Path, plan: Plan, anew: bool) -> None:
+        running, wanted = self.running, self.steps[0]
+        lines = [*wanted.lines, *(_KERNEL_PACKAGES if self._python else ())]
+        # An override also reaches the packages that others ask for, and this marker never holds.
+        overrides = [f"{name}; os_name == 'none'" for name in REPLACED_PACKAGES]
+        if plan.exactly:
+            pins = self.installable(wanted, plan.exactly.pins)
+            lines = [*filter(is_index_option, lines), *pins]
+            # A package may name a branch of another, which has moved on.
+            overrides += [pin for pin in pins if " @ git+" in pin]
+        # uv would rank a file's index below pip.conf's.
+        indexes = [found[1] for line in lines if (found := _INDEX_URL.fullmatch(line))]
+        lines = [line for line in lines if not _INDEX_URL.fullmatch(line)]
+        lines += [f"-c {self._listed('constraints', plan.constraints, {}).as_uri()}"]
+        logins: dict[str, str] = {}
+        arguments = ["pip", "install", "--compile-bytecode"]
+        arguments += ["--python", str(folder / "bin" / "python")]
+        arguments += ["--requirements", str(self._listed("requirements", lines, logins))]
+        arguments += ["--overrides", self._listed("overrides", overrides, logins).as_uri()]
+        # uv knows a local folder only by its project files, and would reuse a build of older code.
+        if wanted.files or anew:
+            arguments.append("--refresh")
+        index = expanded(indexes[-1], running.placement.env) if indexes else None
+        run_uv(
+            running, *arguments, env=logins, python=self.base.programs[-1] / "python", index=index
+        )
 
 
 @contextmanager
 def _base_packages_visible(overlay: Virtualenv) -> Iterator[None]:
     """Lists the base's packages in the overlay within the block, each by its metadata alone."""
     # uv sees only the overlay, and would install newer copies of packages that already suit.
-    stand_ins = []
-    for real in _installed(replace(overlay, packages=overlay.packages[1:])):
-        stand_in = overlay.packages[0] / real.name
-        if (real / "METADATA").is_file() and not stand_in.exists():
+    stand_ins: dict[str, Path] = {}
+    for real in map(Distribution.at, installed(replace(overlay, packages=overlay.packages[1:]))):
+        if not (text := _metadata(real)):
+            continue
+        name, version = normalized(text[0]).replace("-", "_"), text[1]
+        if name not in stand_ins:
+            stand_ins[name] = stand_in = overlay.packages[0] / f"{name}-{version}.dist-info"
             stand_in.mkdir()
-            shutil.copyfile(real / "METADATA", stand_in / "METADATA")
-            (stand_in / "RECORD").write_text(f"{real.name}/METADATA,,\n{real.name}/RECORD,,\n")
-            stand_ins.append(stand_in)
+            (stand_in / "METADATA").write_text(text[2], "utf-8")
+            record = f"{stand_in.name}/METADATA,,\n{stand_in.name}/RECORD,,\n"
+            (stand_in / "RECORD").write_text(record)
     yield
-    for stand_in in stand_ins:
+    for stand_in in stand_ins.values():
         # A package that uv really installed here has more than these two.
         if stand_in.is_dir() and len(list(stand_in.iterdir())) == 2:
             shutil.rmtree(stand_in)
 
 
-def _standalone(folder: Path) -> Virtualenv:
-    packages = next(folder.glob("lib/python*/site-packages"))
-    version = packages.parent.name.removeprefix("python")
-    return Virtualenv(folder / "bin" / "python", (packages,), (folder / "bin",), version)
+def _metadata(package: Distribution) -> tuple[str, str, str] | None:
+    """Returns a package's name, version and metadata, also from conda's or Debian's egg-info."""
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        fields = package.metadata
+        name, version = fields["Name"], str(Version(fields["Version"]))
+    except (InvalidVersion, TypeError, KeyError, OSError, UnicodeError):
+        return None
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Provides-Extra: {extra}" for extra in fields.get_all("Provides-Extra") or ()]
+    lines += [f"Requires-Dist: {needed}" for needed in package.requires or ()]
+    return (name, version, "\n".join(lines) + "\n") if name else None

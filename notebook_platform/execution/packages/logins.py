@@ -45,13 +45,12 @@ def hide_logins(text: str, redactor: Redactor) -> None:
         redactor.add(f"://{login}@")
 
 
-def logins_as_variables(text: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """Returns a requirements file that holds no login, and the variables that it then needs."""
-    variables: dict[str, str] = {}
+def logins_as_variables(text: str, env: Mapping[str, str], variables: dict[str, str]) -> str:
+    """Returns a requirements file that holds no login, and adds the variables that it needs."""
 
     def moved(found: re.Match[str]) -> str:
         name = f"NBP_LOGIN_{len(variables)}"
         variables[name] = expanded(found[1], env)
         return f"${{{name}}}@{found[2]}"
 
-    return _LOGIN.sub(moved, text), variables
+    return _LOGIN.sub(moved, text)

@@ -21,7 +21,15 @@ def _print_settings(pip: Path, prefix: str) -> None:
     sys.prefix = prefix
     options, _ = command.parse_args([])
     files = [file for _, listed in command.parser.config.iter_config_files() for file in listed]
-    print(json.dumps({**vars(options), "files": files}, default=lambda value: None))
+    print(json.dumps({**vars(options), "files": files}, default=_plain))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, set):
+        return sorted(value)
+    # pip keeps `only-binary` and `pre` in objects of two sets.
+    names = ("no_binary", "only_binary", "all_releases", "only_final")
+    return [getattr(value, name, None) for name in names]
 
 
 def _run(pip: Path, arguments: list[str]) -> None:

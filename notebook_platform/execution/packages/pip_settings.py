@@ -20,6 +20,10 @@ from notebook_platform.execution.packages.venv_cache import cache_key, venvs_fol
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.execution.secret_parts import parts_of
 
+_CHOICES = (
+    *("upgrade", "upgrade_strategy", "pre", "prefer_binary", "ignore_dependencies"),
+    *("format_control", "release_control", "uploaded_prior_to", "ignore_installed"),
+)
 _ELSEWHERE = ("target_dir", "prefix_path", "root_path", "use_user_site", "python", "dry_run")
 
 
@@ -40,6 +44,8 @@ class PipSettings:
     timeout: float
     files: list[str]
     """The files that pip looked for."""
+    choices: list[Any]
+    """The other settings by which pip chooses versions."""
     installs_elsewhere: bool
     """Whether a setting such as `target` keeps packages out of the virtualenv."""
 
@@ -51,6 +57,7 @@ class SettingsSummary:
     indexes: str
     """A digest of where packages come from, which a new password leaves alone."""
     constraints: list[str]
+    choices: list[Any]
     installs_elsewhere: bool
 
 
@@ -85,6 +92,7 @@ def pip_settings(running: RunningAttempt, programs: Sequence[Path]) -> PipSettin
         )
     options = json.loads(asked.stdout.splitlines()[-1])
     options["installs_elsewhere"] = any(map(options.get, _ELSEWHERE))
+    options["choices"] = list(map(options.get, _CHOICES))
     found = PipSettings(**{field.name: options[field.name] for field in fields(PipSettings)})
     for url in (found.index_url, *found.extra_index_urls, *found.find_links, found.proxy or ""):
         hide_logins(url, running.secrets.in_output)
@@ -115,6 +123,7 @@ def settings_summary(running: RunningAttempt, programs: Sequence[Path]) -> Setti
     summary = SettingsSummary(
         cache_key(without_logins(json.dumps(places))),
         list(map(without_logins, found.constraints)),
+        found.choices,
         found.installs_elsewhere,
     )
     stored = {"files": found.files, "contents": contents(found.files), "summary": asdict(summary)}

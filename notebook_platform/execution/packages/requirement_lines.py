@@ -5,16 +5,19 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.base.text import UnreadableText, read_text
+from notebook_platform.execution.packages.resolution import normalized
 
 _FILE_OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))[ =]*(.+)")
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*(?:[<>=!~@(].*)?")
 _LOCAL = re.compile(r"(?P<name>[\w.\[\], -]+@\s*)?(?P<path>.+?)(?P<rest>(\[[\w, -]*\])?(\s*;.*)?)")
+_INDEX_OPTION = re.compile(r"-[if]|--((extra-)?index-url|no-index|find-links|trusted-host)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
 _LARGE_FILE = 1_000_000
@@ -26,6 +29,10 @@ class RequirementSet:
     """The lines of a requirements file, with every path absolute."""
     files: dict[str, str] = field(default_factory=dict)
     """A digest of each local file or folder, so that a rebuilt wheel is installed anew."""
+
+    @property
+    def digests(self) -> list[str]:
+        return [self.files[path] for path in sorted(self.files)]
 
 
 def gather(groups: Iterable[tuple[Sequence[str], Path]], workspace: Path) -> RequirementSet:
@@ -39,19 +46,37 @@ def gather(groups: Iterable[tuple[Sequence[str], Path]], workspace: Path) -> Req
         versioned = {_package(line) for line in added if re.search("[<>=~@]", line)} - {None}
         kept = [line for line in gathered.lines if _package(line) not in versioned]
         gathered.lines = kept + added
-    gathered.lines = sorted(set(gathered.lines))
+    # Indexes are asked in the order in which they are written.
+    options = filter(is_index_option, dict.fromkeys(gathered.lines))
+    gathered.lines = [*options, *sorted(set(filterfalse(is_index_option, gathered.lines)))]
     return gathered
 
 
+def as_pip_reads(lines: Sequence[str], folder: Path) -> RequirementSet:
+    """Reads the words of a pip command that runs in the folder."""
+    files: dict[str, str] = {}
+    return RequirementSet(_Reader(files, folder, start=folder).read(lines, folder, ()), files)
+
+
+def is_index_option(line: str) -> bool:
+    return bool(_INDEX_OPTION.match(line))
+
+
+def package_name(line: str) -> str | None:
+    named = _NAMED.fullmatch(line)
+    return normalized(named[1]) if named else None
+
+
 def _package(line: str) -> str | None:
-    named = None if ";" in line or "[" in line else _NAMED.fullmatch(line)
-    return re.sub(r"[-_.]+", "-", named[1]).lower() if named else None
+    return None if ";" in line or "[" in line else package_name(line)
 
 
 @dataclass
 class _Reader:
     files: dict[str, str]
     workspace: Path
+    start: Path | None = None
+    """Where the paths of packages start, if not at the file that lists them."""
 
     def read(self, lines: Iterable[str], folder: Path, within: tuple[Path, ...]) -> list[str]:
         found = []
@@ -85,7 +110,7 @@ class _Reader:
     def _local(self, line: str, folder: Path) -> str:
         parts = _LOCAL.fullmatch(line)
         assert parts
-        path = self._existing(parts["path"], folder)
+        path = self._existing(parts["path"], self.start or folder)
         self.files[str(path)] = _digest(path)
         return f"{parts['name'] or ''}{path.as_uri()}{parts['rest'].replace(';', ' ;')}"
 
@@ -117,7 +142,7 @@ def _digest(path: Path) -> str:
             # The folder may be a whole project, with its data.
             large = status.st_size > _LARGE_FILE
             mark = (status.st_size, status.st_mtime_ns) if large else _digest(inner)
-            digest.update(os.fsencode(f"{inner}\0{mark}\0"))
+            digest.update(os.fsencode(f"{inner.relative_to(path)}\0{mark}\0"))
     return digest.hexdigest()
 
 

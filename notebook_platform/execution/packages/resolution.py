@@ -8,6 +8,8 @@ from typing import Any
 
 REQUIREMENTS = "requirements"
 PIP = "%pip"
+SOURCE = "file://${NBP_SOURCE}"
+"""Stands for the project or the Git checkout, which is another folder in each run."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,15 @@ def pin_of(name: str, version: str, direct_url: str | None) -> str:
         url += f"#subdirectory={inner}"
     is_editable = source.get("dir_info", {}).get("editable")
     return f"{'-e ' if is_editable else ''}{normalized(name)} @ {url}"
+
+
+def described(found: Resolution) -> str:
+    """Returns the line with which an attempt's log tells of a resolution."""
+    asked = (" " if found.origin == PIP else ", ").join(found.requirements)
+    start = f"%pip install {asked}" if found.origin == PIP else f"Requirements {asked}"
+    pins = ", ".join(found.pins) or "the packages that were already there"
+    return readable(f"{start}: resolved on {found.resolved_at} to {pins}")
+
+
+def readable(text: str) -> str:
+    return text.replace(f"{SOURCE}/", "").replace(SOURCE, ".")

@@ -47,10 +47,10 @@ def uv_variables(
     chosen = [own_index, *map(running.attempt.env.get, _DEFAULT_INDEX)]
     chosen.append(_default_index(_project_table(folder, env)))
     inherited = [*map(env.get, _DEFAULT_INDEX), *map(_default_index, _machine_tables(env))]
-    # uv leaves out a folder that is not there only if we do.
+    # pip passes over a folder that is not there, and uv would fail.
     links = [link if "://" in link else root / Path(link).expanduser() for link in pip.find_links]
     links = [link for link in links if isinstance(link, str) or link.exists()]
-    added = {
+    added: dict[str, tuple[str, Sequence[object]]] = {
         "UV_FIND_LINKS": (",", links),
         "UV_CONSTRAINT": (" ", [_address(file, root) for file in pip.constraints]),
         "UV_INSECURE_HOST": (" ", pip.trusted_hosts),

@@ -14,6 +14,8 @@ FORMAT_VERSION = 2
 """The cache's format. It is hashed into each folder's name, so no release opens another's."""
 READY_FILE = "ready.json"
 """The file that is written last. A virtualenv without it was not finished."""
+CURRENT_SUFFIX = ".current"
+"""A file with this suffix names the generation of a virtualenv that new runs use."""
 
 
 def venvs_folder(project: Project) -> Path:

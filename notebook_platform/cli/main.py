@@ -32,6 +32,7 @@ COMMANDS = {
     "files": ("files", "List and copy the files in dbfs:/ and volumes."),
     "tables": ("tables", "List Spark's tables, or show one."),
     "clean": ("outputs", "Delete old versions, executed notebooks and caches."),
+    "packages": ("packages", "Show what requirements resolved to, or refresh them."),
     "compute": ("compute", "Show each compute resource's quota, use and free share."),
     "spark": ("spark", "Prepare Spark ahead of the first task."),
     "import": ("import_jobs", "Turn another product's jobs into workflows."),

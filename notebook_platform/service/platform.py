@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from notebook_platform.service.compute import ComputeQuotas
     from notebook_platform.service.files import Files
     from notebook_platform.service.outputs import Outputs
+    from notebook_platform.service.packages import Packages
     from notebook_platform.service.runs import Runs
     from notebook_platform.service.schedules import Schedules
     from notebook_platform.service.tables import CatalogTables
@@ -75,6 +76,12 @@ class Platform:
         from notebook_platform.service.compute import ComputeQuotas
 
         return ComputeQuotas(self.root, self.working_folder)
+
+    @property
+    def packages(self) -> "Packages":
+        from notebook_platform.service.packages import Packages
+
+        return Packages(self.root, self.working_folder)
 
     @staticmethod
     def init(folder: str | Path) -> NewProject:

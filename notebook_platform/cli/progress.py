@@ -43,7 +43,7 @@ class _Display(Progress):
         self._width = min(40, max(map(len, run_context.workflow.task_by_name)))
         window = f" for {run_context.partition_key}" if run_context.partition_key else ""
         title = f"Run {run_context.run_id[:SHORT_ID]} of {run_context.workflow.name}{window}"
-        self._print(Text(title, "bold"))
+        self._print(Text(f"{title} (scratch)" if run_context.scratch else title, "bold"))
 
     def waiting(self, task: str | None, reason: str) -> None:
         self._print(self._line(task or "", "QUEUED", "", reason))

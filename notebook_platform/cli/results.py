@@ -4,6 +4,7 @@ from datetime import datetime
 
 import click
 
+from notebook_platform.cli.data_sources import print_data_sources
 from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_state
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.service.checks import checks_in, tally, warnings_in
@@ -59,6 +60,7 @@ def print_used_tables(result: RunResult) -> None:
 def print_ending(result: RunResult) -> None:
     """Prints each warning, each failure with its cell and error, and then the run's state."""
     short = result.run_id[:SHORT_ID]
+    print_data_sources(result)
     for name, task in result.tasks.items():
         for output, check in warnings_in(task.output):
             click.secho(f"\n{result.workflow}/{name} warns: {check.describe(output)}", fg="yellow")

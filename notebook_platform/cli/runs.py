@@ -48,7 +48,7 @@ def _list(workflow: str | None, limit: int, as_json: bool) -> None:
         rows = (
             (
                 result.run_id[:SHORT_ID],
-                result.workflow,
+                f"{result.workflow} (scratch)" if result.scratch else result.workflow,
                 styled_state(result.state),
                 f"{result.created:%Y-%m-%d %H:%M:%S}",
                 elapsed(result.started, result.ended),

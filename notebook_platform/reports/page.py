@@ -182,6 +182,8 @@ def report_of(
                 workflows[name] = workflow
     labels = {"Window": tags.PARTITION, "Version": tags.VERSION, "Account": tags.RUN_AS}
     facts = {label: run_tags[tag] for label, tag in labels.items() if run_tags.get(tag)}
+    if run.scratch:
+        facts["Scratch run"] = "It published nothing."
     for origin, commit in tags.recorded_commits(run_tags).items():
         facts[f"Commit of {origin.lstrip('_')}"] = commit
     return Report(project, run, workflows, facts, hide_code)

@@ -70,7 +70,7 @@ class SqlSession:
         text = "\n".join(codes)
         words = set(re.findall(r"\w+", text.lower()))
         lists_tables = _LISTS_TABLES.search(text) is not None
-        for name in {*self._tables.catalog.keys(), *self._tables.aliases}:
+        for name in {*self._tables.keys(), *self._tables.aliases}:
             if not self._is_own(name):
                 if name in words or lists_tables:
                     self._attach(name)

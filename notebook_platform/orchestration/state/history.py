@@ -18,8 +18,14 @@ from notebook_platform.dagster_compat.runs import root_cause
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.identity import rebased
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
-from notebook_platform.orchestration.state.records import as_record, for_display, from_record
+from notebook_platform.orchestration.state.read_from import source_in
+from notebook_platform.orchestration.state.records import (
+    as_record,
+    for_display,
+    from_record,
+)
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
+from notebook_platform.orchestration.state.scratch_runs import data_name
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.states import RunState, TaskState
 
@@ -213,6 +219,7 @@ class History:
             ended=ended if status in _FINAL_STATES else None,
             repairs=self.run.parent_run_id,
             window=self.run.tags.get(tags.PARTITION),
+            scratch=data_name(self.instance, self.run),
             parameters={name: text for one in workflows for name, text in one.parameters.items()},
             commits=tags.recorded_commits(record.dagster_run.tags),
             tasks=tasks,
@@ -274,7 +281,9 @@ def _with_event(
     if TASK_RECORD in metadata:
         record = from_record(metadata[TASK_RECORD], str(result.run_id))
         state = {} if record["final"] else {"state": TaskState.RUNNING}
-        return TaskResult.model_validate({**record, **state})
+        return TaskResult.model_validate({"read_from": result.read_from, **record, **state})
+    if source := source_in(metadata, str(result.run_id)):
+        return result.model_copy(update={"read_from": result.read_from | source})
     if event.event_type in (_Kind.STEP_START, _Kind.STEP_RESTARTED):
         return TaskResult(
             state=TaskState.RUNNING,

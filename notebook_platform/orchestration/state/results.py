@@ -24,6 +24,8 @@ class TaskResult(BaseModel):
     exit_value: str | None = None
     notebook: str | None = None
     outputs: dict[str, str] = {}
+    read_from: dict[str, str] = {}
+    """The environment of each output that it read from another, by `reads_from`."""
     tables_read: list[str] = []
     """The catalog's tables that the task read, by their whole names, and Delta tables by path."""
     tables_written: list[str] = []
@@ -51,6 +53,8 @@ class RunResult(BaseModel):
     repairs: str | None = None
     """The id of the run that this one repairs."""
     window: str | None = None
+    scratch: str | None = None
+    """For a scratch run, what `--env` takes to show its data."""
     parameters: dict[str, str] = {}
     commits: dict[str, str] = {}
     """The Git commits that the run used, by connection and ref."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 from pydantic import BaseModel
 
+from notebook_platform.base.json_values import json_value
 from notebook_platform.service import Platform
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -43,7 +44,12 @@ def platform() -> Platform:
 
 
 def print_json(document: Any) -> None:
-    click.echo(json.dumps(document, indent=2, ensure_ascii=False, default=_as_data))
+    text = json.dumps(document, indent=2, ensure_ascii=False, default=_as_data)
+    if "NaN" in text or "Infinity" in text:
+        # JSON has no such numbers, so they become text, as in a SQL task's result.
+        data = json.loads(text, parse_constant=lambda word: json_value(float(word)))
+        text = json.dumps(data, indent=2, ensure_ascii=False)
+    click.echo(text)
 
 
 def _as_data(value: Any) -> Any:

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from notebook_platform.base.json_values import strict_json_value
 from notebook_platform.runtime.dbutils.storage import LOCAL, Storage, task_folders
 
 MAX_VALUE_BYTES = 100 * 1024
@@ -81,14 +82,12 @@ class Session:
         if not isinstance(key, str) or not key:
             raise TypeError(f"The key of a task value must be text, not {key!r}.")
         try:
-            text = json.dumps(
-                value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
-            )
+            text = json.dumps(strict_json_value(value), ensure_ascii=False, separators=(",", ":"))
         except (TypeError, ValueError, RecursionError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(
                 f'The task value "{key}" is not JSON: {error}. '
-                "Convert it to text, finite numbers, lists and dictionaries."
+                "Convert it to text, finite numbers, dates, lists and dictionaries."
             ) from None
         if (size := len(text.encode())) > MAX_VALUE_BYTES:
             raise ValueError(
@@ -127,13 +126,6 @@ class Session:
     def _end(self, code: int | str) -> NoReturn:
         self.before_end(code)
         raise NotebookEnded(code)
-
-
-def _plain(value: Any) -> Any:
-    # A pandas sum or count is a NumPy scalar, which means the same as Python's.
-    if type(value).__module__ == "numpy" and value.dtype.kind in "biufU":
-        return value.tolist()
-    raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
 def call_host(address: str, name: str, *arguments: Any) -> Any:

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.json_values import json_value
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.scratch import find_to_look_at
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.table_names import table_parts
 from notebook_platform.service.base import Service, ServiceModel, require_positive
-from notebook_platform.sql.results import json_value
 from notebook_platform.tables.catalog import StoredTable, TableCatalog, UnreadableTable
 from notebook_platform.tables.delta_log import DeltaLog
 from notebook_platform.tables.opening import open_table

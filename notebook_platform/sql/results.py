@@ -1,12 +1,11 @@
 """Turns a query's result into the JSON that downstream tasks read."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, time
-from decimal import Decimal
 from typing import Any
+
+from notebook_platform.base.json_values import json_value as json_value
 
 MAX_BYTES = 2**20
 
@@ -17,28 +16,6 @@ class QueryResult:
     rows: Sequence[Sequence[Any]]
     """The first rows, as JSON values."""
     row_count: int
-
-
-def json_value(value: Any) -> Any:
-    match value:
-        case float() if not math.isfinite(value):
-            return str(value)
-        case None | bool() | int() | float() | str():
-            return value
-        case Decimal():
-            if value.as_tuple().exponent == 0:
-                return int(value)
-            # Text keeps the digits that a float would lose.
-            return float(value) if Decimal(repr(float(value))) == value else format(value, "f")
-        case date() | time():
-            return value.isoformat()
-        case bytes():
-            return value.hex()
-        case list() | tuple():
-            return [json_value(item) for item in value]
-        case dict():
-            return {str(key): json_value(item) for key, item in value.items()}
-    return str(value)
 
 
 def task_output(result: QueryResult | None, max_rows: int) -> dict[str, Any]:

@@ -8,13 +8,14 @@ from typing import Any
 import duckdb
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
+from notebook_platform.base.json_values import json_value
 from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.outputs import tabular
 from notebook_platform.outputs.reader import Tables
 from notebook_platform.outputs.sql_text import identifier, text_literal
 from notebook_platform.sql.catalog_tables import CatalogTables, quote_default
 from notebook_platform.sql.csv_tables import CsvTables
-from notebook_platform.sql.results import QueryResult, json_value
+from notebook_platform.sql.results import QueryResult
 from notebook_platform.sql.table_names import table_names
 
 _RESULT = "memory._nbp.result"

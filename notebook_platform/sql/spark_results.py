@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from notebook_platform.base.json_values import json_value
 from notebook_platform.runtime.integrations.spark.sql_text import quote_name
-from notebook_platform.sql.results import QueryResult, json_value
+from notebook_platform.sql.results import QueryResult
 
 _CHANGE_COUNT = "num_affected_rows"
 # PySpark cannot collect these intervals, and Parquet has no type for a bare NULL.

@@ -10,7 +10,11 @@ from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, sugges
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.redaction import REDACTED, Redactor, is_distinctive
 from notebook_platform.execution.secret_parts import is_sensitive, names_a_place
-from notebook_platform.execution.variables import secret_sources
+from notebook_platform.registry.environment_secrets import (
+    only_elsewhere,
+    secret_sources,
+    secrets_in,
+)
 from notebook_platform.registry.project import Project
 
 
@@ -48,9 +52,10 @@ def _declared(project: Project) -> Iterator[tuple[str, str]]:
     platform, metastore = project.platform, project.platform.spark.metastore
     holders = [platform.destinations, platform.heartbeat, platform.accounts]
     sources = [("", one) for one in secret_sources([*holders, metastore and metastore.password])]
-    for scope, keys in platform.secrets.items():
-        sources += ((f"{scope}/{key}", one) for key, one in keys.items())
     environments = platform.environments.values()
+    for scopes in (platform.secrets, *(one.secrets for one in environments)):
+        for scope, keys in scopes.items():
+            sources += ((f"{scope}/{key}", one) for key, one in keys.items())
     for options in (platform.spark.conf, *(one.storage_options for one in environments)):
         # A region or an endpoint that is written into platform.yaml is no secret.
         sources += (
@@ -74,6 +79,7 @@ def without_secrets(project: Project, rows: Iterable[Iterable[str | None]]) -> l
 class Secrets:
     def __init__(self, attempt: Attempt) -> None:
         self._project = attempt.project
+        self._environment = attempt.environment
         self._scopes = attempt.secret_scopes
         self.in_results = Redactor(spares_chance=True)
         """Redacts the secrets that this task was given from what its code hands to the step."""
@@ -83,7 +89,7 @@ class Secrets:
             self.add(secret)
 
     def names(self) -> dict[str, list[str]]:
-        scopes = self._project.platform.secrets
+        scopes = secrets_in(self._project.platform, self._environment)
         return {
             scope: list(keys)
             for scope, keys in scopes.items()
@@ -91,8 +97,12 @@ class Secrets:
         }
 
     def get(self, scope: str, key: str) -> str:
-        readable = self.names()
-        if scope in self._project.platform.secrets and scope not in readable:
+        platform, readable = self._project.platform, self.names()
+        if cause := only_elsewhere(platform, self._environment, scope, key):
+            hint = "Give this environment a secret of that name in platform.yaml."
+            raise TaskError(ErrorCode.PERMISSION_DENIED, f"{cause} {hint}")
+        scopes = secrets_in(platform, self._environment)
+        if scope in scopes and scope not in readable:
             raise TaskError(
                 ErrorCode.PERMISSION_DENIED,
                 f'The account of this run may not read the secret scope "{scope}". '
@@ -104,7 +114,7 @@ class Secrets:
         if key not in readable[scope]:
             hint = suggest(key, readable[scope])
             raise NbpError(f'The secret scope "{scope}" has no key "{key}". {hint}')
-        value = self._project.platform.secrets[scope][key].reveal(self._project.root)
+        value = scopes[scope][key].reveal(self._project.root)
         self.add(value)
         return value
 

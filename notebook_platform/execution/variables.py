@@ -1,17 +1,17 @@
 """Builds the environment variables of a task."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.processes.warm_kernels import inherited_variables
-from notebook_platform.registry.models.secrets import SecretValue
+from notebook_platform.registry.environment_secrets import foreign_variables, secret_sources
+from notebook_platform.registry.project import Project
 
 _NEVER_INHERITED = {
     # These carry the run's config or the instance's, or are dagster-k8s's name for its password.
@@ -46,15 +46,10 @@ def task_variables(attempt: Attempt) -> dict[str, str]:
     return {name: inherited[name] for name in inherited.keys() - withheld} | attempt.env
 
 
-def secret_sources(settings: Any) -> Iterator[SecretValue]:
-    """Yields every sensitive value in a part of platform.yaml."""
-    if isinstance(settings, SecretValue):
-        yield settings
-    elif isinstance(settings, BaseModel):
-        yield from secret_sources(vars(settings))
-    elif isinstance(settings, Mapping | list | tuple):
-        for item in settings.values() if isinstance(settings, Mapping) else settings:
-            yield from secret_sources(item)
+def forget_other_environments(project: Project, environment: str) -> None:
+    """Takes other environments' secrets from the variables of a kernel that no step started."""
+    for name in foreign_variables(project.platform, environment).keys() - _ORDINARY:
+        os.environ.pop(name, None)
 
 
 def _instance_variables(state: Path) -> set[str]:

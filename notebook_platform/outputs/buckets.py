@@ -9,6 +9,7 @@ from typing import Any
 from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.storage import Storage, cached_folder, sizes_in
+from notebook_platform.registry.environment_secrets import refuse_foreign_sign_in
 from notebook_platform.registry.models.outputs import STORAGE_EXTRAS
 
 _PROBE = "_conditional_writes"
@@ -24,6 +25,7 @@ def open_bucket(environment: ActiveEnvironment, address: str) -> Any:
         for name, secret in environment.settings.storage_options.items():
             text = secret.reveal(environment.project.root)
             options[name] = {"true": True, "false": False}.get(text.lower(), text)
+    refuse_foreign_sign_in(environment.project.platform, environment.name, extra, options)
     try:
         # Another machine may publish at any moment, so no listing may be remembered.
         root = UPath(address, **options, use_listings_cache=False, skip_instance_cache=True)

@@ -11,7 +11,8 @@ from notebook_platform.registry.checks.control import cycle_of_calls
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.registry.values import Argument
+from notebook_platform.registry.scalars import Plain
+from notebook_platform.registry.values import Argument, type_of
 
 
 def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] = ()) -> None:
@@ -36,11 +37,19 @@ def child_parameters(
 ) -> dict[str, Any]:
     """Returns a child run's parameters: the task's own, and the caller's that the child declares.
 
-    Under Databricks' rules all of the caller's go down. Scalars go as text, as from a command line.
+    Under Databricks' rules all of the caller's go down.
     """
     takes_all = caller.conditions == "databricks"
     return {
-        name: argument.value if isinstance(argument.value, dict | list) else argument.text
+        name: _handed_on(argument)
         for name, argument in arguments.items()
-        if argument.own or takes_all or name in child.parameters
+        if (argument.own or takes_all or name in child.parameters) and not argument.is_offered
     }
+
+
+def _handed_on(argument: Argument) -> Any:
+    """Returns the value as YAML would give it, so that a scalar keeps its text and its type."""
+    if isinstance(argument.value, str | dict | list | None):
+        return argument.value
+    written = Plain(argument.text)
+    return written if type_of(written.guess()) is type_of(argument.value) else argument.value

@@ -220,8 +220,8 @@ def evaluate_parameters(
         text = formulas.get(name, parameter.formula)
         if text is not None:
             found[name] = compute(Formula(name, text), parameter, (*chain, name))
-        elif parameter.default is not None:
-            found[name] = typed_argument(parameter.default, parameter.type)
+        elif parameter.default is not None or parameter.optional:
+            found[name] = parameter.argument(parameter.default)
         return found.get(name)
 
     def compute(formula: Formula, parameter: Parameter, chain: tuple[str, ...]) -> Argument | None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from notebook_platform.registry.models.control import MAX_ITERATIONS
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.scalars import json_data
+from notebook_platform.registry.values import ValueType, from_text
 
 T = TypeVar("T")
 
@@ -16,15 +17,15 @@ def loop_items(inputs: Any) -> list[Any]:
     items = inputs
     if isinstance(inputs, str):
         try:
-            items = json.loads(inputs)
-        except (ValueError, RecursionError):
+            items = from_text(inputs, ValueType.JSON)
+        except ValueError:
             items = None
     if not isinstance(items, list):
         shown = inputs if isinstance(inputs, str) else json.dumps(inputs, default=str)
         raise ValueError(f"{shown[:80]!r} is not a JSON list")
     if len(items) > MAX_ITERATIONS:
         raise ValueError(f"the list has {len(items):,} items, and the limit is {MAX_ITERATIONS:,}")
-    return [json_data(item) for item in items]
+    return [json_data(item, typed_keys=True) for item in items]
 
 
 def with_aliases(workflow: Workflow, by_task: Mapping[str, T]) -> dict[str, T]:

@@ -8,7 +8,15 @@ from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any
 
-from notebook_platform.registry.scalars import Plain, json_data, key_text
+from notebook_platform.registry.scalars import (
+    LossError,
+    Plain,
+    SpelledNumber,
+    json_data,
+    key_text,
+    read_float,
+    read_timestamp,
+)
 
 
 class ValueType(StrEnum):
@@ -29,6 +37,8 @@ _EXAMPLES = {
     ValueType.TIMESTAMP: "a timestamp, such as 2026-01-31T06:00:00+02:00",
     ValueType.JSON: 'JSON, such as ["a", "b"]',
 }
+NONE_WORDS = ("None", "null")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -48,6 +58,10 @@ class Argument:
     """Whether it was given for this task, rather than for the whole workflow."""
     secret: tuple[str, str] | None = None
     """The scope and key of a secret that the kernel resolves in memory, in place of a value."""
+    is_typed_in: bool = False
+    """Whether it is a launch's text, which has no other way to say None than by that word."""
+    is_offered: bool = False
+    """Whether it is an environment's, for which the workflow does not ask, though its code may."""
 
 
 def type_of(value: Any) -> ValueType:
@@ -74,6 +88,21 @@ def to_text(value: Any) -> str:
         return str(value)
     if isinstance(value, date):
         return value.isoformat()
+    return value.text if isinstance(value, SpelledNumber) else _json_text(value)
+
+
+def _json_text(value: Any) -> str:
+    """Returns what `json.dumps` does, but with each number's own digits."""
+    match value:
+        case SpelledNumber() if _JSON_NUMBER.fullmatch(value.text):
+            return value.text
+        case list() | tuple():
+            return f"[{', '.join(map(_json_text, value))}]"
+        case dict():
+            pairs = (
+                f"{_json_text(key_text(key))}: {_json_text(one)}" for key, one in value.items()
+            )
+            return f"{{{', '.join(pairs)}}}"
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -87,20 +116,28 @@ def from_text(text: str, kind: ValueType) -> Any:
             # Python would read "2026_01" as a number.
             case ValueType.INTEGER if re.fullmatch(r"[-+]?[0-9]+", bare):
                 return int(bare)
-            case ValueType.DOUBLE if "_" not in bare:
-                return float(bare)
+            case ValueType.DOUBLE:
+                return read_float(bare)
             case ValueType.BOOLEAN if bare.lower() in _BOOLEANS:
                 return _BOOLEANS[bare.lower()]
             case ValueType.DATE:
                 return date.fromisoformat(bare)
             case ValueType.TIMESTAMP:
-                moment = datetime.fromisoformat(bare)
+                moment = read_timestamp(bare)
                 return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
             case ValueType.JSON:
-                return json.loads(bare)
+                return json.loads(bare, parse_float=read_float, object_pairs_hook=_object)
+    except LossError as error:
+        raise ValueError(f"{text[:80]!r} is not {_EXAMPLES[kind]}: {error}") from None
     except (ValueError, RecursionError):
         pass
     raise ValueError(f"{text[:80]!r} is not {_EXAMPLES[kind]}")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise LossError("it has a key twice")
+    return found
 
 
 def keyed_like(value: Any, sample: Any) -> Any:
@@ -111,8 +148,7 @@ def keyed_like(value: Any, sample: Any) -> Any:
         return value
     known = {key_text(key): key for key in sample}
     kinds = {type_of(key) for key in sample}
-    is_uniform = len({type(item) for item in sample.values()}) == 1
-    usual = next(iter(sample.values())) if is_uniform else None
+    usual = usual_item(sample)
     found = {}
     for given, item in value.items():
         text = key_text(given)
@@ -121,6 +157,12 @@ def keyed_like(value: Any, sample: Any) -> Any:
             raise ValueError(f"it has the key {key!r} twice")
         found[key] = keyed_like(item, sample.get(key, usual))
     return found
+
+
+def usual_item(sample: dict[Any, Any]) -> Any:
+    """Returns an item of a sample whose items all have one type, for the keys that it lacks."""
+    is_uniform = len({type(item) for item in sample.values()}) == 1
+    return next(iter(sample.values())) if is_uniform else None
 
 
 def _key_as(key: Any, kinds: set[ValueType]) -> Any:
@@ -148,7 +190,7 @@ def typed_argument(raw: Any, kind: ValueType) -> Argument:
     if raw is None:
         return Argument("", None, declared=True)
     if kind is ValueType.JSON and (isinstance(raw, Plain) or not isinstance(raw, str)):
-        text = json.dumps(json_data(raw), ensure_ascii=False)
+        text = _json_text(json_data(raw))
         return Argument(text, json_data(raw, typed_keys=True), declared=True)
     text = to_text(json_data(raw) if isinstance(raw, dict | list) else raw)
     value = from_text(text, kind)

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.json_values import native_value, strict_json_value
 from notebook_platform.registry.project import Project
-from notebook_platform.registry.scalars import json_data
+from notebook_platform.registry.scalars import Plain, json_data
 from notebook_platform.registry.values import to_text
 
 if TYPE_CHECKING:
@@ -52,16 +56,46 @@ class Service:
 
 def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
     """Returns each value as it would be typed on the command line."""
-    return {name: to_text(value) for name, value in values.items()}
+    return {
+        name: to_text(value if isinstance(value, str) else json_data(value))
+        for name, value in as_parameters(values).items()
+    }
 
 
 def as_parameters(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Does as `as_texts`, but keeps data whose number keys JSON would turn into text."""
-    return as_texts(values) | {
-        name: value
-        for name, value in values.items()
-        if isinstance(value, dict | list) and json_data(value, typed_keys=True) != json_data(value)
-    }
+    """Returns each value as text, a date or JSON data, in which keys keep their types."""
+    found = {}
+    for name, value in values.items():
+        try:
+            found[name] = value if isinstance(value, date) else _as_data(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            hint = "Give text, a number, a date, None, or a list or a dictionary of those."
+            raise NbpError(f'Parameter "{name}": {error}. {hint}') from None
+    return found
+
+
+def _as_data(value: Any) -> Any:
+    match value := native_value(value):
+        case Plain() | None | bool():
+            return value
+        case Enum():
+            return _as_data(value.value)
+        case float():
+            return float(value)
+        case Decimal() if value.is_finite():
+            return Plain(format(value, "f"))
+        case PurePath():
+            return str(value)
+        case list() | tuple():
+            return list(map(_as_data, value))
+        case set() | frozenset():
+            return sorted(map(_as_data, value), key=to_text)
+        case Mapping():
+            data = {_as_data(key): _as_data(item) for key, item in value.items()}
+            if len(json_data(data)) < len(value):
+                raise ValueError("two of its keys have the same text")
+            return data
+    return strict_json_value(value)
 
 
 def require_positive(**numbers: int | None) -> None:

@@ -14,13 +14,13 @@ from notebook_platform.registry.findings import RegistryError, Severity
 from notebook_platform.registry.loader import WorkflowFile, load_file, workflow_file
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.registry.values import Argument, typed_argument
+from notebook_platform.registry.values import Argument
 from notebook_platform.sources.run_code import local_notebook
 from notebook_platform.sources.source import Source
 from notebook_platform.validation import notebooks
 from notebook_platform.validation.launch import check_launch_names
 
-_CODE_SUFFIXES = (".ipynb", ".py", ".sql", ".r", ".scala")
+_CODE_SUFFIXES = (".ipynb", ".py", ".sql", ".r", ".scala", ".qmd", ".md", ".rmd")
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, s
     for name, text in given.items():
         try:
             declared = workflow.parameters.get(name)
-            loose = Argument(text, text, own=is_alone)
-            arguments[name] = typed_argument(text, declared.type) if declared else loose
+            loose = Argument(text, text, own=is_alone, is_typed_in=True)
+            arguments[name] = declared.argument(text) if declared else loose
         except ValueError as error:
             raise NbpError(f'Parameter "{name}": {error}.') from None
     for task in workflow.tasks if arguments else ():

@@ -4,10 +4,11 @@ Values become escaped literals rather than bound parameters, which DuckDB does n
 VIEW or inside a string, and which could not stand for a name.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -206,15 +207,13 @@ def checked_name(name: str, token: Token) -> str:
 
 
 def typed_value(argument: Argument) -> Any:
-    if isinstance(argument.value, float) and not argument.declared:
+    value = argument.value
+    if isinstance(value, float) and math.isfinite(value) and not argument.declared:
         # As typed, so that 1.10 keeps its digits and compares exactly with a DECIMAL.
-        try:
-            number = Decimal(argument.text)
-        except InvalidOperation:
-            return argument.text
-        if number.is_finite():
-            return number
-    return argument.value
+        return Decimal(argument.text)
+    # Either engine would round it to a DOUBLE, or refuse it.
+    is_too_long = isinstance(value, int) and abs(value) >= 10**38
+    return argument.text if is_too_long else value
 
 
 def parameter_error(token: Token, message: str) -> TaskError:

@@ -36,13 +36,18 @@ def preview_parameters(
     }
 
 
-def _used_by(reader: CodeReader, workflow: Workflow, task: Task) -> set[str]:
-    if not workflow.parameters:
-        return set()
+def names_read(reader: CodeReader, task: Task) -> set[str]:
+    """Returns the parameters that a task's code or its query declares or reads."""
     names = reader.parameter_names([task])
     if (sql := task.spec.query) and sql.query:
         names |= set(re.findall(r"[$:]\{?(\w+)", DUCKDB.without_comments(sql.query)))
-    names -= task.parameters.keys()
+    return names
+
+
+def _used_by(reader: CodeReader, workflow: Workflow, task: Task) -> set[str]:
+    if not workflow.parameters:
+        return set()
+    names = names_read(reader, task) - task.parameters.keys()
     for _, text in task.texts():
         for reference in find_references(text):
             if reference.path[0] in ("job", "workflow") and reference.path[1:2] == ("parameters",):

@@ -24,6 +24,7 @@ from notebook_platform.validation import (
     sources,
     table_triggers,
 )
+from notebook_platform.validation.environments import check_environments
 from notebook_platform.validation.git_code import fetched
 from notebook_platform.validation.python_code import check_python
 from notebook_platform.validation.task_code import CodeReader
@@ -41,8 +42,10 @@ def validate(
     project: Project, registry: Registry | None = None, *, fetch: bool = False
 ) -> list[Diagnostic]:
     found = list(project.platform_file.diagnostics)
-    for file in _checked(project, (registry or load_registry(project)).files, fetch):
+    files = (registry or load_registry(project)).files
+    for file in _checked(project, files, fetch):
         found.extend(file.diagnostics)
+    found.extend(check_environments(project, files, CodeReader(project)))
     return list(dict.fromkeys(found))
 
 

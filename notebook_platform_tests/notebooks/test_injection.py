@@ -128,7 +128,7 @@ def test_a_string_that_says_no_is_false_where_the_default_is_a_bool(text, value)
     assert variables([parameters("x = True")], typed(x=text))["x"] == value
 
 
-@pytest.mark.parametrize(("default", "text"), [("1", "2026_01"), ("1", "0.5"), ("[]", "5")])
+@pytest.mark.parametrize(("default", "text"), [("1", "2026_01"), ("1", "half"), ("[]", "5")])
 def test_text_of_another_type_is_refused(default, text):
     with pytest.raises(TaskError, match=rf'"x" .* cell 2 of a.ipynb, and \'{text}\' is not') as no:
         variables(["pass", parameters(f"x = {default}")], own(x=text))

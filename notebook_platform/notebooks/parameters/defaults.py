@@ -39,12 +39,15 @@ _SAMPLE_KEYS: dict[type | None, Any] = {
     date: date.min,
     datetime: datetime.min,
 }
+_SAMPLE_ITEMS: dict[type | None, Any] = {str: "", int: 0.0, float: 0.0, Decimal: Decimal()}
 _TEXT_METHODS = ("strftime", "isoformat", "format", "join")
 FOREIGN_ASSIGNMENT = re.compile(
     r"(?m)^(?:(?:val|var|let|const|export) +)?([\w.]+)(?: *: *\w+)? *(?:<-|=(?!=)) *(.*)$"
 )
+_FOREIGN_NONE = ("NULL", "nothing", "null", "None")
 _FOREIGN_LITERAL = re.compile(
-    r"""("(?:[^"\\$]|\\.)*"|'[^'\\]*'|-?\d+L|-?\d+(?:\.\d*)?(?:e-?\d+)?|true|false|TRUE|FALSE)"""
+    r"""("(?:[^"\\$]|\\.)*"|'[^'\\]*'|-?\d+L|-?\d+(?:\.\d*)?(?:e-?\d+)?|true|false|TRUE|FALSE"""
+    rf"|{'|'.join(_FOREIGN_NONE)})"
     r"\s*;?\s*(?:(?:#|//).*)?"
 )
 
@@ -60,14 +63,18 @@ class Default:
     is_naive: bool = False
     """Whether it is a `datetime` with no time zone."""
     sample: Any = None
-    """Lists and dictionaries like the default's, which show the types of its keys."""
+    """Lists and dictionaries like the default's, which show the types of its keys and items."""
+    is_optional: bool = False
+    """Whether it is `None`, or its annotation allows that."""
+    is_whole: bool = False
+    """Whether the author asked for an `int`, rather than wrote a number with no fraction."""
 
 
 def declared_defaults(notebook: Notebook) -> list[Default]:
     """Returns every assignment in the cells tagged `parameters`, in order."""
-    if (language := language_of(notebook)) != "python":
+    if language_of(notebook) != "python":
         return [
-            _foreign_default(name, number, value, language)
+            _foreign_default(name, number, value)
             for number, source in parameter_cells(notebook).items()
             for name, value in foreign_assignments(source)
         ]
@@ -81,9 +88,19 @@ def declared_defaults(notebook: Notebook) -> list[Default]:
                 value = literal(node)
                 parts = list(ast.walk(node)) if node else []
                 sample = _annotated_sample(annotation) or _sample(node, kinds)
+                sample = _SAMPLE_ITEMS.get(kinds[name], sample)
                 is_naive = kinds[name] is datetime and bool(parts) and not _has_zone(parts)
-                value = None if value is NOT_LITERAL else value
-                found.append(Default(name, cell.number, value, kinds[name], is_naive, sample))
+                default = Default(
+                    name,
+                    cell.number,
+                    None if value is NOT_LITERAL else value,
+                    kinds[name],
+                    is_naive,
+                    sample,
+                    is_optional=(node is not None and value is None) or _allows_none(annotation),
+                    is_whole=_annotated_type(annotation) is int or isinstance(node, ast.Call),
+                )
+                found.append(default)
     return found
 
 
@@ -92,16 +109,32 @@ def foreign_assignments(source: str) -> Iterator[tuple[str, Any]]:
     for name, expression in FOREIGN_ASSIGNMENT.findall(source):
         found = _FOREIGN_LITERAL.fullmatch(expression)
         text = found[1] if found else ""
+        text = "None" if text in _FOREIGN_NONE else text
         text = text.title() if text.isalpha() else text.removesuffix("L")
         yield name, literal(parse_expression(text))
 
 
-def _foreign_default(name: str, cell: int, value: Any, language: str) -> Default:
-    if value is NOT_LITERAL:
-        return Default(name, cell)
-    # These languages have one kind of number, so a default of 1 must not refuse 0.5.
-    is_number = type(value) is int and language in ("r", "javascript", "typescript")
-    return Default(name, cell, value, float if is_number else type(value))
+def _foreign_default(name: str, cell: int, value: Any) -> Default:
+    if value is NOT_LITERAL or value is None:
+        return Default(name, cell, is_optional=value is None)
+    return Default(name, cell, value, type(value), sample=_SAMPLE_ITEMS.get(type(value)))
+
+
+def _allows_none(node: ast.expr | None) -> bool:
+    match node:
+        case ast.Constant(value=str(text)):
+            return _allows_none(parse_expression(text))
+        case ast.BinOp(left=left, right=right):
+            return _allows_none(left) or _allows_none(right)
+        case ast.Subscript(value=outer, slice=ast.Tuple(members)) if _is_named(outer, "Union"):
+            return any(map(_allows_none, members))
+        case ast.Subscript(value=outer):
+            return _is_named(outer, "Optional")
+    return isinstance(node, ast.Constant) and node.value is None
+
+
+def _is_named(node: ast.expr, name: str) -> bool:
+    return dotted_name(node).endswith(name)
 
 
 def _unwrapped(node: ast.expr | None) -> ast.expr | None:
@@ -112,7 +145,11 @@ def _unwrapped(node: ast.expr | None) -> ast.expr | None:
                 node = inner
             case ast.BinOp(left=ast.Constant(value=None), right=inner):
                 node = inner
-            case ast.Subscript(value=outer, slice=inner) if dotted_name(outer).endswith("Optional"):
+            case ast.Subscript(value=outer, slice=inner) if _is_named(outer, "Optional"):
+                node = inner
+            case ast.Subscript(value=outer, slice=ast.Tuple([inner, ast.Constant(value=None)])) if (
+                _is_named(outer, "Union")
+            ):
                 node = inner
             case ast.Constant(value=str(text)):
                 node = parse_expression(text)
@@ -132,7 +169,10 @@ def _annotated_sample(node: ast.expr | None, depth: int = 0) -> Any:
         case _ if depth > 50:
             return None
         case ast.Subscript(slice=inner) if _annotated_type(node) is list:
-            return [item] if (item := _annotated_sample(inner, depth + 1)) else None
+            item = _annotated_sample(inner, depth + 1)
+            return None if item is None else [item]
+        case ast.Name() | ast.Attribute() if depth:
+            return _SAMPLE_ITEMS.get(_annotated_type(node))
         case ast.Subscript(value=outer, slice=ast.Tuple([key, value])):
             is_mapping = dotted_name(outer).lower().endswith(("dict", "mapping"))
             if is_mapping and (kind := _annotated_type(key)) in _SAMPLE_KEYS:
@@ -141,10 +181,10 @@ def _annotated_sample(node: ast.expr | None, depth: int = 0) -> Any:
 
 
 def _sample(node: ast.expr | None, known: Mapping[str, type | None]) -> Any:
-    if isinstance(node, ast.List | ast.Tuple):
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
         return [_sample(item, known) for item in node.elts]
     if not isinstance(node, ast.Dict):
-        return None
+        return _SAMPLE_ITEMS.get(_expression_type(node, known))
     found = {}
     for key, value in zip(node.keys, node.values, strict=True):
         if (kind := _expression_type(key, known)) in _SAMPLE_KEYS:

@@ -16,7 +16,7 @@ from notebook_platform.notebooks.formats.cells import (
     language_of,
     parameter_cells,
 )
-from notebook_platform.notebooks.parameters.conversion import variable_value
+from notebook_platform.notebooks.parameters.conversion import DoubtfulNumber, variable_value
 from notebook_platform.notebooks.parameters.defaults import declared_defaults
 from notebook_platform.notebooks.parameters.following import PythonFollower
 from notebook_platform.notebooks.parameters.foreign_following import ForeignFollower
@@ -25,11 +25,12 @@ from notebook_platform.notebooks.parameters.overwrites import overwrites
 from notebook_platform.notebooks.parameters.placement import (
     defined_early,
     injection_points,
+    is_read,
     not_injected,
 )
 from notebook_platform.notebooks.parameters.system_names import COMMON_NAMES
 from notebook_platform.registry.findings import Finding, Severity
-from notebook_platform.registry.values import Argument
+from notebook_platform.registry.values import NONE_WORDS, Argument
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -66,13 +67,17 @@ class Binding:
         self._notebook = notebook
         self._label = label
         self._language = language_of(notebook)
-        self._parameters = parameters
+        self._declared = {default.name: default for default in declared_defaults(notebook)}
+        self._parameters = parameters = {
+            name: one
+            for name, one in parameters.items()
+            if not one.is_offered or name in self._declared
+        }
         self._paths = system_parameters.keys() - COMMON_NAMES
         self._asked_for = self._paths | (set(asked_for) - parameters.keys())
         self._arguments = dict(parameters)
         for name, text in system_parameters.items():
             self._arguments.setdefault(name, Argument(text or "", text))
-        self._declared = {default.name: default for default in declared_defaults(notebook)}
         self._taken = _RESERVED | defined_early(notebook) if self._language == "python" else ()
 
     def findings(self, restored: Collection[str] = ()) -> Iterator[Finding]:
@@ -160,7 +165,7 @@ class Binding:
         return [LANGUAGES[self._language].literal(self._value(name)) for name in names]
 
     def _value(self, name: str) -> Any:
-        return variable_value(self._arguments[name], self._declared.get(name))
+        return variable_value(self._arguments[name], self._declared.get(name), is_read=False)
 
     def _can_set(self, name: str) -> bool:
         is_left_out = self._arguments[name].secret and self._language != "python"
@@ -196,17 +201,41 @@ class Binding:
                 yield _finding(name, "unsupported-parameter", f"{message} {cause}.", hint)
 
     def _wrong_types(self) -> Iterator[Finding]:
-        for name, default in self._declared.items():
-            if name not in self._arguments or self._arguments[name].secret:
+        for name, argument in self._arguments.items():
+            if argument.secret or not self._is_variable(name):
                 continue
+            default = self._declared.get(name)
             try:
-                variable_value(self._arguments[name], default)
+                value = variable_value(argument, default)
+            except DoubtfulNumber as error:
+                if default or is_read(self._notebook, name):
+                    message = f'In the parameter "{name}" of {self._label}, {error}.'
+                    hint = (
+                        "Put it in quotes if it is text, write that number if it is one, or give "
+                        'it a default of the right type in the cell tagged "parameters".'
+                    )
+                    yield _finding(name, "ambiguous-value", message, hint)
             except ValueError as error:
                 message = (
                     f'The parameter "{name}" takes its type from its default in cell '
-                    f"{default.cell} of {self._label}, and {error}."
+                    f"{default and default.cell} of {self._label}, and {error}."
                 )
-                yield _finding(name, "wrong-type", message, "Change the value, or that default.")
+                hint = "Change the value, or that default."
+                if argument.text in NONE_WORDS and self._language == "python":
+                    hint = 'To allow None, add "| None" to its annotation there.'
+                yield _finding(name, "wrong-type", message, hint)
+            else:
+                yield from self._rounded(name, value)
+
+    def _rounded(self, name: str, value: Any) -> Iterator[Finding]:
+        number = LANGUAGES[self._language].too_long(value)
+        if number is not None and (name in self._declared or is_read(self._notebook, name)):
+            message = (
+                f'{self._label} is in {self._language}, which cannot hold {number} of "{name}".'
+            )
+            yield _finding(
+                name, "wrong-type", message, "Pass it as text, to a default that is text."
+            )
 
     def _overwritten(self, restored: Collection[str]) -> Iterator[Finding]:
         names = set(filter(self._is_given_or_meant, self._arguments))

@@ -16,6 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from notebook_platform.registry.scalars import key_text
 from notebook_platform.registry.values import to_text
 
 # Under their own names, these would replace what the notebook imported as `datetime`.
@@ -33,6 +34,14 @@ class Language:
     """The format of an assignment, which takes the name and then the literal."""
     literal: Callable[[Any], str]
     is_name: Callable[[str], bool]
+    largest_integer: float = math.inf
+
+    def too_long(self, value: Any) -> int | None:
+        """Returns a whole number in the value that this language would round or refuse."""
+        if isinstance(value, dict | list):
+            items = value.values() if isinstance(value, dict) else value
+            return next(filter(None, map(self.too_long, items)), None)
+        return value if isinstance(value, int) and abs(value) > self.largest_integer else None
 
 
 def python_imports(value: Any) -> Iterator[str]:
@@ -89,7 +98,8 @@ def _r(value: Any) -> str:
         case date():
             return f'as.Date("{value}")'
         case dict():
-            values, names = (", ".join(map(_r, part)) for part in (value.values(), value))
+            keys = map(key_text, value)
+            values, names = (", ".join(map(_r, part)) for part in (value.values(), keys))
             return f"setNames(list({values}), c({names}))" if value else "list()"
         case list():
             kinds = {float if type(item) is int else type(item) for item in value}
@@ -154,6 +164,7 @@ _JAVASCRIPT = Language(
         "extends false finally function import in instanceof let new null return static super "
         "switch this throw true try typeof var void with yield"
     ),
+    2**53,
 )
 LANGUAGES = {
     "python": Language(
@@ -164,6 +175,7 @@ LANGUAGES = {
         "{} <- {}",
         _r,
         _names("repeat function in next break TRUE FALSE NULL Inf NaN NA T F", r"[^\W\d_][\w.]*"),
+        2**53,
     ),
     "julia": Language(
         "#",
@@ -183,6 +195,7 @@ LANGUAGES = {
             "match new null object override package private protected return sealed super this "
             "throw trait true try type val var with yield"
         ),
+        2**63 - 1,
     ),
     "javascript": _JAVASCRIPT,
     "typescript": _JAVASCRIPT,

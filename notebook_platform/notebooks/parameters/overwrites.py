@@ -120,6 +120,6 @@ def _foreign_overwrites(notebook: Notebook, names: Collection[str]) -> dict[str,
         for name, value in foreign_assignments(cell["source"]):
             if number in tagged:
                 found.pop(name, None)
-            elif name in names and value is not NOT_LITERAL:
+            elif name in names and value not in (NOT_LITERAL, None):
                 found.setdefault(name, number)
     return found

@@ -1,6 +1,7 @@
 """Decides after which cell each parameter is injected."""
 
 import ast
+import re
 from collections.abc import Collection, Iterable
 
 from notebook_platform.notebooks.analysis.api_usage import api_usage
@@ -59,6 +60,11 @@ def not_injected(notebook: Notebook, unasked: Collection[str]) -> set[str]:
     code = code_text(notebook)
     assigned = {name for line in _early_statements(notebook) for name, _ in assignments(line)}
     return {name for name in unasked if name not in code or name in assigned}
+
+
+def is_read(notebook: Notebook, name: str) -> bool:
+    """Returns whether code may read a variable, rather than only name a widget by it."""
+    return bool(re.search(rf"""(?<![\w'":.]){re.escape(name)}(?![\w'"])""", code_text(notebook)))
 
 
 def _early_statements(notebook: Notebook) -> Iterable[ast.AST]:

@@ -12,6 +12,7 @@ from notebook_platform.outputs.commit_rules import OutputState
 from notebook_platform.outputs.manifest import Version
 from notebook_platform.outputs.own_output import is_before, last_window, state_before
 from notebook_platform.registry import windows
+from notebook_platform.registry.environment_parameters import values_in
 from notebook_platform.registry.loader import load_workflow, workflow_file
 from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.models.workflow import Workflow
@@ -105,9 +106,14 @@ class WindowOrder:
             return state.version.number
 
 
-def check_start(project: Project, workflow: Workflow, parameters: Mapping[str, str]) -> None:
+def check_start(
+    project: Project,
+    workflow: Workflow,
+    parameters: Mapping[str, str],
+    environment: str | None = None,
+) -> None:
     """Raises for what would fail a replay's first run, so that nothing is taken back in vain."""
-    require_parameters(workflow, parameters)
+    require_parameters(workflow, {**values_in(project.platform, environment), **parameters})
     run_config(workflow, parameters)
     for member in _with_children(project, workflow):
         check_deeply(project, workflow_file(project, member.name)).require()

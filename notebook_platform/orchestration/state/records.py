@@ -4,6 +4,7 @@ Dagster would sort the keys of a mapping, and take one such as `__class__` for i
 """
 
 import json
+import math
 import re
 from textwrap import indent
 from typing import Any
@@ -60,7 +61,7 @@ def survives_launchpad(value: Any) -> bool:
         case int():
             return abs(value) <= 2**53
         case float():
-            return "e" not in repr(value)
+            return type(value) is float and math.isfinite(value) and "e" not in repr(value)
         case str():
             return not _READ_TWO_WAYS.fullmatch(value)
     return True

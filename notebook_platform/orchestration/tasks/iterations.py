@@ -19,6 +19,7 @@ from notebook_platform.orchestration.state.records import as_record, from_record
 from notebook_platform.orchestration.state.results import TaskResult
 from notebook_platform.orchestration.tasks.partial_results import may_resume, upstream_fingerprint
 from notebook_platform.registry.names import step_key
+from notebook_platform.registry.scalars import json_data
 from notebook_platform.registry.values import to_text
 
 _Kind = dg.DagsterEventType
@@ -35,7 +36,7 @@ def item_keys(items: Sequence[Any]) -> list[str]:
     seen: Counter[str] = Counter()
     keys = []
     for item in items:
-        text = json.dumps(item, sort_keys=True)
+        text = json.dumps(json_data(item), sort_keys=True)
         seen[text] += 1
         keys.append(f"{text}#{seen[text]}")
     return keys

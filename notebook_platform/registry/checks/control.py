@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from notebook_platform.base.errors import suggest
 from notebook_platform.registry.checks.chains import calls_among, shortest_chain
+from notebook_platform.registry.environment_parameters import names_anywhere
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.loops import loop_items
 from notebook_platform.registry.models.control import Loop
@@ -63,10 +64,13 @@ def check_across_workflows(
                 yield name, cycle_of_calls(path, [name, *back])
             for found in overwrites_in_loop(task, workflows[called]):
                 yield name, replace(found, path=("tasks", index, "for_each"))
+            platform = project.platform_file.partial
+            given = {*task.parameters, *workflow.parameters}
+            given |= names_anywhere(platform) if platform else set()
             missing = [
                 key
                 for key, parameter in workflows[called].parameters.items()
-                if parameter.is_required and key not in task.parameters | workflow.parameters
+                if parameter.is_required and key not in given
             ]
             if missing:
                 message = f'"{called}" needs a value for {", ".join(missing)}.'

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from notebook_platform.base.errors import suggest
+from notebook_platform.registry.environment_secrets import environments_with
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
@@ -75,7 +76,8 @@ def _whole_secret(text: str) -> Reference | None:
 
 def _check_secret(project: Project, path: KeyPath, reference: Reference) -> Iterator[Finding]:
     _, scope, key = reference.path
-    if key not in project.platform.secrets.get(scope, {}):
+    platform = project.platform
+    if key not in platform.secrets.get(scope, {}) and not environments_with(platform, scope, key):
         message = f'The secret "{scope}/{key}" is not in platform.yaml, so this task will fail.'
         hint = f"Add it as secrets: {{{scope}: {{{key}: {{env: VARIABLE}}}}}}."
         yield Finding(path, "unknown-secret", message, hint, Severity.WARNING)

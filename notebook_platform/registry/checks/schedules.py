@@ -1,20 +1,23 @@
 """Checks formulas, schedules and triggers."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice, pairwise
+from typing import Any
 
 from notebook_platform.base.errors import suggest
 from notebook_platform.registry.checks.chains import calls_among, shortest_chain
 from notebook_platform.registry.checks.formulas import check_formulas
 from notebook_platform.registry.conditions import rules_of
+from notebook_platform.registry.environment_parameters import declared_in, values_in
 from notebook_platform.registry.findings import Finding, KeyPath, Severity
 from notebook_platform.registry.models.schedules import Automation, Schedule, Trigger
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import find_references, texts_in
 from notebook_platform.registry.upstreams import find_upstream, readings
-from notebook_platform.registry.values import typed_argument, untyped_argument
+from notebook_platform.registry.values import untyped_argument
 from notebook_platform.registry.windows import window_at
 
 
@@ -36,7 +39,10 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
                 message = "With several schedules or triggers, each needs a name."
             yield Finding((*path, "name"), "duplicate-name", message, "Give it its own name:.")
         names.add(automation.name)
-        yield from _check_parameters(workflow, automation, path, with_formulas=not own)
+        # A platform.yaml with mistakes is reported by itself.
+        platform = project.platform_file.partial
+        defaults = values_in(platform, automation.environment) if platform else {}
+        yield from _check_parameters(workflow, automation, path, defaults, with_formulas=not own)
         if isinstance(automation, Schedule):
             yield from _check_times(workflow, automation, path)
         else:
@@ -44,7 +50,12 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
 
 
 def _check_parameters(
-    workflow: Workflow, automation: Automation, path: KeyPath, *, with_formulas: bool
+    workflow: Workflow,
+    automation: Automation,
+    path: KeyPath,
+    defaults: Mapping[str, Any],
+    *,
+    with_formulas: bool,
 ) -> Iterator[Finding]:
     given = {}
     for name, raw in automation.values.items():
@@ -54,17 +65,22 @@ def _check_parameters(
             hint = "Put it in the parameter's default or in a task's parameters, or use a formula."
             yield Finding((*path, "parameters", name), "misplaced-reference", message, hint)
             continue
+        if raw is None and declared and declared.is_required:
+            continue
         try:
-            given[name] = typed_argument(raw, declared.type) if declared else untyped_argument(raw)
+            given[name] = declared.argument(raw) if declared else untyped_argument(raw)
         except ValueError as error:
             hint = 'Correct it, or compute it: {formula: "minusDays(current_date(), 1)"}.'
             yield Finding((*path, "parameters", name), "bad-value", f"{error}.", hint)
     for name, declared in workflow.parameters.items():
-        if declared.is_required and automation.parameters.get(name) is None:
+        if declared.is_required and {**defaults, **automation.parameters}.get(name) is None:
             message = f'The parameter "{name}" has no default, and "{automation.name}" gives none.'
             yield Finding(path, "missing-parameter", message, "Add it under parameters: here.")
     if with_formulas and automation.parameters:
-        yield from check_formulas(workflow.parameters, given, automation.formulas, path)
+        parameters = workflow.parameters
+        with suppress(ValueError):
+            parameters = declared_in(workflow, defaults)
+        yield from check_formulas(parameters, given, automation.formulas, path)
 
 
 def _check_times(workflow: Workflow, schedule: Schedule, path: KeyPath) -> Iterator[Finding]:

@@ -1,13 +1,22 @@
 """The model of a workflow's `parameters` key."""
 
+import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, PrivateAttr, model_validator
 
 from notebook_platform.registry.models.base import Lower, Model
 from notebook_platform.registry.references import find_references
-from notebook_platform.registry.scalars import Plain
-from notebook_platform.registry.values import ValueType, type_of, typed_argument
+from notebook_platform.registry.scalars import Plain, SpelledNumber
+from notebook_platform.registry.values import (
+    NONE_WORDS,
+    Argument,
+    ValueType,
+    type_of,
+    typed_argument,
+)
 
 
 class Parameter(Model):
@@ -20,24 +29,31 @@ class Parameter(Model):
     formula, a launch must give one."""
     formula: str | None = None
     """Computes the default when a run starts, such as `minusDays(current_date(), 7)`."""
+    optional: bool = False
+    """It takes `None` or `null`, which is its value if it has no default or formula."""
     description: str | None = None
     """Shown in the Launchpad and by `nbp show`."""
 
-    @model_validator(mode="before")
+    _is_bare: bool = PrivateAttr(default=False)
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _type_from_default(cls, data: Any) -> Any:
+    def _type_from_default(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(data, dict) or data.get("type") or data.get("default") is None:
-            return data
+            return validate(data)
         default = data["default"]
-        return {**data, "type": type_of(default.guess() if isinstance(default, Plain) else default)}
+        kind = type_of(default.guess() if isinstance(default, Plain) else default)
+        parameter = validate({**data, "type": kind})
+        parameter._is_bare = True
+        return parameter
 
     @model_validator(mode="after")
     def _default_fits(self) -> Self:
         if self.default is not None and self.formula is not None:
             raise ValueError("A parameter has a default or a formula, not both. Remove one.")
         try:
-            if not self.has_references:
-                typed_argument(self.default, self.type)
+            if self.default is not None and not self.has_references:
+                self.argument(self.default)
         except ValueError as error:
             raise ValueError(f"The default {error}. Change it, or the type.") from None
         return self
@@ -48,11 +64,45 @@ class Parameter(Model):
 
     @property
     def is_required(self) -> bool:
-        return self.default is None and self.formula is None
+        return self.default is None and self.formula is None and not self.optional
+
+    def argument(self, raw: Any) -> Argument:
+        """Returns a value as this parameter's argument. Raises `ValueError`."""
+        if raw is None and self.type is ValueType.JSON:
+            return Argument("null", None, declared=True)
+        if raw is None and not self.optional:
+            raise ValueError("None needs optional: true on the parameter")
+        if self.optional and raw in NONE_WORDS:
+            raw = None
+        try:
+            argument = typed_argument(raw, self.type)
+        except ValueError as error:
+            raise ValueError(f"{error}{self._remedy(str(raw))}") from None
+        if not self._is_bare or self.type is not ValueType.DOUBLE or raw is None:
+            return argument
+        # Only its looks made it a number, so the notebook's default has the last word.
+        text = argument.text.strip()
+        is_usual = text == repr(argument.value)
+        return argument if is_usual else replace(argument, value=SpelledNumber(text))
+
+    def _remedy(self, text: str) -> str:
+        if text in NONE_WORDS:
+            return ", and the parameter does not have optional: true"
+        if self._is_bare and self.type is ValueType.INTEGER and re.fullmatch(r"-?\d*\.\d+", text):
+            return f". For fractions, write the workflow's default as {self.default}.0"
+        return ""
+
+
+def formula_in(value: Any) -> str | None:
+    """Returns the text of a value that is written as `{formula: ...}`."""
+    is_formula = isinstance(value, dict) and value.keys() == {"formula"}
+    return str(value["formula"]) if is_formula else None
 
 
 def _shorthand(value: Any) -> Any:
-    if isinstance(value, dict) and value.keys() & Parameter.model_fields.keys():
+    keys = set(value) if isinstance(value, dict) else set()
+    # Beside keys of the user's own, `optional` is one of them.
+    if (keys - {"optional"}) & Parameter.model_fields.keys() or keys == {"optional"}:
         return value
     return {"default": value}
 

@@ -22,7 +22,7 @@ from notebook_platform.registry.models.base import (
     short_for,
 )
 from notebook_platform.registry.models.conditions import ALL_SUCCESS, RunCondition
-from notebook_platform.registry.models.parameters import ParameterName
+from notebook_platform.registry.models.parameters import ParameterName, formula_in
 from notebook_platform.registry.models.sources import GitRef
 from notebook_platform.registry.table_names import table_parts
 
@@ -77,20 +77,13 @@ class Automation(Model):
 
     @property
     def formulas(self) -> dict[str, str]:
-        return {
-            name: str(value["formula"])
-            for name, value in self.parameters.items()
-            if isinstance(value, dict) and value.keys() == {"formula"}
-        }
+        found = {name: formula_in(value) for name, value in self.parameters.items()}
+        return {name: text for name, text in found.items() if text is not None}
 
     @property
     def values(self) -> dict[str, Any]:
         """The parameters that are not formulas."""
-        return {
-            name: value
-            for name, value in self.parameters.items()
-            if value is not None and name not in self.formulas
-        }
+        return {name: value for name, value in self.parameters.items() if name not in self.formulas}
 
 
 class Schedule(Automation):

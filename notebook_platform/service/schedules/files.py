@@ -8,18 +8,23 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from notebook_platform.base.errors import NbpError, suggest
-from notebook_platform.notebooks.analysis.inspection import inspect
 from notebook_platform.notebooks.formats.reader import read_notebook
+from notebook_platform.notebooks.parameters.defaults import Default, declared_defaults
 from notebook_platform.registry.editor import Editor, inline, save
 from notebook_platform.registry.findings import Diagnostic, RegistryError
 from notebook_platform.registry.loader import Registry, WorkflowFile, load_file, workflow_file
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
-from notebook_platform.registry.scalars import Plain
-from notebook_platform.registry.values import ValueType, type_of
+from notebook_platform.registry.scalars import Plain, SpelledNumber
+from notebook_platform.registry.values import NONE_WORDS, ValueType, type_of
 from notebook_platform.service.schedules.selection import runs_notebook
 from notebook_platform.validation.notebooks import parameter_names
 from notebook_platform.validation.project import check_deeply
+
+_TYPES: dict[type | None, ValueType] = {
+    **{kind: type_of(kind()) for kind in (str, int, float, bool)},
+    **dict.fromkeys((list, dict, tuple, set), ValueType.JSON),
+}
 
 
 def editor_for(file: WorkflowFile) -> Editor:
@@ -101,7 +106,7 @@ def notebook_workflow(
     lines = [f"name: {inline(name)}"]
     if parameters:
         known = parameter_names(Workflow.model_validate({"name": "new", "tasks": [task]}), project)
-        defaults = inspect(read_notebook(notebook, path), path).defaults
+        defaults = {one.name: one for one in declared_defaults(read_notebook(notebook, path))}
         lines.append("parameters:")
         for key, value in parameters.items():
             if key not in known:
@@ -111,17 +116,22 @@ def notebook_workflow(
     return Editor("\n".join(lines) + "\n", name)
 
 
-def _declared(value: Any, notebook_default: Any) -> Any:
+def _declared(value: Any, default: Default | None) -> Any:
     """Returns a parameter with the type of the notebook's default, as `nbp run -p` gives it."""
-    if notebook_default is None:
-        return value
-    kind = type_of(notebook_default)
+    kind = _TYPES.get(default.kind) if default else None
     if isinstance(value, dict):
-        return {"type": kind.value, **value}
+        return {"type": kind.value, **value} if kind else value
+    if default and default.is_optional and value in NONE_WORDS:
+        return ({"type": kind.value} if kind else {}) | {"optional": Plain("true")}
+    guessed = value.guess()
+    if default is None or kind is None:
+        # Text that only looks like a number, such as 3.10, stays text.
+        return str(value) if isinstance(guessed, SpelledNumber) and guessed.is_doubtful else value
+    if kind is ValueType.INTEGER and isinstance(guessed, float) and not default.is_whole:
+        kind = ValueType.DOUBLE
     if kind is ValueType.STRING:
         return str(value)
-    is_evident = isinstance(value, Plain) and type_of(value.guess()) is kind
-    return value if is_evident else {"type": kind.value, "default": value}
+    return value if type_of(guessed) is kind else {"type": kind.value, "default": value}
 
 
 def rename_outputs(editor: Editor, workflow: Workflow, registry: Registry) -> dict[str, str]:

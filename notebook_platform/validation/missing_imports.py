@@ -41,7 +41,8 @@ class LateModules:
         first, text = module.partition(".")[0], text_of(self._code)
         if module in PROVIDED_MODULES or not self._code.is_complete:
             return True
-        if _INSTALLS.search(text) or _PATH_WITHOUT_TEXT.search(text):
+        installs_later = len(_INSTALLS.findall(text)) > len(self._code.files[0].pip)
+        if installs_later or _PATH_WITHOUT_TEXT.search(text):
             return True
         if "{{" in self._task.env.get("PYTHONPATH", ""):
             return True

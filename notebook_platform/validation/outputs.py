@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from importlib.util import find_spec
 
 from notebook_platform.base.errors import TaskError
 from notebook_platform.base.sql_lexer import DUCKDB
@@ -27,6 +26,7 @@ from notebook_platform.validation.output_code import (
     script_block,
 )
 from notebook_platform.validation.task_code import CodeReader, TaskCode
+from notebook_platform.validation.task_python import may_have_spark
 from notebook_platform.validation.whole_code import local_code
 
 _ANY_VALUE = Argument("x", "x")
@@ -38,7 +38,7 @@ def check(workflow: Workflow, project: Project, reader: CodeReader) -> Iterable[
             continue
         findings: Iterable[Finding] = ()
         if sql := task.spec.query:
-            findings = _sql_findings(workflow, task, sql, reader.source_of(task))
+            findings = _sql_findings(project, workflow, task, sql, reader.source_of(task))
         elif (task.outputs or may_lose_data(workflow, task)) and (code := reader.code_of(task)):
             findings = _code_findings(workflow, task, code)
         if exposed_outputs(workflow, task):
@@ -60,11 +60,10 @@ def _code_findings(workflow: Workflow, task: Task, code: TaskCode) -> Iterator[F
 
 
 def _sql_findings(
-    workflow: Workflow, task: Task, sql: Query, source: Source | Finding | None
+    project: Project, workflow: Workflow, task: Task, sql: Query, source: Source | Finding | None
 ) -> Iterator[Finding]:
     text, label = sql.query or "", str(sql.file or f'The SQL of "{task.name}"')
-    has_packages = task.requirements or task.base_requirements
-    if sql.is_on_spark and not has_packages and not find_spec("pyspark"):
+    if sql.is_on_spark and not may_have_spark(project, workflow, task):
         message = f"{label} has dialect: databricks, and runs on Spark, which is not installed."
         hint = 'Run `pip install ".[spark]"` where the task will run, or rewrite it for DuckDB.'
         yield Finding((), "missing-spark", message, hint, Severity.WARNING)

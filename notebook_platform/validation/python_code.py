@@ -87,7 +87,7 @@ def _subjects(
         code, path = codes.get(task.name), ("tasks", index, task.spec.key)
         if task.disabled or not (code and code.source and (pieces := list(_pieces(code)))):
             continue
-        python = pythons.of(workflow, task, code)
+        python = pythons.of(workflow, task, code.source, code.files[0])
         if python.finding:
             yield python.finding.under(*path[:2], "python" if task.python else task.spec.key)
         folders = import_folders(task, code.source, text_of(code))
@@ -130,7 +130,7 @@ def _report(subject: _Subject, fault: probe.Fault) -> Finding | Diagnostic | Non
     python, version = subject.python, subject.python.venv.version
     piece = subject.pieces[fault.place] if isinstance(fault.place, int) else None
     if fault.is_import:
-        if not python.may_lack(fault.text) or subject.late.may_provide(fault.text):
+        if not python.has_packages or subject.late.may_provide(fault.text):
             return None
         what = f'it imports "{fault.text}", which {python.name} does not have'
         found = Finding((), "missing-import", what, python.remedy(fault.text), Severity.WARNING)
@@ -142,7 +142,7 @@ def _report(subject: _Subject, fault: probe.Fault) -> Finding | Diagnostic | Non
             hint = "Correct it, or put %skip on the first line of a cell that is not meant to run."
         found = Finding((), "syntax-error", fault.text.rstrip("."), hint)
         if python.is_stand_in:
-            hint += f" It was read as Python {version}; `nbp validate --fetch` uses the task's own."
+            hint += f" It was read as Python {version}, since the task's own is not at hand."
             found = replace(found, hint=hint, severity=Severity.WARNING)
         elif version != "{}.{}".format(*sys.version_info):
             found = replace(found, message=f"{found.message} (on Python {version})")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from notebook_platform.base.errors import ErrorCode, TaskError, suggest
@@ -12,7 +13,10 @@ from notebook_platform.notebooks.analysis.api_usage import (
     api_usage,
     script_usage,
 )
+from notebook_platform.notebooks.analysis.leading_pip import leading_pip
+from notebook_platform.notebooks.analysis.python_cells import parse_python
 from notebook_platform.notebooks.analysis.requirements import (
+    Requirements,
     notebook_requirements,
     script_requirements,
 )
@@ -44,6 +48,14 @@ class CodeFile:
     """The text of a script, which has no `notebook`."""
     cells: Sequence[tuple[Cell, str]] = ()
     """The notebook's cells that are compiled, each with its Python."""
+    requirements: Requirements = field(default_factory=Requirements)
+    """What its PEP 723 block or its Databricks metadata asks for."""
+
+    @cached_property
+    def pip(self) -> tuple[str, ...]:
+        """The leading `%pip install` lines, which are installed before the kernel starts."""
+        commands = leading_pip(self.notebook).commands if self.cells and self.notebook else ()
+        return tuple(command.text for command in commands)
 
     def place(self, cell: int) -> str:
         return f"Cell {cell} of {self.label}" if self.notebook else self.label
@@ -139,14 +151,13 @@ class CodeReader:
         if (path, as_script) not in self._files:
             if as_script:
                 text = read_script(path, label)
-                script_requirements(text, label)
-                file = CodeFile(path, label, None, script_usage(text), text)
+                asked = script_requirements(text, label)
+                file = CodeFile(path, label, None, script_usage(text), text, requirements=asked)
             else:
                 notebook = read_plain(path, label)
-                notebook_requirements(notebook, label)
-                file = CodeFile(
-                    path, label, notebook, api_usage(notebook), cells=[*compiled_cells(notebook)]
-                )
+                asked, cells = notebook_requirements(notebook, label), [*compiled_cells(notebook)]
+                file = CodeFile(path, label, notebook, api_usage(notebook), "", cells, asked)
+            _allow_for_unparsed(file)
             self._files[path, as_script] = file
         return self._files[path, as_script]
 
@@ -177,6 +188,15 @@ class CodeReader:
                 message = f"{file.place(inclusion.cell)} cannot %run {inclusion.target}: {error}"
                 code.warn("bad-run", message)
                 code.is_complete = False
+
+
+def _allow_for_unparsed(file: CodeFile) -> None:
+    """Assumes the most of code that has a syntax error, or is written for a newer Python."""
+    for python in (file.script, *(python for _, python in file.cells)):
+        declares, sets = "widgets." in python, "taskValues.set" in python
+        if (declares or sets) and not parse_python(python).body:
+            file.usage.declares_unknown_widgets |= declares
+            file.usage.sets_unknown_values |= sets
 
 
 def _require_progress(includer: Includer, chain: list[Path], path: Path) -> None:

@@ -60,7 +60,7 @@ def _build(running: RunningAttempt, locked: LockedProject, in_pod: bool, folder:
         env["UV_PYTHON_INSTALL_DIR"] = str(running.attempt.project.cache / "pythons")
     run_uv(
         running,
-        *("sync", "--frozen", "--compile-bytecode", f"--python={_python_for(locked)}"),
+        *("sync", "--frozen", "--compile-bytecode", f"--python={python_for(locked)}"),
         failure=f"{locked.label} could not be synced",
         folder=copy.of(locked.member),
         env=dict.fromkeys(_SELECTING) | env,
@@ -76,7 +76,7 @@ def _build(running: RunningAttempt, locked: LockedProject, in_pod: bool, folder:
     detach(folder, packages, copies, sources)
 
 
-def _python_for(locked: LockedProject) -> str:
+def python_for(locked: LockedProject) -> str:
     """Returns the Python to ask uv for: the platform's if it suits, as every machine has it."""
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 

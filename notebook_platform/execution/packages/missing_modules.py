@@ -24,7 +24,12 @@ def platform_hint(message: str, traceback: str) -> str | None:
         missing = _MISSING.findall(message) or _MISSING.findall(traceback)[-1:]
     else:
         return None
-    if module := next(filter(_platform_has, missing), None):
+    return next(filter(None, map(platform_remedy, missing)), None)
+
+
+def platform_remedy(module: str) -> str | None:
+    """Returns the remedy for a module that a task's Python lacks, if the platform has it."""
+    if _platform_has(module):
         return (
             f"The platform's Python has {module}, but this task runs on another. Add the package "
             "to that environment or to the task's requirements:, or set python: platform on the "

@@ -219,7 +219,7 @@ class Runs(Service):
         order = WindowOrder(catalog, workflow)
         plan = order.plan_replay(spans[0], spans[-1]) if replay else {}
         if plan:
-            check_start(project, workflow, parameters)
+            check_start(project, workflow, parameters, active.name)
         results: dict[str, RunResult] = {}
         errors = {}
         with self._instance() as instance:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,28 +13,27 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.orchestration.context.references import run_scope
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.state import tags
-from notebook_platform.orchestration.state.records import as_config, from_config
+from notebook_platform.orchestration.state.records import as_config, from_config, survives_launchpad
+from notebook_platform.registry.environment_parameters import declared_in, offered_arguments
 from notebook_platform.registry.formulas import evaluate_parameters
 from notebook_platform.registry.models.parameters import Parameter
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import render
-from notebook_platform.registry.scalars import json_data
+from notebook_platform.registry.scalars import Plain, json_data
+from notebook_platform.registry.stored_values import from_stored, to_stored
 from notebook_platform.registry.values import (
     Argument,
     ValueType,
     keyed_like,
     to_text,
-    typed_argument,
     untyped_argument,
 )
 from notebook_platform.validation.launch import check_launch_names
 
 SETTINGS_SUFFIX = "_settings"
 """Ends the key of each workflow's settings resource."""
-
-_PAIRS = "$pairs"
 
 CONFIG_TYPES = {
     ValueType.INTEGER: int,
@@ -76,9 +75,7 @@ def run_config(
         if name in workflow.parameters
     }
     others = {
-        name: to_text(value) if isinstance(value, str) else _stored(untyped_argument(value).value)
-        for name, value in parameters.items()
-        if name not in declared
+        name: _loose_value(value) for name, value in parameters.items() if name not in declared
     }
     parts = {
         "parameters": declared,
@@ -132,9 +129,12 @@ def run_context_of(
 
 def with_parameters(run: RunContext) -> RunContext:
     """Returns the context with every parameter's value. It raises `TaskError`."""
-    declared = run.workflow.parameters
-    formulas = tags.gathered(run.tags, tags.FORMULAS)
     overrides = run.settings.get("parameters") or {}
+    own_values = run.environment.settings.parameters
+    declared = _declared(
+        run, {name: one for name, one in own_values.items() if name not in overrides}
+    )
+    formulas = tags.gathered(run.tags, tags.FORMULAS)
     given = {
         name: _typed(name, parameter, render(parameter.default, run_scope(run)))
         for name, parameter in declared.items()
@@ -150,21 +150,44 @@ def with_parameters(run: RunContext) -> RunContext:
         check_launch_names(run.project, run.workflow, others)
     own = tags.ALONE in run.tags
     loose = {name: untyped_argument(value, own=own) for name, value in others.items()}
-    return replace(run, parameters=loose | values)
+    for name in loose:
+        loose[name] = replace(loose[name], is_typed_in=type(others[name]) is str)
+    return replace(run, parameters=offered_arguments(run.workflow, own_values) | loose | values)
+
+
+def _declared(run: RunContext, values: Mapping[str, Any]) -> dict[str, Parameter]:
+    try:
+        return declared_in(run.workflow, values)
+    except ValueError as error:
+        message = f'The environment "{run.environment.name}" gives the parameter {error}.'
+        raise TaskError(ErrorCode.INVALID_PARAMETER, f"{message} Correct platform.yaml.") from None
 
 
 def _given(name: str, parameter: Parameter, value: Any) -> Argument:
-    is_scalar_json = parameter.type is ValueType.JSON and not isinstance(value, dict | list)
-    argument = _typed(name, parameter, json.dumps(value) if is_scalar_json else value)
+    argument = _typed(name, parameter, as_launch_value(parameter, value))
     if not (default := fixed_default(parameter)):
         return argument
     # The Launchpad sends defaults back as values, which must not turn 1.10 into 1.1.
-    if as_config(json_data(default.value)) == as_config(json_data(argument.value)):
+    offered = None if isinstance(value, Plain) else launchpad_default(parameter)
+    if offered is not None and _in_a_browser(offered) == _in_a_browser(argument.value):
         return default
     try:
         return replace(argument, value=keyed_like(argument.value, default.value))
     except ValueError as error:
         raise TaskError(ErrorCode.INVALID_PARAMETER, f'Parameter "{name}": {error}.') from None
+
+
+def _in_a_browser(value: Any) -> str:
+    """Returns a text that is the same for two values only if JavaScript cannot tell them apart."""
+    text = json.dumps(json_data(value), default=to_text)
+    return json.dumps(json.loads(text, parse_int=float))
+
+
+def as_launch_value(parameter: Parameter, stored: Any) -> Any:
+    """Returns a stored value as a launch would give it. There, text for JSON is JSON's text."""
+    return (
+        json.dumps(stored) if parameter.type is ValueType.JSON and type(stored) is str else stored
+    )
 
 
 def missing_parameter(workflow: Workflow, name: str) -> str:
@@ -176,7 +199,7 @@ def missing_parameter(workflow: Workflow, name: str) -> str:
 
 def _typed(name: str, parameter: Parameter, value: Any) -> Argument:
     try:
-        return typed_argument(value, parameter.type)
+        return parameter.argument(value)
     except ValueError as error:
         raise TaskError(ErrorCode.INVALID_PARAMETER, f'Parameter "{name}": {error}.') from None
 
@@ -184,37 +207,43 @@ def _typed(name: str, parameter: Parameter, value: Any) -> Argument:
 def fixed_default(parameter: Parameter) -> Argument | None:
     """Returns a parameter's default, unless it has none or that holds references."""
     is_fixed = parameter.default is not None and not parameter.has_references
-    return typed_argument(parameter.default, parameter.type) if is_fixed else None
+    return parameter.argument(parameter.default) if is_fixed else None
+
+
+def launchpad_default(parameter: Parameter) -> Any:
+    """Returns the default to show in the Launchpad, or `None` if it would come back changed."""
+    if (default := fixed_default(parameter)) is None:
+        return None
+    value = json_data(default.value) if parameter.type in CONFIG_TYPES else default.text
+    value = float(value) if isinstance(value, float) else value
+    return value if survives_launchpad(value) else None
 
 
 def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
     argument = _typed(name, parameter, value)
-    return _stored(argument.value) if parameter.type in CONFIG_TYPES else argument.text
+    if parameter.type is ValueType.DOUBLE and argument.value is not None:
+        default = fixed_default(parameter)
+        # A number alone would lose its digits, or be taken for a default that has other ones.
+        is_mistaken = default and default.value == argument.value and default.text != argument.text
+        if is_mistaken or argument.text != repr(argument.value):
+            return _stored(Plain(argument.text))
+    is_text = parameter.type not in CONFIG_TYPES and argument.value is not None
+    return argument.text if is_text else _stored(argument.value)
+
+
+def _loose_value(value: Any) -> Any:
+    """Returns the stored form of a value that has no declared type."""
+    argument = untyped_argument(value)
+    if isinstance(value, Plain) and isinstance(argument.value, str):
+        return argument.text
+    is_date = isinstance(argument.value, date)
+    is_spelled = isinstance(value, Plain) and argument.text != to_text(argument.value)
+    return _stored(Plain(argument.text) if is_date or is_spelled else argument.value)
 
 
 def _stored(value: Any) -> Any:
-    return as_config(_as_pairs(value))
+    return as_config(to_stored(value))
 
 
 def _restored(value: Any) -> Any:
-    return _from_pairs(from_config(value))
-
-
-def _as_pairs(value: Any) -> Any:
-    """Returns data with a list of pairs for each mapping whose keys JSON would turn into text."""
-    if isinstance(value, list):
-        return list(map(_as_pairs, value))
-    if not isinstance(value, dict):
-        return value
-    pairs = [[key, _as_pairs(item)] for key, item in value.items()]
-    is_plain = all(isinstance(key, str) and key != _PAIRS for key in value)
-    return dict(pairs) if is_plain else {_PAIRS: pairs}
-
-
-def _from_pairs(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_from_pairs, value))
-    if not isinstance(value, dict):
-        return value
-    pairs = value[_PAIRS] if value.keys() == {_PAIRS} else value.items()
-    return {key: _from_pairs(item) for key, item in pairs}
+    return from_stored(from_config(value))

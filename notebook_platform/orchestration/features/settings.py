@@ -10,13 +10,15 @@ from notebook_platform.orchestration.context.run_config import (
     CONFIG_TYPES,
     LoadedWorkflow,
     fixed_default,
+    launchpad_default,
 )
-from notebook_platform.orchestration.state.records import survives_launchpad
 from notebook_platform.outputs.environments import default_environment
 from notebook_platform.registry.models.compute import PROPERTY_LIST, Compute, Mode, Size
-from notebook_platform.registry.models.parameters import Parameter
+from notebook_platform.registry.models.parameters import Parameter, formula_in
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.scalars import json_data
+from notebook_platform.registry.stored_values import TEXT
+from notebook_platform.registry.values import to_text
 
 
 class Settings(dg.ResourceDefinition):
@@ -36,7 +38,7 @@ class Settings(dg.ResourceDefinition):
 
 def _schema(loaded: LoadedWorkflow) -> dg.Shape:
     workflow, platform = loaded.workflow, loaded.project.platform
-    parameters = {name: _field(parameter) for name, parameter in workflow.parameters.items()}
+    parameters = {name: _field(name, one, platform) for name, one in workflow.parameters.items()}
     fields = {
         "parameters": dg.Field(dg.Shape(parameters)) if parameters else None,
         "notebook_parameters": dg.Field(
@@ -55,17 +57,27 @@ def _schema(loaded: LoadedWorkflow) -> dg.Shape:
     return dg.Shape({key: field for key, field in fields.items() if field is not None})
 
 
-def _field(parameter: Parameter) -> dg.Field:
-    kind = CONFIG_TYPES.get(parameter.type, str)
+def _field(name: str, parameter: Parameter, platform: Platform) -> dg.Field:
+    kind: Any = CONFIG_TYPES.get(parameter.type, str)
+    if kind is float:
+        kind = dg.ScalarUnion(float, {TEXT: str})
+    if parameter.optional:
+        kind = dg.Noneable(kind)
     notes = [parameter.description or "", f"Type: {parameter.type}."]
+    own = {
+        environment: one.parameters[name]
+        for environment, one in platform.environments.items()
+        if name in one.parameters
+    }
     default = fixed_default(parameter)
-    if default:
-        value = json_data(default.value) if parameter.type in CONFIG_TYPES else default.text
-        if survives_launchpad(value):
-            return dg.Field(kind, default_value=value, description=" ".join(notes).strip())
+    # The Launchpad sends a default back as a value, which would outrank the environment's.
+    if not own and (offered := launchpad_default(parameter)) is not None:
+        return dg.Field(kind, default_value=offered, description=" ".join(notes).strip())
+    for environment, value in own.items():
+        notes.append(f"In {environment}: {formula_in(value) or to_text(json_data(value))}.")
     if not parameter.is_required:
         shown = default.text if default else parameter.formula or parameter.default
-        notes.append(f"By default {shown}")
+        notes.append(f"{'Otherwise' if own else 'By default'} {shown}")
     # A schedule's formula can stand in for a required value, so that check waits for the launch.
     return dg.Field(kind, is_required=False, description=" ".join(notes).strip())
 

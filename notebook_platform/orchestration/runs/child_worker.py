@@ -7,13 +7,14 @@ holds the other end, so the run also ends when the parent is killed.
 import select
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer
 
 from notebook_platform.base.collector import spare_lasting_objects
 from notebook_platform.base.errors import NbpError
 from notebook_platform.execution.processes.warm_kernels import warm_kernels
+from notebook_platform.registry.stored_values import from_stored, to_stored
 
 
 class Request(BaseModel):
@@ -23,7 +24,7 @@ class Request(BaseModel):
     workflow: str
     run_id: str
     repairs: str | None
-    parameters: dict[str, Any]
+    parameters: dict[str, Annotated[Any, PlainSerializer(to_stored)]]
     environment: str | None
     tags: dict[str, str]
 
@@ -58,7 +59,8 @@ def _work(request: Request) -> None:
     reference: Any = dg.deserialize_value(request.instance)
     current_progress.set(Watch())
     with dg.DagsterInstance.from_ref(reference) as instance:
-        shared: dict[str, Any] = {"parameters": request.parameters, "tags": request.tags}
+        parameters = {name: from_stored(value) for name, value in request.parameters.items()}
+        shared: dict[str, Any] = {"parameters": parameters, "tags": request.tags}
         if _is_dismissed():
             return
         if request.repairs:

@@ -1,6 +1,5 @@
 """Starts runs and repairs with this process as their worker, so that no daemon is needed."""
 
-import json
 import uuid
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
@@ -13,6 +12,7 @@ from notebook_platform.dagster_compat.asset_events import drop_asset_events
 from notebook_platform.dagster_compat.runs import create_run, execute_run
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import (
+    as_launch_value,
     missing_parameter,
     run_config,
     settings_of,
@@ -30,12 +30,12 @@ from notebook_platform.orchestration.state.tags import PARTITION
 from notebook_platform.outputs.environments import find_environment
 from notebook_platform.registry import windows
 from notebook_platform.registry.calls import refuse_cycles
+from notebook_platform.registry.environment_parameters import values_in
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState
-from notebook_platform.registry.values import ValueType
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
@@ -53,11 +53,11 @@ def start_run(
     run_id: str | None = None,
     scratch: bool = False,
 ) -> RunResult:
-    require_parameters(workflow, parameters)
     for name in set(tasks) - workflow.task_by_name.keys():
         hint = suggest(name, workflow.task_by_name)
         raise NbpError(f'"{workflow.name}" has no task "{name}". {hint}')
     environment = find_environment(project, environment).name
+    require_parameters(workflow, {**values_in(project.platform, environment), **parameters})
     named = environment if project.platform.environments else None
     config = run_config(workflow, parameters, named, dict(compute))
     if workflow.window and PARTITION not in tags:
@@ -125,9 +125,7 @@ def start_repair(
     kept = dict(settings.get("notebook_parameters") or {})
     for name, value in (settings.get("parameters") or {}).items():
         if declared := workflow.parameters.get(name):
-            # JSON text would turn a mapping's number keys into text.
-            is_scalar = declared.type is ValueType.JSON and not isinstance(value, dict | list)
-            kept[name] = json.dumps(value) if is_scalar else value
+            kept[name] = as_launch_value(declared, value)
     record = last_accepted(past, workflow.name)
     environment = record.environment if record and project.platform.environments else None
     config = run_config(

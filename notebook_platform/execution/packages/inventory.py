@@ -2,15 +2,14 @@
 
 import json
 import os
-import platform
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from notebook_platform.execution.packages.overlay_venv import Virtualenv
+from notebook_platform.execution.packages.resolution import normalized
 
 _METADATA = re.compile(r"([^-]+)(?:-([^-]+))?(?:-.*)?\.(?:dist|egg)-info")
 _VERSION_LINE = re.compile(r"^Version: *(\S+)", re.MULTILINE)
@@ -27,15 +26,6 @@ class UsedPython:
     venv: Virtualenv
     overlay: Virtualenv
     """The private virtualenv on top, which takes what the code installs."""
-    pins: tuple[str, ...] = ()
-    """The exact requirements that were added to the base environment."""
-
-
-def release_of(venv: Virtualenv) -> str:
-    """Returns the interpreter's whole version, such as `3.11.9`."""
-    if venv.python.resolve() == Path(sys.executable).resolve():
-        return platform.python_version()
-    return str(getattr(venv, "release", "") or venv.version)
 
 
 def inventory(folders: Iterable[Path]) -> dict[str, str]:
@@ -45,7 +35,7 @@ def inventory(folders: Iterable[Path]) -> dict[str, str]:
         with suppress(OSError):
             for entry in sorted(os.listdir(folder)):  # noqa: PTH208
                 if entry.endswith("-info") and (match := _METADATA.fullmatch(entry)):
-                    name = re.sub(r"[_.]+", "-", match[1]).lower()
+                    name = normalized(match[1])
                     if name not in found:
                         place = f"{folder}/{entry}"
                         found[name] = (match[2] or _stated_version(Path(place))) + _origin(place)

@@ -1,6 +1,5 @@
 """Records what an attempt runs with: its Python, code, parameters and inputs."""
 
-import json
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat.runs import report_for_step
 from notebook_platform.execution.attempt import Attempt
-from notebook_platform.execution.packages.inventory import UsedPython, inventory, release_of
+from notebook_platform.execution.packages.inventory import UsedPython, inventory
 from notebook_platform.execution.packages.overlay_venv import Virtualenv
 from notebook_platform.execution.secrets import redactor_of
 from notebook_platform.orchestration.context.references import arguments_of
@@ -17,11 +16,12 @@ from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import managed_outputs
 from notebook_platform.orchestration.state import attempt_records
 from notebook_platform.orchestration.state.provenance import (
-    InputVersion,
     Provenance,
     PythonEnvironment,
+    ReadInput,
 )
 from notebook_platform.outputs.reader import Table
+from notebook_platform.registry.models.outputs import Mode
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.references import Reference
 from notebook_platform.registry.values import Argument
@@ -81,7 +81,6 @@ class Recorder:
         with self._lock:
             if used.folder == folder and record.python is None:
                 self.note_venv(used.venv)
-                record.pins = list(used.pins)
                 self.save()
             elif used.folder == folder:
                 record.installed |= inventory(used.overlay.packages[:1])
@@ -93,13 +92,17 @@ class Recorder:
     def note_table(self, name: str, version: int | None) -> None:
         with self._lock:
             self.record.tables.setdefault(name, version)
+            self.save()
 
     def save(self) -> None:
+        """Stores the record as it stands, which is all that is left if the step is killed."""
         context, record, python = self._context, self.record, self.python
+        if _recorders.get(context.folder) is not self:
+            return
         with self._lock:
-            for key, table in managed_outputs.tables_of(context)._read.copy().items():
-                if key not in record.inputs:
-                    record.inputs[key] = self._version_of(table)
+            tables = managed_outputs.tables_of(context)
+            for key, version in tables.versions_read.items():
+                record.inputs[key] = ReadInput(**dict(version), rows=_rows_in(tables.read[key]))
             if self._redactor.secrets:
                 texts = record.model_dump(include={"parameters", "arguments", "item", "item_key"})
                 redact = self._redactor.sparing_chance().data
@@ -108,17 +111,6 @@ class Recorder:
 
     def _without_secrets(self, text: str) -> str:
         return self._redactor.sparing_chance().text(text)
-
-    def _version_of(self, table: Table) -> InputVersion:
-        state = table._state
-        counts = [write.rows for write in state.writes]
-        is_known = None not in counts and not state.version.key
-        return InputVersion(
-            version=table.version,
-            environment=self._context.run.environment.name,
-            rows=sum(filter(None, counts)) if is_known else None,
-            writes=self._kept.add(json.dumps([write.id for write in state.writes]).encode()),
-        )
 
     def _described(
         self, venv: Virtualenv, added: Mapping[str, str] | None = None
@@ -141,7 +133,9 @@ class Recorder:
 
 def describe(venv: Virtualenv) -> PythonEnvironment:
     return PythonEnvironment(
-        executable=str(venv.python), version=release_of(venv), packages=inventory(venv.packages)
+        executable=str(venv.python),
+        version=venv.release or venv.version,
+        packages=inventory(venv.packages),
     )
 
 
@@ -159,8 +153,8 @@ def recording(context: TaskContext) -> Iterator[Recorder]:
             recorder.note_parameters(arguments_of(context))
         yield recorder
     finally:
-        del _recorders[context.folder]
         recorder.save()
+        del _recorders[context.folder]
 
 
 def recorder_of(context: TaskContext) -> Recorder:
@@ -171,7 +165,7 @@ def recorder_of(context: TaskContext) -> Recorder:
 def prepare(context: TaskContext, attempt: Attempt) -> None:
     """Has an attempt's process report its Python and the code that it runs."""
     recorder, source, may_run = recorder_of(context), attempt.source, attempt.may_run
-    recorder.record.arguments = list(attempt.arguments)
+    recorder.record.arguments, recorder.record.resolved = list(attempt.arguments), attempt.resolved
     if not attempt.sql:
         recorder.note_file(source)
 
@@ -188,3 +182,10 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     attempt.handlers["imported_modules"] = lambda files: recorder.note_code(
         source, map(Path, files)
     )
+
+
+def _rows_in(table: Table) -> int | None:
+    counts = [write.rows for write in table.writes]
+    # A merge's later rows replace earlier ones.
+    is_known = None not in counts and all(one.mode is not Mode.MERGE for one in table.writes)
+    return sum(filter(None, counts)) if is_known else None

@@ -42,6 +42,11 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         declared = (output.key for one in run.workflow.tasks for output in one.outputs)
         return sorted({*host().tables.names(), *declared})
 
+    def output(name: str, convert: Any) -> Any:
+        found = host().output(name, convert)
+        recorder_of(context).save()
+        return found
+
     def missing_executors(registered: int) -> None:
         raise compute.missing_executors(context, registered)
 
@@ -52,6 +57,6 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         spark_table=note_table,
         spark_table_version=recorder_of(context).note_table,
         spark_output_names=output_names,
-        spark_output=lambda name, convert: host().output(name, convert),
+        spark_output=output,
         spark_missing_executors=missing_executors,
     )

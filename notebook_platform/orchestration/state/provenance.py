@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from notebook_platform.execution.packages.resolution import Resolution
+from notebook_platform.outputs.input_versions import InputVersion
 from notebook_platform.registry.states import TaskState
 
 
@@ -20,14 +22,9 @@ class PythonEnvironment(_Model):
     """Each version, followed by the commit if the package came from Git."""
 
 
-class InputVersion(_Model):
-    version: int
-    environment: str
-    """The environment that it was read from."""
+class ReadInput(InputVersion):
     rows: int | None = None
     """The rows that the task was given, if that is known without reading them."""
-    writes: str | None = None
-    """The digest of the kept list of its writes' ids, since a task may read a part of a version."""
 
 
 class PublishedOutput(_Model):
@@ -42,15 +39,15 @@ class Provenance(_Model):
 
     python: str | None = None
     """The id of its `PythonEnvironment`, if it got as far as starting one."""
-    pins: list[str] = []
-    """The exact requirements that were added to the base environment."""
+    resolved: list[Resolution] = []
+    """The exact versions that its requirements and each `%pip install` came to."""
     installed: dict[str, str] = {}
     """The packages that its code installed while it ran."""
     called_pythons: dict[str, str] = {}
     """The environment of each notebook that it ran in another than its own."""
     parameters: dict[str, str] = {}
     arguments: list[str] = []
-    inputs: dict[str, InputVersion] = {}
+    inputs: dict[str, ReadInput] = {}
     tables: dict[str, int | None] = {}
     """The version of each table of the catalog that it read. Only Delta tables have one."""
     file: str | None = None

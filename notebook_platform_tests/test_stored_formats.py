@@ -30,7 +30,7 @@ from notebook_platform.sources.git_fetch import Checkout
 from notebook_platform.sources.publisher import publish
 from notebook_platform_tests.compute.specs import spec
 from notebook_platform_tests.outputs import publishers
-from notebook_platform_tests.sources.pins import pinned, source, workflow_of
+from notebook_platform_tests.sources.pins import daily, pinned, source, workflow_of
 
 NEWER = '{"format": 2, "shape": "unknown"}'
 
@@ -143,7 +143,7 @@ def test_a_grant(tmp_path):
 
 def test_a_published_snapshot(sandbox):
     sandbox.notebook("a.ipynb", "1")
-    snapshot = publish(sandbox.project, workflow_of("a.ipynb"))
+    snapshot = publish(sandbox.project, daily(sandbox, "a.ipynb"))
     with refused(make_newer(snapshot.folder, "manifest.json")):
         source(pinned(sandbox, "a.ipynb", version="1"))
 

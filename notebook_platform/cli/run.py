@@ -42,6 +42,7 @@ class _Terminal(Foreground):
 @click.option("--task", "tasks", multiple=True, metavar="TASK", help="Run only this task.")
 @click.option("--date", metavar="DATE", help="The window to run. By default the last that closed.")
 @click.option("--env", "environment", metavar="NAME", help="An environment of platform.yaml.")
+@click.option("--version", metavar="VERSION", help="A published version, or a Git tag or commit.")
 @pairs_option("--compute", metavar="[TASK.]KEY=VALUE", help="Change the compute, as in size=large.")
 @click.option(
     "--scratch", is_flag=True, help="Read the real data, and publish, trigger and alert nothing."

@@ -1,6 +1,6 @@
 """Checks calls between workflows for cycles, and passes parameters to a child workflow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -15,7 +15,13 @@ from notebook_platform.registry.scalars import Plain
 from notebook_platform.registry.values import Argument, type_of
 
 
-def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] = ()) -> None:
+def refuse_cycles(
+    project: Project,
+    workflow: Workflow,
+    callers: Sequence[str] = (),
+    *,
+    load: Callable[[Project, str], Workflow] = load_workflow,
+) -> None:
     """Raises if the calls, with the waiting `callers`, form a cycle. Loads only called files."""
     calls = {caller: {called} for caller, called in pairwise([*callers, workflow.name])}
     workflows, seen = [workflow], {workflow.name}
@@ -26,7 +32,7 @@ def refuse_cycles(project: Project, workflow: Workflow, callers: Sequence[str] =
             seen.add(name)
             # A workflow that cannot be loaded fails the task that runs it.
             with suppress(NbpError):
-                workflows.append(load_workflow(project, name))
+                workflows.append(load(project, name))
     if cycle := find_cycle(calls.items()):
         finding = cycle_of_calls((), cycle[::-1])
         raise TaskError(ErrorCode.INVALID_WORKFLOW, str(finding))

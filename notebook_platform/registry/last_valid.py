@@ -53,6 +53,13 @@ def standing_form(project: Project, file: WorkflowFile) -> Workflow | None:
     return (recall(project, file) if file.errors else None) or file.partial
 
 
+def standing_text(project: Project, file: WorkflowFile) -> str:
+    """Returns the text of what `standing_form` gives."""
+    if file.errors and recall(project, file):
+        return _copy_of(project, file.file).read_text("utf-8")
+    return file.document.text if file.document else ""
+
+
 def may_have_alerts(project: Project) -> bool:
     """Returns whether any workflow file, or its last valid form, has the word. It parses none."""
     for file in workflow_files(project):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.base.text import UnreadableText, read_text
+from notebook_platform.registry import published
 from notebook_platform.registry.checks import (
     alerts,
     collisions,
@@ -82,7 +83,11 @@ def load_file(project: Project, file: Path) -> WorkflowFile:
     parsed = parse_workflow(file, label)
     if parsed.partial is None:
         return parsed
-    parsed = parsed.with_findings(run_checks(_CHECKS, parsed.partial, project))
+    is_published = project.pinned_workflows is not None and published.is_published(file)
+    workflow = published.without_automation(parsed.partial) if is_published else parsed.partial
+    parsed = parsed.with_findings(run_checks(_CHECKS, workflow, project))
+    if is_published:
+        parsed = replace(parsed, partial=published.with_live_settings(workflow, file))
     return replace(parsed, diagnostics=(*project.platform_file.errors, *parsed.diagnostics))
 
 

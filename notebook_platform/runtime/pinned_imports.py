@@ -101,6 +101,9 @@ def activate(root: str, mirror: str, writes: CodeWrites) -> None:
 def install(session: Session | None, settings: Mapping[str, str]) -> None:
     writes = CodeWrites(Path(settings["writes"]), settings["version"] or None)
     if settings["mirror"]:
+        if settings.get("tree", settings["root"]) != settings["root"]:
+            # The project is a subfolder of a Python project, whose packages are its code too.
+            activate(settings["tree"], settings["tree_mirror"], writes)
         activate(settings["root"], settings["mirror"], writes)
     journal = partial(writes.new_journal, settings["task"])
     watch = FileWatch(settings["root"], settings["mirror"], journal)

@@ -127,6 +127,7 @@ class Runs(Service):
         date: str | datetime.date | None = None,
         environment: str | None = None,
         compute: Mapping[str, Any] = EMPTY,
+        version: str | int | None = None,
         scratch: bool = False,
         foreground: Foreground = _NEW_PROCESS,
     ) -> Run:
@@ -140,7 +141,10 @@ class Runs(Service):
         target, parameters = str(target), as_parameters(parameters)
         tasks = [tasks] if isinstance(tasks, str) else tasks
         texts = as_texts(parameters)
-        with open_target(self._project, self.working_folder, target, texts, tasks) as chosen:
+        pinned = None if version is None else str(version)
+        with open_target(
+            self._project, self.working_folder, target, texts, tasks, pinned
+        ) as chosen:
             project, workflow = chosen.project, chosen.workflow
             window = window_key(workflow, to_text(date)) if date else None
             if compute:
@@ -148,7 +152,7 @@ class Runs(Service):
             from notebook_platform.orchestration.runs.start import start_run
             from notebook_platform.orchestration.state import tags
 
-            run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook}
+            run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook, tags.VERSION: pinned}
             with self._instance() as instance:
                 start = partial(
                     start_run,

@@ -11,10 +11,12 @@ from pathlib import Path
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.notebooks.formats.reader import find_notebook, is_script, read_plain
 from notebook_platform.registry.findings import RegistryError, Severity
-from notebook_platform.registry.loader import WorkflowFile, load_file, workflow_file
+from notebook_platform.registry.loader import WorkflowFile, load_file, name_of, workflow_file
+from notebook_platform.registry.models.sources import check_git_ref
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import Argument
+from notebook_platform.sources.published_workflows import PinnedVersion, workflow_at
 from notebook_platform.sources.run_code import local_notebook
 from notebook_platform.sources.source import Source
 from notebook_platform.validation import notebooks
@@ -33,9 +35,17 @@ class RunTarget:
 
 @contextmanager
 def open_target(
-    project: Project, here: Path, target: str, parameters: Mapping[str, str], tasks: Collection[str]
+    project: Project,
+    here: Path,
+    target: str,
+    parameters: Mapping[str, str],
+    tasks: Collection[str],
+    version: str | None = None,
 ) -> Iterator[RunTarget]:
     """Yields the workflow that is named, or a temporary one whose task is the named notebook."""
+    if version is not None:
+        yield RunTarget(project, _published(project, here, target, version))
+        return
     if not names_a_notebook(project, here, target):
         file = _workflow_file(project, here, target)
         _check_task_parameters(project, file, tasks)
@@ -57,6 +67,17 @@ def open_target(
         workflow = load_file(project, Path(workflows, "alone.yaml")).require()
         check_parameters(project, workflow, parameters)
         yield RunTarget(project, workflow, label)
+
+
+def _published(project: Project, here: Path, target: str, version: str) -> Workflow:
+    if names_a_notebook(project, here, target):
+        raise NbpError(f"{target} is a file, and only a workflow has versions. Name a workflow.")
+    try:
+        check_git_ref(version.rpartition(":")[2])
+    except ValueError as error:
+        raise NbpError(f"The version {error}") from None
+    name = name_of(_workflow_file(project, here, target))
+    return workflow_at(project, name, PinnedVersion(version))
 
 
 def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, str]) -> None:

@@ -172,11 +172,11 @@ class Workflows(Service):
         return Explanation(workflow=workflow.name, tasks=simulation.explain(workflow, assume))
 
     def publish(self, name: str, message: str | None = None) -> PublishedVersion:
-        """Makes a numbered snapshot of a workflow's notebooks, for a schedule to pin."""
+        """Makes a numbered snapshot of a workflow's file, code and packages, for runs to pin."""
         from notebook_platform.sources.publisher import publish
 
-        workflow = self.definition(name)
-        return _published(workflow.name, publish(self._project, workflow, message))
+        name = self.definition(name).name
+        return _published(name, publish(self._project, name, message))
 
     def versions(self, name: str) -> Sequence[PublishedVersion]:
         """Returns a workflow's published snapshots, oldest first."""

@@ -78,6 +78,14 @@ class RunCode:
         return [(path, kind) for path, kind in found if path]
 
     @property
+    def own_root(self) -> Path:
+        """The folder that holds a version's own files as the project's root does."""
+        if self.snapshot:
+            return self.snapshot.files
+        mirrors = (origin.mirror for origin in self.origins.values() if origin.checkout.is_ready)
+        return next(filter(None, mirrors), self.project.root)
+
+    @property
     def is_pinned(self) -> bool:
         """Whether an earlier worker of this run has pinned the code, which then stands."""
         return (self.folder / _PINNED).exists()

@@ -19,6 +19,7 @@ from notebook_platform.registry.project import Project
 
 _MANIFEST = "manifest.json"
 _FILES = "files"
+_WORKFLOWS = "workflows"
 _GENERATED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
 _VIRTUALENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
 
@@ -43,6 +44,11 @@ class Snapshot:
     def files(self) -> Path:
         """A mirror of the project's code."""
         return self.folder / _FILES
+
+    @property
+    def workflows(self) -> Path:
+        """A folder for the file of each workflow that it serves. An older release stored none."""
+        return self.folder / _WORKFLOWS
 
     def manifest(self) -> Manifest:
         file = self.folder / _MANIFEST
@@ -84,6 +90,7 @@ class SnapshotDraft:
         self.scratch = tempfile.TemporaryDirectory(prefix=DRAFT, dir=self._versions_folder)
         self._folder = Path(self.scratch.name) / "snapshot"
         self.files = self._folder / _FILES
+        self.workflows = self._folder / _WORKFLOWS
         self.files.mkdir(parents=True)
 
     def publish(self, commits: Mapping[str, str], message: str | None) -> Snapshot:

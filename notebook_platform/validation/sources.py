@@ -11,6 +11,7 @@ from notebook_platform.sources.permissions import RunAs
 from notebook_platform.sources.run_code import find_file
 from notebook_platform.sources.snapshots import find_snapshot
 from notebook_platform.sources.source import Source, enclosing_checkout
+from notebook_platform.validation import versions
 
 _LONGEST_NUMBER = 3
 """More digits than this are likelier a Git tag, such as a date, than a snapshot's number."""
@@ -18,6 +19,7 @@ _LONGEST_NUMBER = 3
 
 def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
     yield from _check_versions(workflow, project)
+    yield from versions.check(workflow, project)
     if workflow.run_as and (account := project.platform.accounts.get(workflow.run_as)):
         yield from _check_paths(workflow, project, RunAs(workflow.run_as, account))
 

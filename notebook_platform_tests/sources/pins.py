@@ -1,5 +1,6 @@
 """Pins a workflow's code as a run does, without the run."""
 
+import json
 import subprocess
 import sys
 import uuid
@@ -13,13 +14,22 @@ from notebook_platform.sources.run_code import RunCode
 from notebook_platform_tests.projects import wait_for
 
 
-def workflow_of(*files):
-    """A task for each notebook, named by its position. A script is given as `{"script": ...}`."""
+def _tasks(files):
     kinds = (
         one if "script" in one and isinstance(one, dict) else {"notebook": one} for one in files
     )
-    tasks = [{"name": str(index), **kind} for index, kind in enumerate(kinds)]
-    return Workflow.model_validate({"name": "daily", "tasks": tasks})
+    return [{"name": str(index), **kind} for index, kind in enumerate(kinds)]
+
+
+def workflow_of(*files):
+    """A task for each notebook, named by its position. A script is given as `{"script": ...}`."""
+    return Workflow.model_validate({"name": "daily", "tasks": _tasks(files)})
+
+
+def daily(sandbox, *files):
+    """Writes the file of `workflow_of`, and gives the workflow's name."""
+    sandbox.workflow("daily", json.dumps({"tasks": _tasks(files)}))
+    return "daily"
 
 
 def run_code(sandbox, *files, account=None, **options):

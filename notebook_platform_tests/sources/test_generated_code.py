@@ -5,7 +5,7 @@ import pytest
 
 from notebook_platform.sources.publisher import publish
 from notebook_platform_tests.projects import wait_for
-from notebook_platform_tests.sources.pins import error, pinned, python, text, workflow_of
+from notebook_platform_tests.sources.pins import daily, error, pinned, python, text
 
 FILES = ({"script": "job.py"}, {"script": "lib/made.py"})
 IMPORTS = "import multiprocessing, os, shutil, subprocess\nfrom pathlib import Path\n"
@@ -75,7 +75,7 @@ def test_edit_after_a_tasks_programs_have_ended_does_not_reach_the_run(files):
 
 
 def test_version_runs_what_is_surely_generated_and_refuses_what_may_be_an_edit(files):
-    publish(files.project, workflow_of(*FILES))
+    publish(files.project, daily(files, *FILES))
     code = pinned(files, *FILES, version="1")
     assert "differs from version 1" in python(code, f"{IMPORTS}{BY_SHELL}\n{USE}").stderr
     assert "made.py changed while a task ran another program" in error(code, 1).message

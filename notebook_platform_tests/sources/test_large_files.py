@@ -9,7 +9,14 @@ from notebook_platform.sources.large_files import refuse_named_pointers
 from notebook_platform.sources.publisher import publish
 from notebook_platform_tests.projects import require
 from notebook_platform_tests.servers.git_server import Repository
-from notebook_platform_tests.sources.pins import error, pinned, python, source, text, workflow_of
+from notebook_platform_tests.sources.pins import (
+    daily,
+    error,
+    pinned,
+    python,
+    source,
+    text,
+)
 
 FILE = {"git": "analytics", "path": "a.ipynb"}
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
@@ -58,7 +65,7 @@ def test_versions_get_their_large_files_from_local_repositories(large, server, m
     own.track("*.py")
     large.write("platform.yaml", f"git: {{analytics: {{url: {server.folder}}}}}")
     commit = own.commit({"job.py": "print(1)"})
-    publish(large.project, workflow_of(FILE))
+    publish(large.project, daily(large, FILE))
     server.commit({"my data/ä.csv": "later"})
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert text(pinned(large, {"script": "job.py"}, version=commit)) == "print(1)"
@@ -85,7 +92,7 @@ def test_code_that_is_a_pointer_is_neither_read_nor_published(sandbox):
     with pytest.raises(TaskError, match=r"helper\.py: it is a Git LFS pointer"):
         read_script(sandbox.root / "helper.py", "helper.py")
     with pytest.raises(TaskError, match=r"helper\.py: it is a Git LFS pointer"):
-        publish(sandbox.project, workflow_of({"script": "job.py"}))
+        publish(sandbox.project, daily(sandbox, {"script": "job.py"}))
 
 
 def test_python_cannot_open_a_pointer_in_the_project(sandbox):

@@ -12,7 +12,7 @@ from notebook_platform.sources.publisher import publish
 from notebook_platform.sources.snapshots import list_snapshots, version_for_callee
 from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.servers.git_server import Repository
-from notebook_platform_tests.sources.pins import error, pinned, source, text, workflow_of
+from notebook_platform_tests.sources.pins import daily, error, pinned, source, text
 
 FROM_GIT = {"git": "analytics", "ref": "main", "path": "a.ipynb"}
 
@@ -31,11 +31,11 @@ def test_snapshot_pins_the_projects_files_and_the_commits_of_git_tasks(sandbox, 
     for unwanted in ("env/pyvenv.cfg", "env/lib/package.py", ".hidden/x.py", "data.csv"):
         sandbox.write(unwanted, "")
     files = ["a.ipynb", FROM_GIT]
-    first = publish(sandbox.project, workflow_of(*files))
+    first = publish(sandbox.project, daily(sandbox, *files))
     sandbox.notebook("a.ipynb", "'two'")
     sandbox.notebook("later.ipynb", "'two'")
     remote.commit({"a.ipynb": "two"})
-    second = publish(sandbox.project, workflow_of(*files))
+    second = publish(sandbox.project, daily(sandbox, *files))
 
     assert (first.number, second.number) == (1, 2)
     kept = sorted(path.name for path in first.files.rglob("*") if path.is_file())
@@ -60,7 +60,7 @@ def test_called_workflows_run_the_callers_snapshot_at_any_depth(sandbox, remote)
     for name in ("outer", "daily"):
         sandbox.notebook("a.ipynb", f"'as of {name}'")
         remote.commit({"a.ipynb": f"as of {name}"})
-        publish(sandbox.project, load_workflow(sandbox.project, name))
+        publish(sandbox.project, name)
 
     version = version_for_callee(sandbox.project, "outer", "1")
     assert version_for_callee(sandbox.project, "middle", version) == version
@@ -69,10 +69,10 @@ def test_called_workflows_run_the_callers_snapshot_at_any_depth(sandbox, remote)
         caller = dg.DagsterRun("outer", tags={tags.WORKFLOW: "outer", tags.VERSION: "1"})
         instance.add_run(caller)
         run = instance.add_run(dg.DagsterRun("daily", tags={tags.CALLER: caller.run_id}))
-        daily = load_workflow(sandbox.project, "daily")
-        pinner = CodePinner(run_context_of(instance, run, sandbox.project, daily))
+        workflow = load_workflow(sandbox.project, "daily")
+        pinner = CodePinner(run_context_of(instance, run, sandbox.project, workflow))
         pinner.run_started()
-        wait_for(lambda: pinner.hold_task(daily.tasks[0]) is None, "the fetch")
+        wait_for(lambda: pinner.hold_task(workflow.tasks[0]) is None, "the fetch")
         assert instance.get_run_by_id(run.run_id).tags[tags.VERSION] == version
     called = pinned(sandbox, "a.ipynb", FROM_GIT, version=version)
     assert ("as of outer" in text(called), text(called, 1)) == (True, "as of outer")
@@ -80,14 +80,15 @@ def test_called_workflows_run_the_callers_snapshot_at_any_depth(sandbox, remote)
 
 def test_nothing_is_published_when_a_file_is_missing(sandbox):
     with pytest.raises(TaskError, match="File Does Not Exist at Path"):
-        publish(sandbox.project, workflow_of("nope.ipynb"))
+        publish(sandbox.project, daily(sandbox, "nope.ipynb"))
     assert list((sandbox.project.state / "versions/daily").iterdir()) == []
 
 
 def test_publishing_at_once_gives_each_snapshot_its_own_number(sandbox):
     sandbox.notebook("a.ipynb", "1")
+    name = daily(sandbox, "a.ipynb")
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda _: publish(sandbox.project, workflow_of("a.ipynb")), range(6)))
+        list(pool.map(lambda _: publish(sandbox.project, name), range(6)))
     assert [one.number for one in list_snapshots(sandbox.project, "daily")] == [1, 2, 3, 4, 5, 6]
 
 
@@ -121,7 +122,7 @@ def test_git_version_of_the_projects_own_files_comes_from_the_repository_around_
 
 def test_unknown_version_never_falls_back_to_todays_code(sandbox):
     sandbox.notebook("a.ipynb", "1")
-    publish(sandbox.project, workflow_of("a.ipynb"))
+    publish(sandbox.project, daily(sandbox, "a.ipynb"))
     assert "not a published snapshot (1)" in error(pinned(sandbox, "a.ipynb", version="7")).message
 
 

@@ -1,4 +1,3 @@
-from notebook_platform.registry.loader import load_workflow
 from notebook_platform.sources.publisher import publish
 from notebook_platform.validation.project import validate
 
@@ -21,7 +20,7 @@ def test_validation_warns_of_versions_and_paths_that_would_fail_unattended(sandb
         triggers: {name: files, file_arrival: landing, version: 2}
         """,
     )
-    publish(sandbox.project, load_workflow(sandbox.project, "daily"))
+    publish(sandbox.project, "daily")
     assert [(one.line, one.code, one.severity) for one in validate(sandbox.project)] == [
         (4, "not-allowed", "warning"),
         (7, "unknown-version", "warning"),

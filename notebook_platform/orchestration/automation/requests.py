@@ -15,6 +15,7 @@ from notebook_platform.registry.models.schedules import Automation
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
+from notebook_platform.sources.published_workflows import PinnedVersion, workflow_at
 
 
 def dagster_name(workflow_name: str, name: str) -> str:
@@ -49,6 +50,7 @@ def preview_of(requests: Mapping[str, dg.RunRequest]) -> str:
 
 
 def run_request(
+    project: Project,
     workflow: Workflow,
     automation: Automation,
     kind: str,
@@ -57,6 +59,7 @@ def run_request(
     window: str | None,
     details: Mapping[str, Any] | None = None,
 ) -> dg.RunRequest:
+    typed = _as_both_declare(project, workflow, automation)
     facts = {
         tags.TRIGGER_TYPE: kind,
         tags.TRIGGER_TIME: due.astimezone(automation.zone).isoformat(),
@@ -67,7 +70,27 @@ def run_request(
     }
     return dg.RunRequest(
         run_key=key,
-        run_config=run_config(workflow, automation.values, automation.environment),
+        run_config=run_config(typed, automation.values, automation.environment),
         tags={name: str(value) for name, value in facts.items() if value},
         partition_key=window,
     )
+
+
+def _as_both_declare(project: Project, live: Workflow, automation: Automation) -> Workflow:
+    """Returns the workflow with only the parameters that have the same type in its pinned version.
+
+    Dagster checks a request against the live job. The other values go as text, which the run
+    converts by its version's types.
+    """
+    if not (automation.version and automation.values):
+        return live
+    try:
+        pinned = workflow_at(project, live.name, PinnedVersion(automation.version)).parameters
+    except NbpError:
+        return live
+    shared = {
+        name: one
+        for name, one in live.parameters.items()
+        if name in pinned and pinned[name].type is one.type
+    }
+    return live.model_copy(update={"parameters": shared})

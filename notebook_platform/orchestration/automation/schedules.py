@@ -76,7 +76,7 @@ def _evaluate(
     if first < tick and (started := _last_started(project, instance, stored_name)):
         first = min(max(first, started + timedelta(seconds=1)), tick)
     requests = [
-        run_request(workflow, schedule, "periodic", window or due.isoformat(), due, window)
+        run_request(project, workflow, schedule, "periodic", window or due.isoformat(), due, window)
         for window, due in _due_runs(workflow, schedule, first, tick).items()
     ]
     if requests:

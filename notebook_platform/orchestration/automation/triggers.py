@@ -153,7 +153,9 @@ def _request(
         evaluation.exclusions[event.key] = (event.time, str(error))
         return None
     trigger, kind = evaluation.trigger, type_of(evaluation.trigger)
-    return run_request(workflow, trigger, kind, event.key, event.time, window, event.details)
+    return run_request(
+        evaluation.project, workflow, trigger, kind, event.key, event.time, window, event.details
+    )
 
 
 def _window(workflow: Workflow, event: TriggerEvent) -> str | None:

@@ -11,6 +11,7 @@ from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.registry.loader import own_errors, workflow_file
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import PROJECT_VARIABLE, Project
+from notebook_platform.registry.published import is_published
 
 _VARIABLE = "NBP_PINNED_WORKFLOWS"
 
@@ -21,7 +22,8 @@ def pinned_folder(project: Project, run_id: str) -> Path:
 
 def pin(loaded: LoadedWorkflow, run_id: str) -> None:
     folder = pinned_folder(loaded.project, run_id) / safe_name(loaded.workflow.name)
-    write_file(folder / loaded.file_name, loaded.text)
+    if not is_published(folder / loaded.file_name):
+        write_file(folder / loaded.file_name, loaded.text)
 
 
 def pinned_run_context(

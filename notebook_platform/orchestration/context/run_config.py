@@ -53,6 +53,8 @@ class LoadedWorkflow:
     text: str
     error: str | None = None
     """Why the file cannot run. `workflow` is then a stand-in, whose only task reports this."""
+    is_published: bool = False
+    """The file is a version's, so its runs may have been launched with other parameters' types."""
 
 
 def settings_key(workflow_name: str) -> str:
@@ -129,6 +131,8 @@ def run_context_of(
 
 def with_parameters(run: RunContext) -> RunContext:
     """Returns the context with every parameter's value. It raises `TaskError`."""
+    if is_versioned := tags.VERSION in run.tags:
+        run = replace(run, settings=fitted(run.settings, run.workflow))
     overrides = run.settings.get("parameters") or {}
     own_values = run.environment.settings.parameters
     declared = _declared(
@@ -146,7 +150,8 @@ def with_parameters(run: RunContext) -> RunContext:
     for name in declared.keys() - values.keys():
         raise TaskError(ErrorCode.INVALID_PARAMETER, missing_parameter(run.workflow, name))
     others = run.settings.get("notebook_parameters") or {}
-    if others and not {tags.CALLER, tags.ALONE} & run.tags.keys():
+    # A version's notebooks are checked once the run has them.
+    if others and not (is_versioned or {tags.CALLER, tags.ALONE} & run.tags.keys()):
         check_launch_names(run.project, run.workflow, others)
     own = tags.ALONE in run.tags
     loose = {name: untyped_argument(value, own=own) for name, value in others.items()}
@@ -161,6 +166,24 @@ def _declared(run: RunContext, values: Mapping[str, Any]) -> dict[str, Parameter
     except ValueError as error:
         message = f'The environment "{run.environment.name}" gives the parameter {error}.'
         raise TaskError(ErrorCode.INVALID_PARAMETER, f"{message} Correct platform.yaml.") from None
+
+
+def fitted(settings: Mapping[str, Any], workflow: Workflow) -> dict[str, Any]:
+    """Returns the settings of a launch from the live job as a version's workflow takes them."""
+    declared = workflow.parameters
+    typed, loose = (settings.get(key) or {} for key in ("parameters", "notebook_parameters"))
+    converted = {
+        name: _restored(_config_value(name, declared[name], value))
+        for name, value in loose.items()
+        if name in declared
+    }
+    return {
+        **settings,
+        "parameters": converted | {name: one for name, one in typed.items() if name in declared},
+        "notebook_parameters": {
+            name: value for name, value in (loose | typed).items() if name not in declared
+        },
+    }
 
 
 def _given(name: str, parameter: Parameter, value: Any) -> Argument:

@@ -12,6 +12,7 @@ import dagster as dg
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat import speedups
 from notebook_platform.dagster_compat.asset_events import plan_no_assets
+from notebook_platform.dagster_compat.job_swap import choose_job_by_run
 from notebook_platform.dagster_compat.repository import resolve_all
 from notebook_platform.dagster_compat.runs import plan_from_latest_job, serve_notebooks_from
 from notebook_platform.orchestration.context import pinned_workflow
@@ -20,6 +21,7 @@ from notebook_platform.orchestration.defs.assets import build_assets, input_stub
 from notebook_platform.orchestration.defs.partitions import output_zones
 from notebook_platform.orchestration.executor.executor import beside, notebook_executor
 from notebook_platform.orchestration.features import run_queue
+from notebook_platform.orchestration.runs.versioned_job import versioned_job
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.scratch_runs import is_asked_for
 from notebook_platform.registry import last_valid
@@ -27,6 +29,7 @@ from notebook_platform.registry.loader import WorkflowFile, load_registry, name_
 from notebook_platform.registry.models.workflow import UNREADABLE, Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.published import is_published
 
 
 class _Built(NamedTuple):
@@ -76,6 +79,7 @@ def build_job(project: Project, name: str) -> dg.JobDefinition:
 def _adapt_dagster() -> None:
     plan_from_latest_job(tags.WORKFLOW)
     plan_no_assets(is_asked_for)
+    choose_job_by_run(versioned_job)
     speedups.apply()
 
 
@@ -107,7 +111,10 @@ class _Builder:
 
     def _build(self, workflow: Workflow) -> _Built:
         text = self._file.document.text if self._file.document else ""
-        loaded = LoadedWorkflow(self._project, workflow, self._file.file.name, text, self._error)
+        file = self._file.file
+        loaded = LoadedWorkflow(
+            self._project, workflow, file.name, text, self._error, is_published(file)
+        )
         built = _define(loaded, self._zones)
         if not self._automated:
             return built

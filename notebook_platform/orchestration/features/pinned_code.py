@@ -6,27 +6,30 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from notebook_platform.base.errors import NbpError
+from notebook_platform.base.errors import NbpError, TaskError
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.notebooks.formats.cells import language_of
 from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform.orchestration.context.run_as import account_of
 from notebook_platform.orchestration.context.run_context import RunContext
+from notebook_platform.orchestration.context.run_version import own_version
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import compute
+from notebook_platform.orchestration.features import compute, published_workflow
 from notebook_platform.orchestration.features.observer import RunObserver
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.models.workflow import Task
 from notebook_platform.registry.names import safe_name, step_key
+from notebook_platform.registry.project import Project
 from notebook_platform.runtime import pinned_imports
 from notebook_platform.sources.git_cache import current_commit
 from notebook_platform.sources.git_fetch import Fetch
 from notebook_platform.sources.large_files import refuse_named_pointers, unfetched_files
+from notebook_platform.sources.python_project import code_tree
 from notebook_platform.sources.repositories import local_key
 from notebook_platform.sources.run_code import RunCode, journals_folder
-from notebook_platform.sources.snapshots import version_for_callee
-from notebook_platform.sources.source import Source
+from notebook_platform.sources.source import Source, mirrored
+from notebook_platform.validation.launch import check_launch_names
 from notebook_platform.validation.whole_code import whole_code
 
 _WRITES_FILES = re.compile(r"(?is)\bcopy\b.*\bto\b|\bexport\s+database\b")
@@ -38,6 +41,7 @@ class CodePinner(RunObserver):
         self._fetches: list[Fetch] = []
         self._pointers: list[Path] = []
         self._looked_at: set[str] = set()
+        self._has_known_parameters = False
 
     @cached_property
     def _code(self) -> RunCode:
@@ -55,6 +59,11 @@ class CodePinner(RunObserver):
         facts |= {tags.VERSION: code.version} if code.version else _git_folder_commits(code)
         if facts and not code.is_pinned:
             self.run_context.instance.add_run_tags(self.run_context.run_id, facts)
+        if version := own_version(self.run_context):
+            commits = published_workflow.check(self.run_context, version)
+            found = {tags.COMMIT + key: commit for key, commit in commits.items()}
+            if found and not code.is_pinned:
+                self.run_context.instance.add_run_tags(self.run_context.run_id, found)
         self._fetches = code.pin()
         root = code.project.root
         clones = {Source(root, path).git_folder for path, _ in code.own_files}
@@ -68,6 +77,7 @@ class CodePinner(RunObserver):
         self.tick()
         if self._fetches:
             return f"Fetching {self._fetches[0].label}"
+        self._check_parameter_names()
         if (self._pointers or task.spec.query) and task.name not in self._looked_at:
             text = self._text_of(task)
             if not (task.spec.code and task.spec.code.git):
@@ -76,6 +86,17 @@ class CodePinner(RunObserver):
                 self._code.writes.new_journal(_task_id(self.run_context, task)).programs_began()
             self._looked_at.add(task.name)
         return None
+
+    def _check_parameter_names(self) -> None:
+        """Refuses a parameter that neither a version's workflow nor its notebooks take."""
+        run, code = self.run_context, self._code
+        if code.version and not self._has_known_parameters and tags.CALLER not in run.tags:
+            given = {*run.parameters} - {*tags.gathered(run.tags, tags.FORMULAS)}
+            try:
+                check_launch_names(Project(code.own_root), run.workflow, given)
+            except TaskError as error:
+                raise TaskError(error.code, f"In version {code.version}, {error.message}") from None
+            self._has_known_parameters = True
 
     def _text_of(self, task: Task) -> str:
         """Returns a task's code and settings. The task itself reports code that cannot be read."""
@@ -156,9 +177,12 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         attempt.on_notice(
             f"{source.label} has changed since the run began, which keeps the old one."
         )
+    tree = code_tree(source.root) if source.pinned else source.root
     attempt.extensions[pinned_imports.__name__] = {
         "root": str(source.root),
         "mirror": str(source.pinned or ""),
+        "tree": str(tree),
+        "tree_mirror": str(mirrored(source.root, source.pinned, tree) if source.pinned else ""),
         "version": run_code.version or "",
         "writes": str(run_code.writes.folder),
         "task": task,
@@ -174,19 +198,10 @@ def _folder(run: RunContext) -> Path:
 
 
 def _run_code(run_context: RunContext) -> RunCode:
-    runs = (run_context.instance.get_run_by_id(run_id) for run_id in run_context.earlier_run_ids)
-    earlier = [run.tags for run in runs if run]
-    version = run_context.tags.get(tags.VERSION) or None
+    pinned = own_version(run_context)
+    version, commits = (pinned.name, pinned.commits) if pinned else (None, {})
     caller_id = run_context.tags.get(tags.CALLER)
     caller = run_context.instance.get_run_by_id(caller_id) if caller_id else None
-    if caller and (pinned := caller.tags.get(tags.VERSION)):
-        name = caller.tags.get(tags.WORKFLOW, caller.job_name)
-        version = version_for_callee(run_context.project, name, pinned)
-        earlier.append(caller.tags)
-    commits: dict[str, str] = {}
-    for run_tags in earlier:
-        if version and run_tags.get(tags.VERSION) == version:
-            commits |= tags.recorded_commits(run_tags)
     run_as = account_of(run_context)
     project, folder, journals = run_context.project, _folder(run_context), None
     while caller:

@@ -54,6 +54,8 @@ def _schema(loaded: LoadedWorkflow) -> dg.Shape:
         ),
         "compute": _compute_field(tuple(platform.compute)),
     }
+    if loaded.is_published:
+        fields["parameters"] = dg.Field(dg.Permissive(), is_required=False)
     return dg.Shape({key: field for key, field in fields.items() if field is not None})
 
 

@@ -37,10 +37,11 @@ def _work(request: Request) -> None:
     import dagster as dg
 
     from notebook_platform.orchestration.context.progress import Progress, current_progress
+    from notebook_platform.orchestration.context.run_version import version_of
     from notebook_platform.orchestration.runs.start import start_repair, start_run
     from notebook_platform.orchestration.state.results import TaskResult
-    from notebook_platform.registry.loader import load_workflow
     from notebook_platform.registry.project import Project
+    from notebook_platform.sources.published_workflows import workflow_at
 
     class Watch(Progress):
         def waiting(self, task: str | None, reason: str) -> None:
@@ -66,7 +67,8 @@ def _work(request: Request) -> None:
         if request.repairs:
             start_repair(project, instance, request.repairs, repair_id=request.run_id, **shared)
         else:
-            workflow = load_workflow(project, request.workflow)
+            version = version_of(project, instance, request.tags, None)
+            workflow = workflow_at(project, request.workflow, version)
             shared |= {"environment": request.environment, "run_id": request.run_id}
             start_run(project, instance, workflow, **shared)
 

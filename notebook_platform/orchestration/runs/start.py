@@ -13,13 +13,16 @@ from notebook_platform.dagster_compat.runs import create_run, execute_run
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import (
     as_launch_value,
+    fitted,
     missing_parameter,
     run_config,
     settings_of,
 )
+from notebook_platform.orchestration.context.run_version import pin_version, version_of
 from notebook_platform.orchestration.runs import dead_workers
 from notebook_platform.orchestration.runs.repair_checks import last_accepted
 from notebook_platform.orchestration.runs.scratch import as_scratch
+from notebook_platform.orchestration.runs.versioned_job import job_in
 from notebook_platform.orchestration.state import tags as run_tags
 from notebook_platform.orchestration.state.history import History, run_result
 from notebook_platform.orchestration.state.locations import location_of
@@ -36,6 +39,7 @@ from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState
+from notebook_platform.sources.published_workflows import workflow_at
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
@@ -87,7 +91,8 @@ def repaired_workflow(
         raise NbpError(f"{run_id} is a run of the project in {other}. Repair it there, with -C.")
     if run_tags.ALONE in run.tags:
         project = Project(project.root, pinned_workflow.pinned_folder(project, run_id))
-    return project, load_workflow(project, name)
+        return project, load_workflow(project, name)
+    return project, workflow_at(project, name, version_of(project, instance, {}, run_id))
 
 
 def start_repair(
@@ -122,6 +127,8 @@ def start_repair(
         raise NbpError(f'What failed is no longer in "{workflow.name}". Start a new run.')
 
     settings = settings_of(parent, workflow.name)
+    if run_tags.VERSION in parent.tags:
+        settings = fitted(settings, workflow)
     kept = dict(settings.get("notebook_parameters") or {})
     for name, value in (settings.get("parameters") or {}).items():
         if declared := workflow.parameters.get(name):
@@ -168,23 +175,15 @@ def _execute(
     parent: dg.DagsterRun | None,
     run_id: str | None,
 ) -> RunResult:
-    if workflow.called_workflows:
+    version = version_of(project, instance, tags, parent.run_id if parent else None)
+    if workflow.called_workflows and version is None:
         refuse_cycles(project, workflow)
     run_id = run_id or str(uuid.uuid4())
     if SCRATCH in tags:
         config, tags = as_scratch(project, workflow, config, tags)
         drop_asset_events(instance, run_id)
-    pinned = str(project.pinned_workflows) if project.pinned_workflows else None
-    job = dg.build_reconstructable_job(
-        "notebook_platform.orchestration.jobs",
-        "reconstruct_job",
-        reconstructable_kwargs={
-            "root": str(project.root),
-            "workflows": pinned,
-            "name": workflow.name,
-        },
-        reconstructor_working_directory=str(project.state),
-    )
+    pinned = pin_version(project, run_id, workflow.name, version) or project.pinned_workflows
+    job = job_in(project, pinned, workflow.name)
     identity = {} if run_tags.waiting_caller(run_id, tags) else {run_tags.FROM_CLI: run_id}
     # The command shows progress itself.
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

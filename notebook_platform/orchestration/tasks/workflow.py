@@ -5,6 +5,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -20,6 +21,7 @@ from notebook_platform.orchestration.context.parent_run import child_tags
 from notebook_platform.orchestration.context.references import arguments_of, render
 from notebook_platform.orchestration.context.run_config import run_config
 from notebook_platform.orchestration.context.run_context import RunContext, waiting_callers
+from notebook_platform.orchestration.context.run_version import callees_version
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.runs import child_worker
 from notebook_platform.orchestration.runs.child_worker import Request
@@ -34,11 +36,11 @@ from notebook_platform.orchestration.tasks.runner import TaskRunner
 from notebook_platform.registry.calls import child_parameters, refuse_cycles
 from notebook_platform.registry.checks.control import overwrites_in_loop
 from notebook_platform.registry.findings import Severity
-from notebook_platform.registry.loader import load_workflow
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.registry.task_types.workflow import WorkflowSpec
+from notebook_platform.sources.published_workflows import workflow_at
 from notebook_platform.validation.launch import check_launch_names
 
 _STOP_SECONDS = 30
@@ -59,8 +61,9 @@ class WorkflowRunner(TaskRunner):
 def _call(context: TaskContext) -> Outcome:
     run, name = context.run, WorkflowSpec.of(context.task)
     project = Project(run.project.root)
-    child = load_workflow(project, name)
-    refuse_cycles(project, child, _callers(run))
+    load = partial(workflow_at, version=callees_version(run))
+    child = load(project, name)
+    refuse_cycles(project, child, _callers(run), load=load)
     for finding in overwrites_in_loop(context.task, child):
         if finding.severity is Severity.ERROR:
             raise TaskError(ErrorCode.INVALID_WORKFLOW, str(finding))

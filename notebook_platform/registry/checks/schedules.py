@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice, pairwise
-from typing import Any
 
 from notebook_platform.base.errors import suggest
 from notebook_platform.registry.checks.chains import calls_among, shortest_chain
@@ -39,31 +38,40 @@ def check(workflow: Workflow, project: Project) -> Iterable[Finding]:
                 message = "With several schedules or triggers, each needs a name."
             yield Finding((*path, "name"), "duplicate-name", message, "Give it its own name:.")
         names.add(automation.name)
-        # A platform.yaml with mistakes is reported by itself.
-        platform = project.platform_file.partial
-        defaults = values_in(platform, automation.environment) if platform else {}
-        yield from _check_parameters(workflow, automation, path, defaults, with_formulas=not own)
+        # A version has parameters of its own, which only `nbp validate` and its runs can read.
+        if automation.version is None:
+            yield from check_values(workflow, project, automation, path, with_formulas=not own)
+        yield from _check_references(automation, path)
         if isinstance(automation, Schedule):
             yield from _check_times(workflow, automation, path)
         else:
             yield from _check_condition(automation, path)
 
 
-def _check_parameters(
-    workflow: Workflow,
-    automation: Automation,
-    path: KeyPath,
-    defaults: Mapping[str, Any],
-    *,
-    with_formulas: bool,
-) -> Iterator[Finding]:
-    given = {}
+def _check_references(automation: Automation, path: KeyPath) -> Iterator[Finding]:
     for name, raw in automation.values.items():
-        declared = workflow.parameters.get(name)
         if any(find_references(text) for _, text in texts_in(raw)):
             message = "A reference here would reach the tasks as it is written."
             hint = "Put it in the parameter's default or in a task's parameters, or use a formula."
             yield Finding((*path, "parameters", name), "misplaced-reference", message, hint)
+
+
+def check_values(
+    workflow: Workflow,
+    project: Project,
+    automation: Automation,
+    path: KeyPath,
+    *,
+    with_formulas: bool = True,
+) -> Iterator[Finding]:
+    """Checks the values that a schedule or a trigger gives against a workflow's parameters."""
+    # A platform.yaml with mistakes is reported by itself.
+    platform = project.platform_file.partial
+    defaults = values_in(platform, automation.environment) if platform else {}
+    given = {}
+    for name, raw in automation.values.items():
+        declared = workflow.parameters.get(name)
+        if any(find_references(text) for _, text in texts_in(raw)):
             continue
         if raw is None and declared and declared.is_required:
             continue

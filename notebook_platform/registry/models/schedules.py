@@ -67,7 +67,7 @@ class Automation(Model):
     environment: Name | None = None
     """The environment of its runs. Needed when platform.yaml has several."""
     version: GitRef | None = None
-    """Pins the notebooks to a Git tag or commit, or to a number from `nbp publish`."""
+    """Pins the tasks and their code to a Git tag or commit, or to a number from `nbp publish`."""
     paused: bool = False
     """Starts out paused. `nbp schedule pause|resume` and the web UI's switch outrank this."""
 

@@ -64,7 +64,7 @@ class RunCode:
         found = {}
         for code, _ in self._files:
             with suppress(TaskError):
-                if origin := self._origin(code):
+                if origin := self.origin_of(code):
                     found[origin.key] = origin
         return found
 
@@ -93,19 +93,19 @@ class RunCode:
     def pin(self) -> list[Fetch]:
         """Copies the project's own code, and starts to fetch the rest."""
         if self.version is None and not self.is_pinned:
-            Mirror(self.project, self._mirror).add(self.own_files)
+            Mirror(self.project, self.mirror).add(self.own_files)
         write_file(self.folder / _PINNED, "")
         return list(start_fetches(self.project, self.origins.values(), self.run_as))
 
     def needs_fetch(self, code: CodePath, *, after_failure: bool) -> bool:
-        origin = self._origin(code)
+        origin = self.origin_of(code)
         if origin is None or origin.checkout.is_ready:
             return False
         return after_failure or not origin.checkout.record.exists()
 
     def fetch_again(self, code: CodePath, cancel: threading.Event) -> None:
         """Fetches those refs of a file's repository for which the run has no commit yet."""
-        origin = self._origin(code)
+        origin = self.origin_of(code)
         assert origin
         same_repository = [one for one in self.origins.values() if one.settings == origin.settings]
         for fetch in list(start_fetches(self.project, [*same_repository, origin], self.run_as)):
@@ -114,20 +114,20 @@ class RunCode:
             raise TaskError(ErrorCode.CANCELED, f"Canceled while fetching {origin.label}.")
 
     def source(self, code: CodePath, kind: CodeFormat) -> Source:
-        origin = self._origin(code)
+        origin = self.origin_of(code)
         if origin and origin.connection:
             return self._git_source(code, kind, origin)
         if origin:
             origin.commit()
         mirror = origin.mirror if origin else self.snapshot and self.snapshot.files
         root, path = self.project.root, self.project.resolve(code.path)
-        copy = find_file(mirrored(root, mirror or self._mirror, path), kind)
+        copy = find_file(mirrored(root, mirror or self.mirror, path), kind)
         found = path.with_name(copy.name) if copy else None
         if not (copy and found) or self.writes.supersedes(found, copy):
             # An earlier task may have made the file, but a pinned version never runs today's code.
             found = find_file(path, kind)
             found = None if mirror and found and not self.writes.has_written(found) else found
-        source = Source(root, found or path, mirror or self._mirror, self.writes)
+        source = Source(root, found or path, mirror or self.mirror, self.writes)
         self.check_allowed(source, None)
         if found is None:
             remedy = "Correct the path, which starts at the project's root."
@@ -157,7 +157,7 @@ class RunCode:
             journal.programs_ended()
         changed = []
         # Noted now, a later edit of such a file cannot bring back the copy from before.
-        for name, copy in entries_in(self._mirror, missing_ok=True) if journals else ():
+        for name, copy in entries_in(self.mirror, missing_ok=True) if journals else ():
             live = self.project.root / name
             if live.exists() and self.writes.supersedes(live, Path(copy)):
                 changed += [] if self.writes.has_written(live) else [name]
@@ -167,11 +167,11 @@ class RunCode:
     def discard(self) -> None:
         (self.folder / _PINNED).unlink(missing_ok=True)
         shutil.rmtree(journals_folder(self.folder), ignore_errors=True)
-        shutil.rmtree(self._mirror, ignore_errors=True)
+        shutil.rmtree(self.mirror, ignore_errors=True)
         discard_checkouts(self._checkouts)
 
     @property
-    def _mirror(self) -> Path:
+    def mirror(self) -> Path:
         return self.folder / "project"
 
     @property
@@ -183,7 +183,7 @@ class RunCode:
         specs = (task.spec for task in self.workflow.tasks if not task.disabled)
         return list(dict.fromkeys((one.code, one.code_format) for one in specs if one.code))
 
-    def _origin(self, code: CodePath) -> Origin | None:
+    def origin_of(self, code: CodePath) -> Origin | None:
         if code.git is None and (self.version is None or self.snapshot):
             return None
         if code.git is None:

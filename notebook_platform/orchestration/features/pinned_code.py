@@ -45,7 +45,7 @@ class CodePinner(RunObserver):
 
     @cached_property
     def _code(self) -> RunCode:
-        return _run_code(self.run_context)
+        return run_code_of(self.run_context)
 
     def run_started(self) -> None:
         code = self._code
@@ -134,7 +134,7 @@ class CodePinner(RunObserver):
 
 def source_of(context: TaskContext) -> Source:
     """Returns the task's file as the run pinned it. It raises `TaskError` if it is missing."""
-    run_code, code = _run_code(context.run), context.task.spec.code
+    run_code, code = run_code_of(context.run), context.task.spec.code
     assert code is not None
     # A retry is worth nothing if it only reads the first fetch's failure again.
     if run_code.needs_fetch(code, after_failure=context.attempt > 1):
@@ -145,7 +145,7 @@ def source_of(context: TaskContext) -> Source:
 
 def sources_of(run: RunContext) -> Callable[[Task], Source | None]:
     """Returns what finds the file of any task as the run pinned it, and fetches nothing."""
-    code = _run_code(run)
+    code = run_code_of(run)
     return lambda task: (
         code.source(task.spec.code, task.spec.code_format) if task.spec.code else None
     )
@@ -153,7 +153,7 @@ def sources_of(run: RunContext) -> Callable[[Task], Source | None]:
 
 def prepare(context: TaskContext, attempt: Attempt) -> None:
     """Applies the account's limits, and has the kernel import the pinned modules."""
-    run_code, source, code = _run_code(context.run), attempt.source, context.task.spec.code
+    run_code, source, code = run_code_of(context.run), attempt.source, context.task.spec.code
     connection = code.git if code else None
     task = _task_id(context.run, context.task)
 
@@ -197,7 +197,7 @@ def _folder(run: RunContext) -> Path:
     return run.folder / "code" / safe_name(run.workflow.name)
 
 
-def _run_code(run_context: RunContext) -> RunCode:
+def run_code_of(run_context: RunContext) -> RunCode:
     pinned = own_version(run_context)
     version, commits = (pinned.name, pinned.commits) if pinned else (None, {})
     caller_id = run_context.tags.get(tags.CALLER)

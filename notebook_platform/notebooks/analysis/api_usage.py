@@ -22,6 +22,9 @@ from notebook_platform.runtime.kernel.magic_syntax import FOREIGN_MAGICS, RunLin
 
 _COMMENTED_MAGIC = re.compile(r"(?m)^(#|--) MAGIC +%(?!md)")
 _UTILITIES = ("dbutils", "dlcutils")
+_API_WORD = re.compile(
+    r"dbutils|dlcutils|widgets|getArgument|getCurrentBindings|taskValues|yield_result|run"
+)
 _DECLARERS = ("text", "dropdown", "combobox", "multiselect")
 _SQL_TEXTS = ("string", "raw", "quoted", "comment")
 _SQL_MARKER = re.compile(r"(?<![\w:)\]>]):([A-Za-z_]\w*)")
@@ -141,7 +144,9 @@ class ApiUsage:
 def api_usage(notebook: Notebook) -> ApiUsage:
     usage = ApiUsage()
     for python in python_cells(notebook):
-        usage.add_python(python.tree, python.number)
+        # Walking a tree costs more than parsing it, and most cells use none of this.
+        if _API_WORD.search(python.source):
+            usage.add_python(python.tree, python.number)
     has_own_sql = False
     for number, cell in authored_code(notebook):
         magic, rest = leading_magic(cell["source"])

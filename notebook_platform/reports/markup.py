@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from functools import cache
+from html import unescape
+from urllib.parse import quote, unquote
 
 import nh3
 from markdown_it import MarkdownIt
@@ -13,6 +15,10 @@ _STYLES = {
     *("font-weight", "font-style", "font-size", "font-family", "white-space"),
     *("border", "border-top", "border-bottom", "border-radius", "padding", "width"),
 }
+_IMAGE_TAG = re.compile(r"<img\b[^<>]*>", re.IGNORECASE)
+_PASTED = re.compile(
+    r"""\s(?i:src)\s*=\s*("attachment:[^"]*"|'attachment:[^']*'|attachment:[^\s>]*)"""
+)
 _STYLE_BLOCK = re.compile(r"<style[^>]*>([^<]*)</style>")
 
 
@@ -41,9 +47,18 @@ def clean_html(html: str) -> Markup:
 
 def render_markdown(text: str, attachments: Mapping[str, str] | None = None) -> Markup:
     """Returns Markdown as safe HTML. `attachments` maps each pasted image to its data URL."""
-    for name, address in (attachments or {}).items():
-        text = text.replace(f"(attachment:{name})", f"({address})")
-    return clean_html(_markdown().render(text))
+    images = attachments or {}
+    for name in images:
+        # Markdown allows no space in an address, and editors paste such names all the same.
+        text = text.replace(f"(attachment:{name})", f"(attachment:{quote(name)})")
+
+    def embed(found: re.Match[str]) -> str:
+        name = unescape(found[1].strip("\"'").removeprefix("attachment:"))
+        address = images.get(name) or images.get(unquote(name))
+        return f' src="{escape(address)}"' if address else found[0]
+
+    markup = _markdown().render(text)
+    return clean_html(_IMAGE_TAG.sub(lambda tag: _PASTED.sub(embed, tag[0]), markup))
 
 
 @cache

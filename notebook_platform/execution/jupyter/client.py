@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import dropwhile
 from typing import Any
 
 from nbformat import NotebookNode
@@ -40,6 +41,11 @@ class _EndedEarly(Exception):
     """Leaves the cell loop of a notebook that has ended itself as a success."""
 
 
+def _is_run(cell: NotebookNode) -> bool:
+    is_skipped = has_tag(cell, SKIP_TAG) or has_tag(cell, TEARDOWN_TAG)
+    return cell.cell_type == "code" and bool(cell.source.strip()) and not is_skipped
+
+
 class TaskClient(DagstermillNotebookClient):
     """Runs dagstermill's cell loop, with each cell on a supervised kernel.
 
@@ -52,6 +58,7 @@ class TaskClient(DagstermillNotebookClient):
         self.notebook = notebook
         self.outputs = CellOutputs(self, notebook, running.log, running.secrets.in_output)
         self.kernel: Kernel | None = None
+        running.handlers["later_cells"] = self._later_cells
         self._total = max((cell_number(cell) or 0 for cell in self.nb.cells), default=0)
 
     def run_on(self, choice: KernelChoice) -> None:
@@ -78,7 +85,6 @@ class TaskClient(DagstermillNotebookClient):
             if self.kernel:
                 self.kernel.close()
             self.running.log.flush()
-            self.set_widgets_metadata()
 
     def papermill_execute_cells(self) -> None:
         count = len(self.nb.cells)
@@ -92,8 +98,7 @@ class TaskClient(DagstermillNotebookClient):
             del self.nb.cells[count:]
 
     def execute_cell(self, cell: NotebookNode, index: int) -> None:
-        is_skipped = has_tag(cell, SKIP_TAG) or has_tag(cell, TEARDOWN_TAG)
-        if cell.cell_type != "code" or not cell.source.strip() or is_skipped:
+        if not _is_run(cell):
             return
         self.notebook.cell = cell
         self.notebook.note_change()
@@ -103,11 +108,17 @@ class TaskClient(DagstermillNotebookClient):
         if number := cell_number(cell):
             self.running.attempt.on_cell(number, self._total)
         assert self.kernel
-        self.outputs.begin(cell, index)
+        self.outputs.begin(cell)
         self.kernel.submit(cell.source, cell=index, may_raise=has_tag(cell, MAY_RAISE_TAG))
         self._check_reply(cell, self.kernel.reply(self._check))
         if self.running.ended_early:
             raise _EndedEarly
+        for update in self.outputs.widget_updates():
+            self.kernel.send(self.kernel.session.msg("comm_msg", update))
+
+    def _later_cells(self) -> list[str]:
+        later = dropwhile(lambda cell: cell is not self.notebook.cell, self.nb.cells)
+        return [cell.source for cell in list(later)[1:] if _is_run(cell)]
 
     def _check_reply(self, cell: NotebookNode, reply: Message) -> None:
         self.running.check_own_failure()

@@ -4,6 +4,7 @@ import html
 import json
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -34,7 +35,8 @@ class ExecutedNotebook:
         self.cell: NotebookNode | None = None
         """The cell that is running, or at which the notebook stopped."""
         self._redactor = redactor
-        self.printed = PrintedText([], 0)
+        self.before_write: Callable[[], None] = lambda: None
+        self._unsettled: set[PrintedText] = set()
         self._text = 0
         self._displays = 0
         self._changed = False
@@ -49,7 +51,9 @@ class ExecutedNotebook:
 
     def write(self) -> None:
         began = time.monotonic()
-        self.printed.settle()
+        while self._unsettled:
+            self._unsettled.pop().settle()
+        self.before_write()
         # nbformat's writer copies, validates and indents in Python, at many times the cost.
         cells = [{**cell, "source": self._redactor.text(cell.source)} for cell in self.nb.cells]
         write_file(self.path, json.dumps({**self.nb, "cells": cells}, ensure_ascii=False))
@@ -57,15 +61,18 @@ class ExecutedNotebook:
         # Saving takes at most a tenth of the time, however large the notebook grows.
         self._due = time.monotonic() + max(SAVE_INTERVAL, 10 * (time.monotonic() - began))
 
-    def direct_text_to(self, outputs: list[NotebookNode]) -> None:
-        self.printed.settle()
-        self._text += self.printed.size
-        self.printed = PrintedText(outputs, self._allowance())
+    def note_text(self, printed: "PrintedText", growth: int) -> None:
+        self._unsettled.add(printed)
+        self._text += growth
+        self._changed = True
 
-    def forget_text(self) -> None:
-        self.printed = PrintedText(self.printed.outputs, self._allowance())
+    def forget_text(self, printed: "PrintedText") -> None:
+        self._unsettled.discard(printed)
+        self._text -= printed.size
+        self._changed = True
 
-    def _allowance(self) -> int:
+    @property
+    def text_allowance(self) -> int:
         return CELL_TEXT if self._text < NOTEBOOK_TEXT else SPARING_CELL_TEXT
 
     def has_room_for(self, size: int) -> bool:
@@ -151,6 +158,10 @@ class PrintedText:
     def _append(self, stream: str) -> NotebookNode:
         self.outputs.append(NotebookNode(output_type="stream", name=stream, text=""))
         return self.outputs[-1]
+
+    def end_output(self) -> None:
+        self.settle()
+        self._open = None
 
     def settle(self) -> None:
         """Writes the collected text into the cell's outputs."""

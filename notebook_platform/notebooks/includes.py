@@ -36,12 +36,18 @@ class Includer:
     asked_for: Collection[str] = ()
     is_used: Callable[[str], bool] = lambda name: True
 
-    def locate(self, target: str, caller: str | Path) -> Path:
-        """Returns the file that `target` means in the file `caller`. Raises `TaskError`."""
+    def locate(
+        self, target: str, caller: str | Path, folder: str | None = None, has_moved: bool = False
+    ) -> Path:
+        """Returns the file that `target` means in the file `caller`. Raises `TaskError`.
+
+        `folder` is the working folder. It comes first if the caller has moved there with `%cd`.
+        """
         if target.startswith("/"):
             places = [self.root / target.removeprefix("/Workspace/").lstrip("/"), Path(target)]
         else:
-            places = [Path(caller).parent / target]
+            places = [Path(start, target) for start in (Path(caller).parent, folder) if start]
+            places = places[::-1] if has_moved else places
         places = [Path(os.path.normpath(place)) for place in places]
         for place in places:
             if path := find_notebook(place, lambda file: self.as_pinned(file).is_file()):
@@ -59,14 +65,20 @@ class Includer:
         return str(self.as_pinned(Path(path)))
 
     def cells(
-        self, target: str, caller: str, arguments: Mapping[str, str], restored: Collection[str] = ()
+        self,
+        target: str,
+        caller: str,
+        arguments: Mapping[str, str],
+        restored: Collection[str] = (),
+        folder: str | None = None,
+        has_moved: bool = False,
     ) -> dict[str, Any]:
         """Returns, as JSON, what the kernel needs for a `%run`.
 
         A script that is left to IPython's own `%run` has no `cells`. `restored` is what the
         answer to the enclosing `%run` held under that key.
         """
-        path = self.locate(target, caller)
+        path = self.locate(target, caller, folder, has_moved)
         label, content = self.label(path), self.as_pinned(path)
         found = {"path": str(path), "label": label, "widgets": {}, "restored": list(restored)}
         if path.suffix == ".ipy" or is_script(content):

@@ -3,10 +3,12 @@
 import sys
 from typing import Any
 
+from notebook_platform.runtime import probes
 from notebook_platform.runtime.dbutils.dbutils import DbUtils, DlcUtils
 from notebook_platform.runtime.dbutils.display import display, displayHTML
 from notebook_platform.runtime.dbutils.widgets import WidgetValues
 from notebook_platform.runtime.integrations.vendor_modules import VendorModules, udf
+from notebook_platform.runtime.kernel.file_name import FileNameTransformer
 from notebook_platform.runtime.kernel.magics import Magics
 from notebook_platform.runtime.session import Session, current
 
@@ -27,6 +29,7 @@ def install(session: Session, settings: dict[str, Any] | None) -> None:
         "udf": udf,
     }
     VendorModules(names).install()
+    probes.ours.update(names)
     if session.shell is None:
         vars(sys.modules["__main__"]).update(names)
     else:
@@ -36,6 +39,13 @@ def install(session: Session, settings: dict[str, Any] | None) -> None:
         )
         session.shell.push(names, interactive=False)
         Magics(session, dbutils, widgets).register()
+        _add_transformers(session)
+
+
+def _add_transformers(session: Session) -> None:
+    ours = [probes.ProbeTransformer(), FileNameTransformer(session.path, session.shell.user_ns)]
+    others = [one for one in session.shell.ast_transformers if type(one) not in map(type, ours)]
+    session.shell.ast_transformers = [*ours, *others]
 
 
 def utilities() -> DbUtils:

@@ -12,8 +12,9 @@ from opcode import opname
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from notebook_platform.runtime import session
+from notebook_platform.runtime import probes, session
 from notebook_platform.runtime.background.origins import globals_in, is_in, is_own
+from notebook_platform.runtime.integrations.spark.presence import hints_for
 
 _UNWINDING = {"PUSH_EXC_INFO", "RERAISE", "END_ASYNC_FOR", "CLEANUP_THROW", "CALL_INTRINSIC_1"}
 """These instructions handle an exception that `sys.exception` does not give."""
@@ -33,7 +34,7 @@ def describe(error: BaseException) -> dict[str, Any]:
     return {
         "name": type(error).__name__,
         "text": text[:100_000],
-        "notes": [str(note) for note in getattr(error, "__notes__", ())],
+        "notes": [*map(str, getattr(error, "__notes__", ())), *hints_for(error)],
         "code": error.code if isinstance(error, session.HostError) else None,
         "memory": isinstance(error, MemoryError),
         "address_space": max(0, resource.getrlimit(resource.RLIMIT_AS)[0]),
@@ -94,11 +95,12 @@ def passing() -> tuple[type[BaseException], ...]:
 
 def compile_guarded(source: bytes, path: str) -> CodeType:
     """Compiles a script or a module of the project so that its catch-alls let an exit pass."""
-    if not re.search(rb"except[\s\\]*:|BaseException", source):
+    may_probe = probes.MENTION.search(source) and session.is_active()
+    if not may_probe and not re.search(rb"except[\s\\]*:|BaseException", source):
         return compile(source, path, "exec", dont_inherit=True)
     tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, ast.Module)
-    ExitTransformer().visit(tree)
+    ExitTransformer().visit(probes.ProbeTransformer().visit(tree) if may_probe else tree)
     return compile(tree, path, "exec", dont_inherit=True)
 
 

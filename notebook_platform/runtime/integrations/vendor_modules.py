@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from notebook_platform.runtime.integrations.patches import after_import
+from notebook_platform.runtime.integrations.spark.presence import NOT_INSTALLED, has_spark
 
 REPLACED_PACKAGES = ("databricks-connect", "databricks-dlt")
 """These are never installed: one would overwrite PySpark, and the other's tables do nothing."""
@@ -45,6 +46,9 @@ class VendorModules:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name == "databricks.connect" and not has_spark():
+            # Code tries this import to learn whether it can have a session.
+            raise ModuleNotFoundError(NOT_INSTALLED, name=name)
         if name in _OURS or (name in _UNLESS_INSTALLED and not PathFinder.find_spec(name, path)):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None

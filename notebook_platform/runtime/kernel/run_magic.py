@@ -29,7 +29,9 @@ class RunMagic:
         self._shell = session.shell
         self._widgets = widgets
         self._ipython_run = self._shell.magics_manager.registry["ExecutionMagics"].run
-        self._chain: list[dict[str, Any]] = [{"path": str(session.path), "restored": []}]
+        self._chain: list[dict[str, Any]] = [
+            {"path": str(session.path), "restored": [], "folder": _working_folder()}
+        ]
 
     def __call__(self, line: str) -> None:
         # IPython leaves such frames out of a traceback.
@@ -42,11 +44,14 @@ class RunMagic:
             return
         target = self._shell.var_expand(parsed.target)
         outer = self._chain[-1]
+        folder = _working_folder()
         found = self._session.call(
-            "included_cells", target, outer["path"], parsed.arguments, outer["restored"]
+            "included_cells",
+            *(target, outer["path"], parsed.arguments, outer["restored"]),
+            *(folder, folder != outer["folder"]),
         )
         self._require_progress(found["path"])
-        self._chain.append(found)
+        self._chain.append({**found, "folder": folder})
         try:
             with self._widgets.included(parsed.arguments, found["widgets"]):
                 if "cells" not in found:
@@ -142,6 +147,13 @@ class RunMagic:
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(asyncio.run, result).result()
         return result
+
+
+def _working_folder() -> str | None:
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        return None
 
 
 def _full_path(file: str) -> str:

@@ -17,9 +17,11 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.process import arg_split  # type: ignore[attr-defined]
 from IPython.utils.text import SList
 
+from notebook_platform.runtime import session
 from notebook_platform.runtime.background.children import watch_script
 from notebook_platform.runtime.exits import ExitTransformer, exit_notebook, is_success
 from notebook_platform.runtime.integrations.patches import Patch, apply, require
+from notebook_platform.runtime.kernel import exit_code
 from notebook_platform.runtime.kernel.shell_commands import (
     ShellCommandError,
     notice_new_packages,
@@ -37,6 +39,8 @@ class TaskShell(ZMQInteractiveShell):
 
     def guard(self) -> None:
         self.streams = sys.stdout, sys.stderr
+        # argparse and click would refuse the kernel's own arguments.
+        del sys.argv[1:]
         self.ast_transformers.append(ExitTransformer())
         leave = partial(exit_notebook, os.getpid())
         self.push({"exit": leave, "quit": leave}, interactive=False)
@@ -79,11 +83,20 @@ class TaskShell(ZMQInteractiveShell):
     def _run(self, command: str, write: Any) -> None:
         __tracebackhide__ = True
         status, last_line = run_command(command, write)
-        self.user_ns["_exit_code"] = status
+        self.user_ns[exit_code.NAME] = status
         if "pip" in command:
             notice_new_packages()
-        if status and not self.allow_shell_errors:
+        if status and not self.allow_shell_errors and not self._reads_exit_code():
             raise ShellCommandError(status, command.strip(), last_line)
+
+    def _reads_exit_code(self) -> bool:
+        try:
+            later = session.current().call("later_cells")
+        except session.HostError:
+            # Under `nbp debug` a person chooses the next cell.
+            later = []
+        reader = exit_code.Reader(self.transform_cell, self.user_ns)
+        return reader.reads_first(exit_code.running_places(self.user_global_ns), later)
 
     def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
         self.last_execution_result = None

@@ -1,5 +1,7 @@
 """Provides a kernel's stdout and stderr, which send promptly, bound memory and lose nothing."""
 
+import codecs
+import io
 import os
 import threading
 import time
@@ -30,6 +32,7 @@ class TaskStream(OutStream):
         self._in_child = False
         self._second = 0
         self._lines = 0
+        self.buffer = _Bytes(self)
         os.register_at_fork(after_in_child=self._become_child)
 
     def _become_child(self) -> None:
@@ -39,6 +42,13 @@ class TaskStream(OutStream):
     def fileno(self) -> int:
         # The step reads the process's own descriptors as well.
         return 1 if self.name == "stdout" else 2
+
+    def detach(self) -> Any:
+        """Returns the buffer, and stays usable for the kernel."""
+        return self.buffer
+
+    def reconfigure(self, **options: Any) -> None:
+        """Changes nothing, since the stream takes any character and sends it promptly."""
 
     def close(self) -> None:
         """Stays open, because the kernel needs it to report on the cell."""
@@ -87,3 +97,31 @@ class TaskStream(OutStream):
             sent = threading.Event()
             self.pub_thread.schedule(sent.set)
             sent.wait()
+
+
+class _Bytes(io.BufferedIOBase):
+    """Decodes what is written to a stream's `buffer`, which keeps it in order with the text."""
+
+    mode = "wb"
+
+    def __init__(self, stream: TaskStream) -> None:
+        self._stream = stream
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self.name = f"<{stream.name}>"
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def write(self, data: Any) -> int:
+        raw = memoryview(data).tobytes()
+        self._stream.write(self._decode(raw))
+        return len(raw)
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def close(self) -> None:
+        """Stays open, also when a `TextIOWrapper` around it is collected."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.presence import NOT_INSTALLED
 
 # IPython and other inspectors ask every object for these.
 _PROBES = ("__", "_ipython_", "_repr_")
@@ -18,10 +19,7 @@ def start() -> Any:
     except ModuleNotFoundError as error:
         if error.name != "pyspark":
             raise
-        raise SparkError(
-            'Spark is not installed. Run `pip install ".[spark]"` in your clone of Notebook '
-            "Platform, or add pyspark to this task's requirements. It also needs Java 17 or later."
-        ) from None
+        raise SparkError(NOT_INSTALLED) from None
     running = SparkSession._instantiatedSession
     if running is not None and running._sc._jsc is not None:
         return running

@@ -1,4 +1,4 @@
-"""Reads a notebook from Jupyter's, Databricks' or jupytext's format."""
+"""Reads a notebook from Jupyter's, Databricks', Quarto's or jupytext's format."""
 
 import json
 import re
@@ -8,11 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.base.text import UnreadableText, read_text
+from notebook_platform.notebooks.formats.cells import authored_code
 from notebook_platform.notebooks.formats.databricks_source import (
     comment_mark,
     parse_databricks_source,
 )
+from notebook_platform.notebooks.formats.jupytext_files import (
+    has_notebook_marks,
+    is_jupytext,
+    parse_jupytext,
+)
 from notebook_platform.notebooks.formats.normalizer import normalize
+from notebook_platform.notebooks.formats.quarto import parse_quarto
 
 if TYPE_CHECKING:
     from nbformat import NotebookNode
@@ -21,12 +28,11 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 256 * 1024 * 1024
 MAX_SOURCE_CHARACTERS = 20_000_000
 MAX_CELLS = 10_000
-EXTENSIONS = (".ipynb", ".py", ".sql", ".r", ".R", ".scala")
+EXTENSIONS = (".ipynb", ".py", ".sql", ".r", ".R", ".scala", ".qmd")
+"""A path may leave these out. A Markdown file of the same name is more often its documentation."""
 
-_PERCENT_MARKER = re.compile(r"(?m)^(?:#|//|--) ?%%(?:\s|$)")
-_JUPYTEXT_HEADER = re.compile(r"(?m)^(?:# )? *(?:jupytext|kernelspec):$")
-_WORDY_COMMENT = re.compile(r"(\s*)# ?((?![%!]|\w+ *= *[%!]).+)")
-_FORMATS = "Use an .ipynb file, Databricks source format or jupytext's percent format."
+_FORMATS = "Use an .ipynb file, Databricks source format, Quarto, MyST or a jupytext script."
+_CELL_STARTS = {".qmd": "```{python}", ".md": "```{code-cell}", ".rmd": "```{r}"}
 
 
 def find_notebook(path: Path, exists: Callable[[Path], bool] = Path.is_file) -> Path | None:
@@ -42,7 +48,7 @@ def is_script(path: Path) -> bool:
     if path.suffix.lower() != ".py":
         return False
     text = _read(path, str(path), errors="replace")
-    return not (comment_mark(text) or _is_jupytext(text))
+    return not (comment_mark(text) or has_notebook_marks(text))
 
 
 def read_notebook(path: Path, label: str) -> "NotebookNode":
@@ -57,22 +63,20 @@ def read_plain(path: Path, label: str) -> dict[str, Any]:
     """Returns what `read_notebook` does as plain dictionaries, which spares importing nbformat."""
     text = _read(path, label)
     try:
-        raw = parse_databricks_source(text, path.suffix) or _parse(text, path.suffix, label)
+        raw = _parse(text, path.suffix, label)
         if len(raw["cells"]) > MAX_CELLS:
             raise _invalid(f"{label} has more than {MAX_CELLS:,} cells. Split it into tasks.")
         notebook = normalize(raw)
     except ValueError as error:
         raise _invalid(f"{label} is a damaged notebook: {error}. Restore or repair it.") from None
+    if (start := _CELL_STARTS.get(path.suffix.lower())) and not any(authored_code(notebook)):
+        raise _invalid(f"{label} has no cell that runs. One starts with {start}.")
     if sum(len(cell["source"]) for cell in notebook["cells"]) > MAX_SOURCE_CHARACTERS:
         raise _invalid(
             f"The cells of {label} hold more than {MAX_SOURCE_CHARACTERS:,} characters. "
             "Move the data that they embed into files."
         )
     return notebook
-
-
-def _is_jupytext(text: str) -> bool:
-    return bool(_PERCENT_MARKER.search(text) or _JUPYTEXT_HEADER.search(text))
 
 
 def _invalid(message: str) -> TaskError:
@@ -108,12 +112,21 @@ def _parse(text: str, suffix: str, label: str) -> dict[str, Any]:
         raise _invalid(f"{label} is a Git LFS pointer, not a notebook. Run `git lfs pull`.")
     if not text.strip():
         raise _invalid(f"{label} is not a notebook: it is empty.")
-    if text.lstrip().startswith("{"):
-        return _parse_json(text, label)
-    if suffix.lower() == ".rmd" or _is_jupytext(text):
-        return _parse_jupytext(text, suffix, label)
+    if suffix.lower() not in _CELL_STARTS:
+        if exported := parse_databricks_source(text, suffix):
+            return exported
+        if text.lstrip().startswith("{"):
+            return _parse_json(text, label)
+    try:
+        if suffix.lower() == ".qmd":
+            return parse_quarto(text)
+        if is_jupytext(text, suffix):
+            return parse_jupytext(text, suffix)
+    except ValueError as error:
+        raise _invalid(f"{label} cannot run as a notebook: {error}.") from None
     remedy = {
         ".py": "It is a plain Python script: run it with script: in place of notebook:.",
+        ".md": "It has no ```{code-cell}, and no jupytext header.",
         ".sql": "It is plain SQL: run it with sql:, or start it with the line "
         "`-- Databricks notebook source`.",
     }
@@ -158,33 +171,3 @@ def _upgraded(data: dict[str, Any]) -> dict[str, Any]:
         return {"metadata": metadata, "cells": list(map(upgrade_cell, old))}
     except (KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError("its worksheets do not hold cells") from None
-
-
-def _parse_jupytext(text: str, suffix: str, label: str) -> dict[str, Any]:
-    import jupytext
-
-    form = {"extension": ".py" if suffix.lower() in (".ipynb", ".py") else suffix}
-    # jupytext would guess another format for a file whose magics are not commented out.
-    if _PERCENT_MARKER.search(text) and suffix.lower() not in (".md", ".rmd"):
-        form["format_name"] = "percent"
-    try:
-        notebook = dict(jupytext.reads(text, fmt=form))
-    except Exception as error:  # jupytext passes on whatever its YAML and JSON parsers raise.
-        cause = " ".join(str(error).split())[:200]
-        raise _invalid(f"{label} is not a notebook that jupytext reads: {cause}") from None
-    if not _JUPYTEXT_HEADER.search(text):
-        _restore_comments(notebook["cells"], text)
-    return notebook
-
-
-def _restore_comments(cells: list[Any], text: str) -> None:
-    # jupytext takes `# rm old rows` for a command that it escaped, but a person typed this.
-    lines = set(text.split("\n"))
-    comments = {
-        found[1] + found[2]: line for line in lines if (found := _WORDY_COMMENT.fullmatch(line))
-    }
-    for cell in cells:
-        if cell["cell_type"] == "code":
-            read = cell["source"].split("\n")
-            kept = (line if line in lines else comments.get(line, line) for line in read)
-            cell["source"] = "\n".join(kept)

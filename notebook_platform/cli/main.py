@@ -22,6 +22,7 @@ COMMANDS = {
     "cancel": ("runs", "Stop a run."),
     "runs": ("runs", "List runs, or show one."),
     "logs": ("logs", "Print what a run's tasks printed."),
+    "debug": ("debug", "Open a notebook that stands where a task's attempt stood."),
     "report": ("runs", "Write a run's report as one HTML page."),
     "dev": ("project", "Start the web UI and the scheduler, on loopback."),
     "schedule": ("schedule", "Add, list and change schedules."),

@@ -16,7 +16,7 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.base.files import copy_file
 from notebook_platform.base.locks import locked
 
-# Spark and Delta give each data file a name of its own, and never write to it again.
+# Delta gives each data file a name of its own, and never writes to it again.
 _NEVER_REWRITTEN = re.compile(
     r"\.?(?:part-|cdc-|deletion_vector_).*[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 )
@@ -74,6 +74,8 @@ def _awaited(target: Path) -> Path | None:
 
 def _copy_folder(source: Path, target: Path, root: Path, above: tuple[str, ...]) -> None:
     above = (*above, os.path.realpath(source))
+    # Code may rewrite any other file in place, and through a link that would change the real one.
+    is_delta = any(Path(folder, LOG_FOLDER).is_dir() for folder in above)
     for path in _children(source):
         copy = target / path.name
         # A real run may delete it meanwhile.
@@ -81,7 +83,7 @@ def _copy_folder(source: Path, target: Path, root: Path, above: tuple[str, ...])
             if path.is_symlink() and _stays_inside(path, root):
                 copy.symlink_to(path.readlink())
             elif path.is_file():
-                _copy_file(path, copy)
+                _copy_file(path, copy, is_delta)
             elif path.is_dir() and os.path.realpath(path) not in above:
                 copy.mkdir()
                 _copy_folder(path, copy, root, above)
@@ -104,8 +106,8 @@ def _stays_inside(link: Path, root: Path) -> bool:
     return is_downward and folder.is_relative_to(root)
 
 
-def _copy_file(source: Path, target: Path) -> None:
-    if _NEVER_REWRITTEN.match(source.name):
+def _copy_file(source: Path, target: Path, is_delta: bool) -> None:
+    if is_delta and _NEVER_REWRITTEN.match(source.name):
         with suppress(OSError):
             target.hardlink_to(os.path.realpath(source))
             return

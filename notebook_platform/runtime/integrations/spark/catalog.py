@@ -44,7 +44,7 @@ class SessionCatalog:
             yield
             return
         current = spark._jsparkSession.catalog().currentDatabase().lower()
-        targets = {key for target in access.targets if (key := _key(target, current))}
+        targets = {key for target in access.targets if (key := key_of(target, current))}
         whole = access.changes_anything
         with self._mutex:
             self._outputs.refuse_writes(targets)
@@ -62,7 +62,7 @@ class SessionCatalog:
                         if key not in outputs:
                             self._pull(key)
                     self._outputs.register(outputs)
-                sources = {_key(Target("table", name), current) for name in access.sources}
+                sources = {key_of(Target("table", name), current) for name in access.sources}
                 found = {key for key in sources if key and self._is_table(key)} - outputs
                 changed = self._changed_tables(access, targets)
                 with (
@@ -196,7 +196,7 @@ class SessionCatalog:
         would read them only once the query runs, and take a folder deleted by then for empty.
         """
         name = access.partitions_of
-        key = _key(Target("table", name), current) if name else None
+        key = key_of(Target("table", name), current) if name else None
         entry = self.store.read(key) if key and self.is_built_in else None
         if not key or not entry or not entry["partitionedBy"]:
             yield
@@ -218,7 +218,7 @@ class SessionCatalog:
             self._revisions[key] = _STALE
 
 
-def _key(target: Target, current: str) -> Key | None:
+def key_of(target: Target, current: str) -> Key | None:
     """Returns a target's key, or `None` if the target is in another catalog."""
     name = target.name
     size = 1 if target.kind == "database" else 2

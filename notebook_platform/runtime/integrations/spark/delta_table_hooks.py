@@ -11,7 +11,7 @@ from notebook_platform.runtime.integrations.spark.sql_text import quote_name
 
 _CHANGES = (
     *("delete", "update", "vacuum", "restoreToVersion", "restoreToTimestamp"),
-    *("upgradeTableProtocol", "addFeatureSupport", "dropFeatureSupport"),
+    *("upgradeTableProtocol", "addFeatureSupport", "dropFeatureSupport", "generate"),
 )
 _MERGER, _OPTIMIZER = "delta.tables:DeltaMergeBuilder", "delta.tables:DeltaOptimizeBuilder"
 _BUILDER = "delta.tables:DeltaTableBuilder"

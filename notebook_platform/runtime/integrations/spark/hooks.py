@@ -8,6 +8,7 @@ from notebook_platform.runtime.integrations.spark import (
     name_hooks,
     option_hooks,
     path_hooks,
+    scratch_hooks,
     session_hooks,
     show_create,
 )
@@ -22,6 +23,7 @@ def pyspark_patches() -> list[Patch]:
         # The checks see stored names and whole paths, and run while the table is locked.
         *option_hooks.patches(),
         *format_hooks.patches(),
+        *scratch_hooks.patches(),
         *access_hooks.patches(),
         *path_hooks.patches(),
         *name_hooks.patches(),

@@ -19,10 +19,16 @@ TABLE_WRITER = "pyspark.sql.readwriter:DataFrameWriterV2"
 STREAM_READER = "pyspark.sql.streaming.readwriter:DataStreamReader"
 STREAM_WRITER = "pyspark.sql.streaming.readwriter:DataStreamWriter"
 QUERY = "pyspark.sql.streaming.query:StreamingQuery"
+CONTEXT, RDD = "pyspark.core.context:SparkContext", "pyspark.core.rdd:RDD"
+MODEL_WRITERS = ("pyspark.ml.util:MLWriter", "pyspark.ml.util:JavaMLWriter")
 DELTA_TABLE = "delta.tables:DeltaTable"
 
 FILE_FORMATS = ("csv", "json", "orc", "parquet", "text", "xml")
 V2_WRITES = ("create", "replace", "createOrReplace", "append", "overwrite", "overwritePartitions")
+RDD_WRITES = (
+    *("saveAsTextFile", "saveAsPickleFile", "saveAsSequenceFile", "saveAsHadoopFile"),
+    "saveAsNewAPIHadoopFile",
+)
 READ, WRITE = "TABLE {}", "INSERT INTO {}"
 
 # Each method takes a name first, and touches the catalog in the same way as its statement.

@@ -74,6 +74,12 @@ def _merged(owner: Any, later: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in earlier.items() if name not in later} | later
 
 
+def options_of(owner: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options of a call and of its reader or writer, by their names in lower case."""
+    given = _merged(owner, keywords).items()
+    return {name.lower(): value for name, value in given if value is not None}
+
+
 def settings_of(original: Any, owner: Any, arguments: Any, keywords: Any) -> dict[str, Any]:
     """Returns a call's target, format, mode and arguments, by their names in lower case."""
     call = inspect.signature(original).bind(owner, *arguments, **keywords).arguments

@@ -13,14 +13,9 @@ from notebook_platform.runtime.integrations.spark.sql_paths import (
     with_addresses,
 )
 
-_CONTEXT, _RDD = "pyspark.core.context:SparkContext", "pyspark.core.rdd:RDD"
 _RDD_READS = (
     *("textFile", "wholeTextFiles", "pickleFile", "binaryFiles", "binaryRecords", "sequenceFile"),
     *("hadoopFile", "newAPIHadoopFile"),
-)
-_RDD_WRITES = (
-    *("saveAsTextFile", "saveAsPickleFile", "saveAsSequenceFile", "saveAsHadoopFile"),
-    "saveAsNewAPIHadoopFile",
 )
 _BUILDERS = (methods.READER, methods.WRITER, methods.STREAM_READER, methods.STREAM_WRITER)
 _DELTA_BUILDER = "delta.tables:DeltaTableBuilder"
@@ -37,11 +32,10 @@ def patches() -> list[Patch]:
         *methods.naming_patches(_on_table),
         Patch(methods.SESSION, ["sql"], _sql),
         Patch(methods.TABLE_WRITER, ["__init__"], partial(_named, _in_name, ("table",))),
-        Patch(_CONTEXT, _RDD_READS, partial(_named, _several, ("path", "name"))),
-        Patch(_CONTEXT, ["setCheckpointDir"], one_path),
-        *_writing(_RDD, _RDD_WRITES, one_path),
-        *_writing("pyspark.ml.util:MLWriter", ["save"], one_path),
-        *_writing("pyspark.ml.util:JavaMLWriter", ["save"], one_path),
+        Patch(methods.CONTEXT, _RDD_READS, partial(_named, _several, ("path", "name"))),
+        Patch(methods.CONTEXT, ["setCheckpointDir"], one_path),
+        *_writing(methods.RDD, methods.RDD_WRITES, one_path),
+        *(one for owner in methods.MODEL_WRITERS for one in _writing(owner, ["save"], one_path)),
         Patch("pyspark.ml.util:JavaMLReader", ["load"], one_path),
         Patch("pyspark.ml.util:MLReadable", ["load"], one_path),
         Patch("pyspark.sql.datasource:DataSourceRegistration", ["register"], _register),

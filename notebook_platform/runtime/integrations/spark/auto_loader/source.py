@@ -18,7 +18,9 @@ from notebook_platform.runtime.integrations.spark.auto_loader import expressions
 from notebook_platform.runtime.integrations.spark.auto_loader.expressions import FILE_ID, TEXTS
 from notebook_platform.runtime.integrations.spark.auto_loader.options import Options
 from notebook_platform.runtime.integrations.spark.auto_loader.schemas import struct_of
+from notebook_platform.runtime.integrations.spark.driver import driver
 from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.scratch_rules import require_inside
 
 _FINDS_FILES = {"recursivefilelookup", "pathglobfilter", "maxfileage", "maxfilespertrigger"}
 _FINDS_FILES |= {"ignorecorruptfiles", "ignoremissingfiles", "modifiedafter", "modifiedbefore"}
@@ -156,6 +158,7 @@ class SchemaLocation:
         )
         if text == self._text:
             return
+        require_inside(driver.settings, self._folder.toString())
         draft = self._path(self._folder, f".{uuid.uuid4().hex}")
         stream = self._files.create(draft)
         try:

@@ -18,6 +18,7 @@ from notebook_platform.runtime.integrations.spark.databricks_sql.syntax import (
 )
 from notebook_platform.runtime.integrations.spark.driver import driver
 from notebook_platform.runtime.integrations.spark.errors import SparkError
+from notebook_platform.runtime.integrations.spark.scratch_rules import require_inside
 from notebook_platform.runtime.integrations.spark.sql_text import quote_name
 
 _TEXT = r"(?:' |: \w+ )"
@@ -100,6 +101,7 @@ def run(call: Call, statement: Statement, run_query: Callable[[str], Any]) -> An
             f"COPY INTO needs a Delta table, and {copy.table} is {detail.format}. "
             "Convert it with CONVERT TO DELTA."
         )
+    require_inside(driver.settings, detail.location, copy.table)
     # No other load may come between looking at the history and adding to it.
     name = hashlib.sha256(detail.location.encode()).hexdigest()
     with locked(Path(driver.settings["folder"], "copy-into", name)):

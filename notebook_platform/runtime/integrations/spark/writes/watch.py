@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.runtime.integrations.spark import paths
+from notebook_platform.runtime.integrations.spark import paths, scratch_rules
 from notebook_platform.runtime.integrations.spark.catalog import SessionCatalog
 from notebook_platform.runtime.integrations.spark.schema_names import SchemaNames
 from notebook_platform.runtime.integrations.spark.statements import Access
@@ -53,6 +53,8 @@ class TableWatch:
         self, spark: Any, access: Access, read: set[Key], written: set[Key]
     ) -> Iterator[None]:
         """Surrounds a statement that holds the catalog's locks on these tables."""
+        if self._settings.get("scratch"):
+            scratch_rules.check_statement(self._settings, spark, self._catalog, access)
         writes = list(self._writes(access, written))
         addresses = sorted({write.address for write in writes if write.address})
         with ExitStack() as stack:

@@ -5,10 +5,10 @@ from datetime import datetime
 import click
 
 from notebook_platform.cli.data_sources import print_data_sources
-from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_state
+from notebook_platform.cli.shared import STATE_COLOURS, counted, print_table, styled_state
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.service.checks import checks_in, tally, warnings_in
-from notebook_platform.service.runs import SHORT_ID, RunResult, TaskResult
+from notebook_platform.service.runs import SHORT_ID, Run, RunResult, TaskResult
 
 _TRACEBACK_LINES = 30
 
@@ -16,7 +16,10 @@ _TRACEBACK_LINES = 30
 def elapsed(started: datetime | None, ended: datetime | None) -> str:
     if started is None:
         return ""
-    seconds = ((ended or datetime.now(started.tzinfo)) - started).total_seconds()
+    return duration(((ended or datetime.now(started.tzinfo)) - started).total_seconds())
+
+
+def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f}s"
     hours, minutes = divmod(int(seconds) // 60, 60)
@@ -57,10 +60,54 @@ def print_used_tables(result: RunResult) -> None:
         print_table(("TASK", "TABLES READ", "TABLES WRITTEN"), rows)
 
 
+def print_records(run: Run) -> None:
+    """Prints the Python, the inputs and the outputs of each task's last attempts."""
+    rows = []
+    for name, task in run.tasks.items():
+        records = {one.item_key: one for one in task.records}.values()
+        pythons = (run.pythons[one.python] for one in records if one.python in run.pythons)
+        columns = (
+            (f"{one.in_words()}, {counted(len(one.packages), 'package')}" for one in pythons),
+            (f"{key} {read.in_words()}" for one in records for key, read in one.inputs.items()),
+            (f"{key} {made.in_words()}" for one in records for key, made in one.outputs.items()),
+        )
+        if any(cells := ["\n".join(dict.fromkeys(column)) for column in columns]):
+            rows.append((name, *cells))
+    if rows:
+        click.echo()
+        print_table(("TASK", "PYTHON", "READ", "PUBLISHED"), rows)
+
+
+def print_packages(run: Run) -> None:
+    """Prints each environment's packages, under the names of the tasks that ran in it."""
+    for key, python in run.pythons.items():
+        users = (
+            name
+            for name, task in run.tasks.items()
+            if any(key in (one.python, *one.called_pythons.values()) for one in task.records)
+        )
+        click.echo(f"\n{', '.join(users)}: Python {python.in_words()}, at {python.executable}")
+        print_table(("PACKAGE", "VERSION"), python.packages.items())
+    for name, task in run.tasks.items():
+        if installed := {pair: None for one in task.records for pair in one.installed.items()}:
+            click.echo(f"\n{name} installed while it ran:")
+            print_table(("PACKAGE", "VERSION"), installed)
+
+
+def _print_differences(result: RunResult) -> None:
+    tasks: dict[str, list[str]] = {}
+    for name, task in result.tasks.items():
+        for line in task.differences if task.run_id == result.run_id else ():
+            tasks.setdefault(line, []).append(name)
+    for line, names in tasks.items():
+        click.secho(f"\n{', '.join(names)}: {line}", fg="yellow")
+
+
 def print_ending(result: RunResult) -> None:
     """Prints each warning, each failure with its cell and error, and then the run's state."""
     short = result.run_id[:SHORT_ID]
     print_data_sources(result)
+    _print_differences(result)
     for name, task in result.tasks.items():
         for output, check in warnings_in(task.output):
             click.secho(f"\n{result.workflow}/{name} warns: {check.describe(output)}", fg="yellow")

@@ -57,10 +57,13 @@ def run_command(target: str, as_json: bool, **options: Any) -> None:
 @click.command()
 @click.argument("run")
 @parameters_option
+@click.option(
+    "--current-packages", is_flag=True, help="Install what a new run would, not what the run had."
+)
 @json_option
-def repair_command(run: str, parameters: dict[str, str], as_json: bool) -> None:
+def repair_command(run: str, as_json: bool, **options: Any) -> None:
     """Rerun what failed or never ran, and decide all downstream of it afresh."""
-    _finish(platform().runs.repair(run, parameters, foreground=_Terminal()), as_json)
+    _finish(platform().runs.repair(run, **options, foreground=_Terminal()), as_json)
 
 
 def _finish(run: Run, as_json: bool) -> None:

@@ -5,7 +5,14 @@ from pathlib import Path
 import click
 
 from notebook_platform.base.errors import NbpError
-from notebook_platform.cli.results import elapsed, print_ending, print_tasks, print_used_tables
+from notebook_platform.cli.results import (
+    elapsed,
+    print_ending,
+    print_packages,
+    print_records,
+    print_tasks,
+    print_used_tables,
+)
 from notebook_platform.cli.shared import (
     json_option,
     platform,
@@ -19,11 +26,14 @@ from notebook_platform.service.runs import SHORT_ID
 @click.command()
 @click.argument("words", nargs=-1, metavar="[WORKFLOW | show RUN]")
 @click.option("--limit", type=click.IntRange(min=1), default=20, help="How many runs to list.")
+@click.option("--packages", is_flag=True, help="With `show`, list every package's version.")
 @json_option
-def runs_command(words: tuple[str, ...], limit: int, as_json: bool) -> None:
+def runs_command(words: tuple[str, ...], limit: int, packages: bool, as_json: bool) -> None:
     """List the latest runs, or show one. A unique prefix of a run's id will do."""
     if len(words) == 2 and words[0] == "show":
-        _show(words[1], as_json)
+        _show(words[1], packages, as_json)
+    elif packages:
+        raise click.UsageError("--packages goes with `nbp runs show RUN`.")
     elif len(words) <= 1:
         _list(words[0] if words else None, limit, as_json)
     else:
@@ -61,7 +71,7 @@ def _list(workflow: str | None, limit: int, as_json: bool) -> None:
         print_table(("RUN", "WORKFLOW", "STATE", "CREATED (UTC)", "TIME", window, ""), rows)
 
 
-def _show(run: str, as_json: bool) -> None:
+def _show(run: str, packages: bool, as_json: bool) -> None:
     result = platform().runs.show(run)
     if as_json:
         print_json(result)
@@ -72,7 +82,10 @@ def _show(run: str, as_json: bool) -> None:
             print_table(columns, rows.items())
             click.echo()
     print_tasks(result)
+    print_records(result)
     print_used_tables(result)
+    if packages:
+        print_packages(result)
     print_ending(result)
 
 

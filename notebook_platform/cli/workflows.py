@@ -1,5 +1,7 @@
 """Defines `nbp list`, `show`, `explain`, `publish`, `functions` and `schema`."""
 
+from functools import partial
+
 import click
 
 from notebook_platform.cli.shared import (
@@ -108,10 +110,12 @@ def explain_command(name: str, assume: dict[str, str], as_json: bool) -> None:
 @click.option("--list", "listing", is_flag=True, help="List the versions, and publish nothing.")
 @json_option
 def publish_command(workflow: str, message: str | None, listing: bool, as_json: bool) -> None:
-    """Make a numbered snapshot of a workflow's notebooks, for a schedule to pin."""
+    """Make a numbered snapshot of a workflow's file, code and packages, for a schedule to pin."""
     workflows = platform().workflows
     if not listing:
-        new = workflows.publish(workflow, message)
+        new = workflows.publish(workflow, message, on_notice=partial(click.echo, err=True))
+        for warning in new.warnings:
+            click.secho(f"Warning: {warning}", fg="yellow", err=True)
         if as_json:
             print_json(new)
         else:

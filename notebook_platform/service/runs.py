@@ -172,18 +172,26 @@ class Runs(Service):
         run: str,
         parameters: Mapping[str, Any] = EMPTY,
         *,
+        current_packages: bool = False,
         foreground: Foreground = _NEW_PROCESS,
     ) -> Run:
-        """Reruns what failed or never ran, and decides all downstream of it afresh."""
+        """Reruns what failed or never ran, and decides all downstream of it afresh.
+
+        Requirements get the versions that the run had, or with `current_packages` a new run's.
+        """
         from notebook_platform.orchestration.runs.lookup import find_run
         from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
+        from notebook_platform.orchestration.state.tags import CURRENT_PACKAGES
         from notebook_platform.service.targets import check_parameters
 
         project, parameters = self._project, as_parameters(parameters)
         with self._instance() as instance:
             run_id = find_run(project, instance, run)
             check_parameters(*repaired_workflow(project, instance, run_id), as_texts(parameters))
-            start = partial(start_repair, project, instance, run_id, parameters=parameters)
+            tags = {CURRENT_PACKAGES: "true"} if current_packages else {}
+            start = partial(
+                start_repair, project, instance, run_id, parameters=parameters, tags=tags
+            )
             return self._with_records(instance, foreground.execute(start))
 
     @_in_worker

@@ -1,6 +1,6 @@
 """Lists, shows, validates, explains, publishes and imports workflows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -96,6 +96,8 @@ class PublishedVersion(ServiceModel):
     message: str | None
     commits: dict[str, str]
     folder: Path
+    warnings: list[str] = []
+    """Names each task whose packages could not be resolved when it was published."""
 
 
 class ImportedJob(ServiceModel):
@@ -171,12 +173,21 @@ class Workflows(Service):
         workflow = self.definition(name)
         return Explanation(workflow=workflow.name, tasks=simulation.explain(workflow, assume))
 
-    def publish(self, name: str, message: str | None = None) -> PublishedVersion:
+    def publish(
+        self,
+        name: str,
+        message: str | None = None,
+        *,
+        on_notice: Callable[[str], None] = lambda message: None,
+    ) -> PublishedVersion:
         """Makes a numbered snapshot of a workflow's file, code and packages, for runs to pin."""
+        from notebook_platform.service.version_packages import record_packages
         from notebook_platform.sources.publisher import publish
 
         name = self.definition(name).name
-        return _published(name, publish(self._project, name, message))
+        snapshot = publish(self._project, name, message)
+        warnings = list(record_packages(self._project, name, snapshot, on_notice))
+        return _published(name, snapshot).model_copy(update={"warnings": warnings})
 
     def versions(self, name: str) -> Sequence[PublishedVersion]:
         """Returns a workflow's published snapshots, oldest first."""

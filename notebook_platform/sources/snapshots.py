@@ -59,6 +59,11 @@ def _versions_folder(project: Project, workflow: str) -> Path:
     return project.state / "versions" / safe_name(workflow)
 
 
+def commit_folder(project: Project, workflow: str, commit: str) -> Path:
+    """Returns the folder for what a version in Git has beside its commit."""
+    return _versions_folder(project, workflow) / "commits" / commit
+
+
 def list_snapshots(project: Project, workflow: str) -> list[Snapshot]:
     folders = _versions_folder(project, workflow).glob("[0-9]*")
     found = (Snapshot(folder) for folder in folders if folder.name.isdecimal())

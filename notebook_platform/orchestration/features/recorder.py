@@ -7,18 +7,20 @@ from pathlib import Path
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat.runs import report_for_step
-from notebook_platform.execution.attempt import Attempt
+from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.execution.packages.inventory import UsedPython, inventory
 from notebook_platform.execution.packages.overlay_venv import Virtualenv
 from notebook_platform.execution.secrets import redactor_of
 from notebook_platform.orchestration.context.references import arguments_of
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import managed_outputs
+from notebook_platform.orchestration.features.same_python import SamePython
 from notebook_platform.orchestration.state import attempt_records
 from notebook_platform.orchestration.state.provenance import (
     Provenance,
     PythonEnvironment,
     ReadInput,
+    TaskPython,
 )
 from notebook_platform.outputs.reader import Table
 from notebook_platform.registry.models.outputs import Mode
@@ -44,6 +46,8 @@ class Recorder:
             item_key=context.item_key,
         )
         self.python: PythonEnvironment | None = None
+        self.same_python = SamePython(context)
+        self._differences: list[str] = []
         self._context = context
         self._kept = KeptFiles(context.run.project, context.run.run_id)
         self._redactor = redactor_of(context.run.project)
@@ -72,22 +76,44 @@ class Recorder:
                     content = self._without_secrets(text).encode(errors="surrogateescape")
                 self.record.code[Source(source.root, path).label] = self._kept.add(content)
 
-    def note_venv(self, venv: Virtualenv) -> None:
+    def note_venv(self, venv: Virtualenv) -> list[str]:
+        """Notes the attempt's own environment, and returns how it differs from the one it keeps."""
         self.record.python, self.python = self._described(venv)
+        self.save()
+        used = TaskPython(python=self.python, resolved=self.record.resolved)
+        return self._note_differences(self.same_python.differences(used))
 
-    def note_python(self, used: UsedPython) -> None:
+    def _note_differences(self, lines: list[str]) -> list[str]:
+        self._differences += lines
+        for line in lines:
+            self._context.dagster.log.warning(line)
+        return lines
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        outcome.differences = self._differences
+        if outcome.error_code is None and self.python:
+            resolved, installed = self.record.resolved, self.record.installed
+            used = TaskPython(python=self.python, resolved=resolved, installed=installed)
+            self.same_python.keep(used)
+        return outcome
+
+    def note_python(self, used: UsedPython) -> list[str]:
         """Notes an environment when the code starts in it, and again when the code has ended."""
         record, folder = self.record, self._context.folder
         with self._lock:
             if used.folder == folder and record.python is None:
-                self.note_venv(used.venv)
-                self.save()
-            elif used.folder == folder:
+                return self.note_venv(used.venv)
+            if used.folder == folder:
                 record.installed |= inventory(used.overlay.packages[:1])
-            elif used.folder.is_relative_to(folder / "notebooks"):
+                lines = self.same_python.later_differences(record.installed)
+                return self._note_differences(
+                    [one for one in lines if one not in self._differences]
+                )
+            if used.folder.is_relative_to(folder / "notebooks"):
                 key, _ = self._described(used.venv, inventory(used.overlay.packages[:1]))
                 if key != record.python:
                     record.called_pythons[used.label] = key
+        return []
 
     def note_table(self, name: str, version: int | None) -> None:
         with self._lock:
@@ -116,7 +142,7 @@ class Recorder:
         self, venv: Virtualenv, added: Mapping[str, str] | None = None
     ) -> tuple[str, PythonEnvironment]:
         """Returns an environment and its id. The run's first attempt in it logs its packages."""
-        python, context = describe(venv), self._context
+        python, context = PythonEnvironment.of(venv), self._context
         python.packages.update(added or {})
         content = python.model_dump_json().encode()
         if not self._kept.has(key := digest_of(content)):
@@ -131,16 +157,8 @@ class Recorder:
         return key, python
 
 
-def describe(venv: Virtualenv) -> PythonEnvironment:
-    return PythonEnvironment(
-        executable=str(venv.python),
-        version=venv.release or venv.version,
-        packages=inventory(venv.packages),
-    )
-
-
 def _label(python: PythonEnvironment) -> str:
-    return f"{python.version} with {len(python.packages)} packages ({python.executable})"
+    return f"{python.in_words()} with {len(python.packages)} packages, at {python.executable}"
 
 
 @contextmanager
@@ -173,11 +191,8 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         may_run(path)
         recorder.note_code(source, [path])
 
-    def note_python(used: UsedPython) -> list[str]:
-        recorder.note_python(used)
-        return []
-
-    attempt.may_run, attempt.on_python = note_run, note_python
+    attempt.may_run, attempt.on_python = note_run, recorder.note_python
+    attempt.pinned = recorder.same_python.pins
     attempt.extensions[imported_modules.__name__] = None
     attempt.handlers["imported_modules"] = lambda files: recorder.note_code(
         source, map(Path, files)

@@ -146,6 +146,7 @@ def start_repair(
         for key, value in parent.tags.items()
         if key == PARTITION or run_tags.is_kept_by_repairs(key) or "dagster/" not in key
     }
+    lasting.pop(run_tags.CURRENT_PACKAGES, None)
     if layer := layer_of(instance, parent):
         lasting[SCRATCH] = layer
     return _execute(

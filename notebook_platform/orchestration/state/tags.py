@@ -23,6 +23,8 @@ FORMULAS = ".dagster/nbp_formulas"
 """`spread` JSON that maps parameters to the formulas that a schedule gives them."""
 VERSION = "nbp/version"
 """The Git tag or commit, or the snapshot number, that a schedule pinned."""
+CURRENT_PACKAGES = "nbp/current_packages"
+"""On a repair or a version's run: it installs what a new run would, not what was pinned."""
 FROM_CLI = "nbp/cli"
 """The id of a run that `nbp` started, which uses the runner's own identity.
 

@@ -29,7 +29,7 @@ def run_task(context: TaskContext) -> Outcome:
     """Runs the task once, whatever its `for_each`."""
     try:
         context.folder.mkdir(parents=True, exist_ok=True)
-        with recording(context):
-            return without_secrets(context, runner_of(context.task).run(context))
+        with recording(context) as recorder:
+            return without_secrets(context, recorder.finish(runner_of(context.task).run(context)))
     except Exception as error:
         return outcome_of(error)

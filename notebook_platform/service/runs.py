@@ -31,6 +31,7 @@ from notebook_platform.service.base import (
     as_texts,
     require_positive,
 )
+from notebook_platform.service.debug import DebugNotebook, write_debug_notebook
 from notebook_platform.service.logs import AttemptLog, PrintedText, followed, logs_of
 
 if TYPE_CHECKING:
@@ -320,6 +321,17 @@ class Runs(Service):
         project = self._project
         with self._instance() as instance:
             yield from followed(project, results_until_ended(project, instance, run), task)
+
+    def debug(
+        self,
+        run: str,
+        task: str | None = None,
+        *,
+        iteration: int | None = None,
+        attempt: int | None = None,
+    ) -> DebugNotebook:
+        """Writes a notebook that stands where an attempt stood, by default the one that failed."""
+        return write_debug_notebook(self, run, task, iteration, attempt)
 
     def report(
         self, run: str, output: str | Path | None = None, *, hide_code: bool = False

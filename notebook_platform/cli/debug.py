@@ -16,7 +16,7 @@ from notebook_platform.cli.shared import json_option, platform, print_json
 @click.argument("run")
 @click.argument("task", required=False)
 @click.option(
-    "--iteration", type=int, metavar="N", help="A loop's iteration. By default the first that failed."
+    "--iteration", type=int, metavar="N", help="A loop's iteration. By default the first failure."
 )
 @click.option("--attempt", type=int, metavar="N", help="The attempt. By default the last.")
 @click.option("--no-open", is_flag=True, help="Only write the notebook, as --json does.")

@@ -53,7 +53,9 @@ class Catalog(VersionLog):
 
     def __init__(self, environment: ActiveEnvironment, *, read_only: bool = False) -> None:
         self.environment = environment
-        self.below = environment.below and Catalog(environment.below, read_only=True)
+        self.below: Catalog | None = (
+            Catalog(environment.below, read_only=True) if environment.below else None
+        )
         """The outputs under a scratch layer."""
         root, storage = environment.storage, None
         if self.below:

@@ -15,14 +15,16 @@ import dagster as dg
 from notebook_platform.base.atomic import discard
 from notebook_platform.compute.grants import Grant, load_grant
 from notebook_platform.execution.attempt import Attempt
-from notebook_platform.execution.packages.inventory import UsedPython, differences
+from notebook_platform.execution.packages.inventory import UsedPython
 from notebook_platform.interactive.debugging import past_code, past_tables
 from notebook_platform.interactive.debugging.past_inputs import PastTables
 from notebook_platform.interactive.debugging.past_records import PastAttempt, as_recorded
 from notebook_platform.orchestration.context.run_config import with_parameters
 from notebook_platform.orchestration.context.run_context import RunContext
 from notebook_platform.orchestration.context.task_context import TaskContext
-from notebook_platform.orchestration.features import dagstermill, managed_outputs, recorder
+from notebook_platform.orchestration.features import dagstermill, managed_outputs
+from notebook_platform.orchestration.features.same_python import python_differences
+from notebook_platform.orchestration.state.provenance import PythonEnvironment
 from notebook_platform.orchestration.tasks.op import upstream_results
 from notebook_platform.orchestration.tasks.process import prepared_attempt
 from notebook_platform.outputs import scratch
@@ -30,7 +32,6 @@ from notebook_platform.outputs.environments import ActiveEnvironment
 from notebook_platform.registry.names import step_key
 
 Say = Callable[[str], None]
-_MAX_PACKAGES = 10
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ def _hold_to_record(
     attempt.parameters = as_recorded(attempt.parameters, record.parameters)
     attempt.arguments = tuple(record.arguments)
     attempt.pinned = tuple(record.resolved)
+    attempt.base_python = Path(past.python.executable) if past.python else None
     attempt.on_cell = lambda number, total: None
     attempt.on_python = lambda used: _compare_python(used, attempt, past, say)
     is_rewound = False
@@ -149,10 +151,6 @@ def _hold_to_record(
 
 def _compare_python(used: UsedPython, attempt: Attempt, past: PastAttempt, say: Say) -> list[str]:
     if used.folder == attempt.folder and (then := past.python):
-        now = recorder.describe(used.venv)
-        if now.version != then.version:
-            say(f"The attempt ran on Python {then.version}, and this is {now.version}.")
-        if changes := differences(then.packages, now.packages):
-            more = f", and {len(changes) - _MAX_PACKAGES} more" * (len(changes) > _MAX_PACKAGES)
-            say(f"Packages differ from the attempt's: {', '.join(changes[:_MAX_PACKAGES])}{more}.")
+        for difference in python_differences(then, PythonEnvironment.of(used.venv), "the attempt"):
+            say(difference)
     return []

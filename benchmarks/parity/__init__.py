@@ -1,0 +1,1 @@
+"""Checks that public notebooks give the same outputs here as under papermill."""

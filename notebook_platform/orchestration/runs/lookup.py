@@ -9,8 +9,11 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History, run_result
+from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.orchestration.state.results import RunResult
+from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.states import RunState
 
 _CANCEL_SECONDS = 60
 _Status = dg.DagsterRunStatus
@@ -57,6 +60,30 @@ def recent_runs(
     close_abandoned_runs(project, instance)
     wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow}) if workflow else None
     return [run_result(instance, run_id) for run_id in instance.get_run_ids(wanted, limit=limit)]
+
+
+def last_success_before(project: Project, instance: dg.DagsterInstance, run_id: str) -> str:
+    """Returns the id of the workflow's last real success in the same environment before a run."""
+    record = instance.get_run_record_by_id(run_id)
+    assert record
+    run, environments = record.dagster_run, _environments(History(instance, record.dagster_run))
+    wanted = dg.RunsFilter(
+        job_name=run.job_name, statuses=[_Status.SUCCESS], created_before=record.create_timestamp
+    )
+    for earlier in instance.get_run_ids(wanted):
+        found = instance.get_run_by_id(earlier)
+        if found and earlier != run_id and is_own(project, found) and not is_scratch(found):
+            history = History(instance, found)
+            is_alike = not environments or _environments(history) == environments
+            if is_alike and history.result(found.status).state is RunState.SUCCESS:
+                return earlier
+    raise NbpError(
+        f"No run of its workflow succeeded before {run_id[:8]}. Name two runs from `nbp runs`."
+    )
+
+
+def _environments(history: History) -> dict[str, str]:
+    return {name: one.environment for name, one in history.workflows.items() if one.environment}
 
 
 def cancel_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> RunResult:

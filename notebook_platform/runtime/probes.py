@@ -13,7 +13,7 @@ from typing import Any
 
 from notebook_platform.runtime import session
 from notebook_platform.runtime.integrations.spark.presence import has_spark
-from notebook_platform.runtime.syntax_trees import replace_nodes
+from notebook_platform.runtime.syntax_trees import caught_by, replace_nodes, run_now
 
 HIDDEN = ("dbutils", "displayHTML")
 MENTION = re.compile(rb"dbutils|displayHTML|databricks\.sdk\.runtime")
@@ -131,8 +131,8 @@ def _namespace(node: ast.expr) -> ast.expr | None:
 
 
 def _in_try(node: ast.Try) -> _Replacements:
-    caught = {name for one in node.handlers if not _gives_up(one) for name in _caught_by(one)}
-    body = list(_run_now(node.body))
+    caught = caught_by(node)
+    body = list(run_now(node.body))
     calls = {one: _dotted(one.func) for one in body if isinstance(one, ast.Call)}
     if any(_exchanges_data(call, name) for call, name in calls.items()):
         # The local branch would ignore a parameter or lose a result, and the run would be green.
@@ -159,27 +159,6 @@ def _in_try(node: ast.Try) -> _Replacements:
                 if caught & {"ImportError", "ModuleNotFoundError", *_CATCH_ALLS}:
                     refusal = _through(no_module, ast.copy_location(ast.Constant(module), one))[1]
                     yield one, ast.If(refusal, [ast.Pass()], [one])
-
-
-def _gives_up(handler: ast.ExceptHandler) -> bool:
-    """Returns whether the handler raises, and so is no local branch."""
-    return isinstance(handler.body[-1], ast.Raise)
-
-
-def _caught_by(handler: ast.ExceptHandler) -> set[str]:
-    kinds = ast.walk(handler.type) if handler.type else [ast.Name("BaseException")]
-    return {kind.id for kind in kinds if isinstance(kind, ast.Name)}
-
-
-def _run_now(statements: list[ast.stmt]) -> Iterator[ast.AST]:
-    """Yields the nodes of a block, without those of the functions that it defines."""
-    waiting: list[ast.AST] = [*statements]
-    while waiting:
-        if not isinstance(
-            node := waiting.pop(), ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-        ):
-            yield node
-            waiting += ast.iter_child_nodes(node)
 
 
 def _given(call: ast.Call) -> list[ast.expr]:

@@ -195,7 +195,7 @@ OVERRIDES = {
         "load_config_file": "self",
     },
 }
-FILE_METHODS = {"fileno", "close", "write", "flush"}
+FILE_METHODS = {"fileno", "close", "write", "flush", "detach"}
 
 
 @pytest.mark.parametrize("path", OVERRIDES)

@@ -26,8 +26,8 @@ try:
     from notebook_platform.runtime.background import origins, watch
     from notebook_platform.runtime.exits import describe, is_success
     from notebook_platform.runtime.integrations.patches import require
+    from notebook_platform.runtime.kernel import streams
     from notebook_platform.runtime.kernel.shell import TaskShell
-    from notebook_platform.runtime.kernel.streams import TaskStream
     from notebook_platform.runtime.shutdown import close_kernel, time_limit
     from notebook_platform.runtime.startup import open_session
 finally:
@@ -102,16 +102,17 @@ def main(connection_file: str) -> None:
     faulthandler.enable()
     sys.argv = ["ipykernel_launcher.py", "-f", connection_file]
     config = Config()
-    config.HistoryManager.enabled = False
+    config.HistoryManager.hist_file = ":memory:"
+    # Libraries look for this section to learn that they are in a notebook.
+    config.IPKernelApp.connection_file = connection_file
     config.IPCompleter.use_jedi = False
     # The step sends one request at a time and waits for "idle", so it needs no pause for output.
     config.Kernel._execute_sleep = 0.0
     config.TaskKernelApp.ipython_dir = str(Path(connection_file).parent)
     app = TaskKernelApp.instance(
         config=config,
-        connection_file=connection_file,
         kernel_class=TaskKernel,
-        outstream_class=f"{TaskStream.__module__}.{TaskStream.__name__}",
+        outstream_class=f"{streams.__name__}.TaskStream",
         capture_fd_output=False,
         parent_handle=0,
         ignore_cwd=True,

@@ -6,13 +6,25 @@ script.
 """
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from notebook_platform.runtime.syntax_trees import replace_nodes
+from notebook_platform.runtime.syntax_trees import caught_by, replace_nodes, run_now
 
 _NAME = "__file__"
+_included: list[str] = []
+
+
+@contextmanager
+def including(path: str) -> Iterator[None]:
+    """Makes `__file__` the file whose cells `%run` is running."""
+    _included.append(path)
+    try:
+        yield
+    finally:
+        _included.pop()
 
 
 class FileNameTransformer:
@@ -25,13 +37,22 @@ class FileNameTransformer:
     def visit(self, tree: ast.AST) -> ast.AST:
         nodes = list(ast.walk(tree))
         uses = {node for node in nodes if isinstance(node, ast.Name) and node.id == _NAME}
-        if not uses or _NAME in self._names or any(map(_binds, nodes)):
+        if not uses or any(map(_binds, nodes)):
             return tree
-        # `try: __file__` only asks whether this is a notebook.
-        tried = (one for node in nodes if isinstance(node, ast.Try) for one in node.body)
-        uses -= {one.value for one in tried if isinstance(one, ast.Expr)}
-        replace_nodes(nodes, {use: ast.Constant(self._path) for use in uses})
+        if _included:
+            # IPython's own `%run` defines the name, so there a probe finds it.
+            replace_nodes(nodes, {use: ast.Constant(_included[-1]) for use in uses})
+        elif _NAME not in self._names:
+            uses -= {one for node in nodes if isinstance(node, ast.Try) for one in _probes(node)}
+            replace_nodes(nodes, {use: ast.Constant(self._path) for use in uses})
         return tree
+
+
+def _probes(node: ast.Try) -> Iterator[ast.AST]:
+    """Yields what is tried in order to learn whether this is a notebook."""
+    if "NameError" in caught_by(node):
+        yield from run_now(node.body)
+    yield from (one.value for one in node.body if isinstance(one, ast.Expr))
 
 
 def _binds(node: ast.AST) -> bool:

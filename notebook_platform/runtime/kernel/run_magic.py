@@ -15,6 +15,7 @@ from typing import Any
 
 from notebook_platform.runtime.dbutils.widgets import WidgetValues
 from notebook_platform.runtime.integrations.patches import require
+from notebook_platform.runtime.kernel.file_name import including
 from notebook_platform.runtime.kernel.magic_syntax import MAX_RUN_DEPTH, RunLine
 from notebook_platform.runtime.session import NotebookEnded, Session
 
@@ -53,9 +54,14 @@ class RunMagic:
         self._require_progress(found["path"])
         self._chain.append({**found, "folder": folder})
         try:
-            with self._widgets.included(parsed.arguments, found["widgets"]):
+            with (
+                self._widgets.included(parsed.arguments, found["widgets"]),
+                including(found["path"]),
+            ):
                 if "cells" not in found:
-                    self._run_script(shlex.quote(found["path"]))
+                    # The script sees its path as it was written, where that means the same file.
+                    is_same = folder and _full_path(target) == found["path"]
+                    self._run_script(shlex.quote(target if is_same else found["path"]))
                 for number, source, may_raise in found.get("cells", ()):
                     try:
                         self._run_cell(source, f"{found['label']}, cell {number}")
@@ -133,7 +139,8 @@ class RunMagic:
                 if value is not None and not source.rstrip().endswith(";"):
                     display(value)
         except Exception as error:
-            error.add_note(f"in {place}")
+            # Python 3.10 has no `add_note`.
+            error.__notes__ = [*getattr(error, "__notes__", ()), f"in {place}"]
             raise
 
     def _evaluate(self, code: CodeType) -> Any:

@@ -22,6 +22,7 @@ from notebook_platform.runtime.background.children import watch_script
 from notebook_platform.runtime.exits import ExitTransformer, exit_notebook, is_success
 from notebook_platform.runtime.integrations.patches import Patch, apply, require
 from notebook_platform.runtime.kernel import exit_code
+from notebook_platform.runtime.kernel.names import named_as_its_base
 from notebook_platform.runtime.kernel.shell_commands import (
     ShellCommandError,
     notice_new_packages,
@@ -34,6 +35,7 @@ require(InteractiveShell, "run_cell_magic", "showtraceback")
 require(InteractiveShell, "_tee", since="9.1")
 
 
+@named_as_its_base
 class TaskShell(ZMQInteractiveShell):
     allow_shell_errors = False
 
@@ -124,7 +126,7 @@ class TaskShell(ZMQInteractiveShell):
             raise FileNotFoundError(f"%%{magic_name}: the program {command[0]} is not installed.")
 
     def showtraceback(self, *arguments: Any, **options: Any) -> None:
-        error = sys.exception()
+        error = sys.exc_info()[1]
         if isinstance(error, SystemExit):
             warnings.filterwarnings("ignore", "To exit: use 'exit'")
         if error is None or not is_success(error):

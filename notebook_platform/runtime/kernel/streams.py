@@ -12,6 +12,7 @@ from typing import Any
 from ipykernel.iostream import OutStream
 
 from notebook_platform.runtime.integrations.patches import require
+from notebook_platform.runtime.kernel.names import named_as_its_base
 
 CHUNK = 64 * 1024
 PROMPT_LINES = 50
@@ -20,6 +21,7 @@ PROMPT_LINES = 50
 require(OutStream, "flush_timeout", "_flush_buffers", "_schedule_flush")
 
 
+@named_as_its_base
 class TaskStream(OutStream):
     # The step always reads, so a long wait is back-pressure and no reason to give up.
     flush_timeout = 24 * 3600

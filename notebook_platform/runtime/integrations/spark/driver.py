@@ -53,9 +53,10 @@ class Driver:
         session, java, home = current(), start.java(), start.spark_home()
         settings = self.settings = session.call("spark_settings")
         session.files_root.mkdir(parents=True, exist_ok=True)
+        importable = filter(None, [*session.import_folders, os.environ.get("NBP_OWN_PACKAGES")])
         given = {
             "spark.app.name": settings["name"],
-            "spark.executorEnv.PYTHONPATH": os.pathsep.join(session.import_folders),
+            "spark.executorEnv.PYTHONPATH": os.pathsep.join(importable),
             **properties.dbfs_properties(session.files_root),
             **paths.default_file_system(),
         }

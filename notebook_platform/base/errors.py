@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from enum import StrEnum
+from enum import Enum
 
 
-class ErrorCode(StrEnum):
+# A task's Python imports this module, and 3.10 has no StrEnum.
+class ErrorCode(str, Enum):
     """Why a task did not succeed. docs/errors.md gives the remedy for each."""
 
     CONDITIONS_NOT_MET = "ExecutionConditionsNotMet"
@@ -38,6 +39,9 @@ class ErrorCode(StrEnum):
     ITERATION_FAILED = "IterationFailed"
     CHILD_WORKFLOW_FAILED = "ChildWorkflowFailed"
     INTERNAL_ERROR = "InternalError"
+
+    def __str__(self) -> str:
+        return self.value
 
 
 class NbpError(Exception):

@@ -115,4 +115,4 @@ def open_kernel(
     # Only after a restart does the kernel itself run on what `%pip` installed.
     venv = with_pip if leading.needless_restarts else venv
     with running.serve_session(with_pip, notebook) as overlay:
-        run_on(python_kernel(venv, overlay, facts, running.notice))
+        run_on(python_kernel(running, venv, overlay, facts))

@@ -7,9 +7,10 @@ from typing import Any
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.deadline import INTERRUPT_GRACE, Deadline, Stopped
 from notebook_platform.execution.failures import Exit, Failure, died, one_line, raised
-from notebook_platform.execution.jupyter.kernel_specs import START_PROGRAM
 from notebook_platform.execution.packages.installer import venv_for
+from notebook_platform.execution.packages.kernel_packages import FOR_SCRIPTS, task_python
 from notebook_platform.execution.processes.supervised import Placement, ProcessTree
+from notebook_platform.execution.processes.task_python import SCRIPT
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import script_requirements
 from notebook_platform.notebooks.formats.reader import read_script
@@ -29,9 +30,10 @@ def run_script(running: RunningAttempt, program: Path | None = None) -> None:
         failures.append(failure)
 
     running.handlers["raised"] = note_exception
-    command = [str(venv.python), "-P", START_PROGRAM, "script", str(running.address)]
-    command += [str(program or running.content), *attempt.arguments]
-    with running.serve_session(venv, None):
+    with running.serve_session(venv, None) as overlay:
+        python = task_python(running, venv, overlay, FOR_SCRIPTS)
+        arguments = (str(running.address), str(program or running.content), *attempt.arguments)
+        command = python.command(SCRIPT, *arguments)
         variables = {f"NBP_{name}": text for name, text in attempt.system_parameters.items()}
         placement = running.placement.with_env({**variables, "PYTHONUNBUFFERED": "1"})
         ended = _run(running, command, placement)

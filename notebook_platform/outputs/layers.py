@@ -100,8 +100,9 @@ class LayeredStorage(LocalStorage):
         return super().children(folder) or ([str(fork)] if fork and part == "latest" else [])
 
     def local(self, folder: str, files: Mapping[str, int]) -> Path:
-        storage = self._below if self._is_below(folder) else super()
-        return storage.local(folder, files)
+        if self._is_below(folder):
+            return self._below.local(folder, files)
+        return super().local(folder, files)
 
     def _is_below(self, path: str) -> bool:
         key, part, name = [*path.split("/"), "", ""][:3]

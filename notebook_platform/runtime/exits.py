@@ -17,7 +17,7 @@ from notebook_platform.runtime.background.origins import globals_in, is_in, is_o
 from notebook_platform.runtime.integrations.spark.presence import hints_for
 
 _UNWINDING = {"PUSH_EXC_INFO", "RERAISE", "END_ASYNC_FOR", "CLEANUP_THROW", "CALL_INTRINSIC_1"}
-"""These instructions handle an exception that `sys.exception` does not give."""
+"""These instructions handle an exception that `sys.exc_info` does not give."""
 _SUPPRESSORS = {"suppress", "contextlib.suppress"}
 
 
@@ -55,7 +55,7 @@ def exit_notebook(kernel_pid: int, code: object = None, keep_kernel: bool = Fals
 
 def in_flight() -> Iterator[BaseException]:
     """Yields the exception that is being handled, and those in whose handling it arose."""
-    error, seen = sys.exception(), set()
+    error, seen = sys.exc_info()[1], set()
     while error is not None and id(error) not in seen:
         yield error
         seen.add(id(error))
@@ -84,7 +84,7 @@ def _is_end(error: BaseException) -> bool:
 
 def passing() -> tuple[type[BaseException], ...]:
     """Returns the kind of the current exception if it is an exit that no catch-all may keep."""
-    error = sys.exception()
+    error = sys.exc_info()[1]
     if not isinstance(error, SystemExit):
         return ()
     frames = [one for one in globals_in(error) if not is_in(one, "_sitebuiltins", __name__)]

@@ -1,12 +1,33 @@
-"""Starts a script, or a kernel that is not forked: `start.py kernel|script ADDRESS`.
+"""Starts one of our programs on a task's Python: `start.py MODULE FOLDER ARGUMENTS`.
 
-It is run by its path, because the task's interpreter need not have this package installed.
+It is run by its path, because that Python need not have this package installed. The folder, which
+may be empty text, holds the packages that the program needs and the environment lacks.
 """
 
 import sys
+
+# Python 3.10 has no -P, and puts this file's folder first.
+if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
+    del sys.path[0]
+
+import site
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+
+FIRST, LAST = "first", "last"
+"""These subfolders come before and after the environment's packages on `sys.path`."""
+
+
+def before_packages() -> int:
+    """Returns the place on `sys.path` at which the installed packages begin."""
+    installed = {*site.getsitepackages(), site.getusersitepackages()}
+    places = (at for at, entry in enumerate(sys.path) if entry in installed or _is_first(entry))
+    return next(places, len(sys.path))
+
+
+def _is_first(entry: str) -> bool:
+    return Path(entry).name == FIRST and Path(entry, "notebook_platform").is_symlink()
 
 
 def _load_package() -> None:
@@ -17,7 +38,13 @@ def _load_package() -> None:
     spec.loader.exec_module(sys.modules[spec.name])
 
 
-if __name__ == "__main__":
+def _main(module: str, folder: str, *arguments: str) -> None:
     _load_package()
-    program = {"kernel": "kernel.app", "script": "script"}[sys.argv[1]]
-    import_module(f"notebook_platform.runtime.{program}").main(*sys.argv[2:])
+    if folder:
+        sys.path.insert(before_packages(), str(Path(folder, FIRST)))
+        sys.path.append(str(Path(folder, LAST)))
+    import_module(module).main(*arguments)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

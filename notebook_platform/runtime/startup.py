@@ -9,6 +9,7 @@ from typing import Any
 
 from notebook_platform.runtime import session
 from notebook_platform.runtime.imports import import_afresh
+from notebook_platform.runtime.start import before_packages
 
 BASE_PATH_FILE = "zz-nbp-base.pth"
 """This file lets an overlay's interpreter import the packages of its base virtualenv."""
@@ -42,9 +43,7 @@ def open_session(address: str, shell: Any) -> None:
 def _enter_overlay(python: str, packages: str) -> None:
     """Makes the task's overlay the virtualenv that this process and pip see."""
     sys.executable = python
-    installed = {*site.getsitepackages(), site.getusersitepackages()}
-    first = next((at for at, entry in enumerate(sys.path) if entry in installed), len(sys.path))
-    sys.path.insert(first, packages)
+    sys.path.insert(before_packages(), packages)
     load_path_files(packages)
 
 

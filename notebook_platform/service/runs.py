@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, cast
 
-from pydantic import ConfigDict, PlainSerializer
+from pydantic import PlainSerializer
 
 from notebook_platform.base.errors import NbpError
-from notebook_platform.execution.processes.warm_kernels import warm_kernels
+from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_up
 from notebook_platform.orchestration.runs.worker_process import WorkerProcess
 from notebook_platform.orchestration.state.provenance import AttemptRecord as AttemptRecord
 from notebook_platform.orchestration.state.provenance import PythonEnvironment
@@ -33,26 +33,16 @@ from notebook_platform.service.base import (
 )
 from notebook_platform.service.debug import DebugNotebook, write_debug_notebook
 from notebook_platform.service.logs import AttemptLog, PrintedText, followed, logs_of
+from notebook_platform.service.run_models import SHORT_ID as SHORT_ID
+from notebook_platform.service.run_models import Run as Run
+from notebook_platform.service.run_models import RunTask as RunTask
 
 if TYPE_CHECKING:
     import dagster as dg
 
-SHORT_ID = 8
+    from notebook_platform.service.diff.models import RunDiff
+
 P = ParamSpec("P")
-
-
-class RunTask(TaskResult):
-    model_config = ConfigDict(from_attributes=True, defer_build=True)
-    traceback: Undumped[str | None] = None
-    records: list[AttemptRecord] = []
-    """What each attempt and iteration ran with, oldest first."""
-
-
-class Run(RunResult):
-    model_config = ConfigDict(from_attributes=True, defer_build=True)
-    tasks: dict[str, RunTask] = {}  # type: ignore[assignment]
-    pythons: dict[str, PythonEnvironment] = {}
-    """The environments that the tasks' records name, by id."""
 
 
 class RunSummary(Run):
@@ -106,6 +96,7 @@ def _in_worker(method: Callable[P, T]) -> Callable[P, T]:
             raise NbpError("A foreground run needs the main thread. Leave out `foreground`.")
         # The fork server warms up while the method imports Dagster.
         with warm_kernels():
+            warm_up(cast(Service, arguments[0])._project.cache)
             return method(*arguments, **options)
 
     return call
@@ -283,16 +274,32 @@ class Runs(Service):
         return [RunSummary.model_validate(result) for result in results]
 
     def show(self, run: str) -> Run:
+        with self._instance() as instance:
+            return self._shown(instance, run)
+
+    def diff(self, before: str, after: str | None = None) -> "RunDiff":
+        """Compares two runs. One run alone is compared with the last success before it."""
+        from notebook_platform.orchestration.runs.lookup import last_success_before
+        from notebook_platform.service.diff.comparison import Comparison
+
+        project = self._project
+        with self._instance() as instance:
+            show = partial(self._shown, instance)
+            runs = [show(run) for run in (before, after) if run is not None]
+            if after is None:
+                runs.insert(0, show(last_success_before(project, instance, runs[0].run_id)))
+            return Comparison(project, instance, show).of_runs(*runs)
+
+    def _shown(self, instance: "dg.DagsterInstance", run: str) -> Run:
         from notebook_platform.orchestration.runs.lookup import find_result
         from notebook_platform.orchestration.state.history import relocated
         from notebook_platform.orchestration.state.identity import former_roots
 
-        with self._instance() as instance:
-            result = find_result(self._project, instance, run)
-            former, root = former_roots(self._project), str(self.root)
-            for name, task in result.tasks.items():
-                result.tasks[name] = relocated(task, former, root)
-            return self._with_records(instance, result)
+        result = find_result(self._project, instance, run)
+        former, root = former_roots(self._project), str(self.root)
+        for name, task in result.tasks.items():
+            result.tasks[name] = relocated(task, former, root)
+        return self._with_records(instance, result)
 
     def _with_records(self, instance: "dg.DagsterInstance", result: RunResult) -> Run:
         from notebook_platform.service.records import records_of

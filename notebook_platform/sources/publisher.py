@@ -27,8 +27,8 @@ def publish(project: Project, name: str, message: str | None = None) -> Snapshot
         for fetch in list(start_fetches(project, code.origins.values(), None)):
             fetch.wait(threading.Event())
         for task in code.workflow.tasks:
-            if not task.disabled and (file := task.spec.code):
-                code.source(file, task.spec.code_format)
+            if not task.disabled and (named := task.spec.code):
+                code.source(named, task.spec.code_format)
         if own_files := code.own_files:
             mirror = Mirror(project, draft.files)
             # A version lasts for months, so it also keeps what only a computed name leads to.

@@ -58,7 +58,7 @@ class Kernel:
             for name, value in choice.spec.env.items()
         }
         command = self.manager.format_kernel_cmd()
-        self.tree = ProcessTree(command, placement.with_env(env), may_fork=choice.may_fork)
+        self.tree = ProcessTree(command, placement.with_env(env), choice.forkable)
         # Plain sockets, so that one poll can wait for them, the process's pipes and its exit.
         self.session = self.manager.session
         self._shell = self.manager.connect_shell()

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 
-from notebook_platform import runtime
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_venv
+from notebook_platform.execution.packages.kernel_packages import FOR_KERNELS, task_python
+from notebook_platform.execution.packages.overlay_venv import Virtualenv
+from notebook_platform.execution.processes.supervised import Forkable
+from notebook_platform.execution.processes.task_python import KERNEL, TaskPython
+from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.inspection import NotebookFacts
-
-START_PROGRAM = str(Path(runtime.__file__).with_name("start.py"))
 
 
 @dataclass(frozen=True)
@@ -19,33 +19,32 @@ class KernelChoice:
     spec: KernelSpec
     is_ours: bool = False
     """Whether the kernel runs `notebook_platform.runtime`."""
-    may_fork: bool = False
+    forkable: Forkable | None = None
     restarted: "KernelChoice | None" = None
     """The kernel that `restartPython` starts."""
 
 
 def python_kernel(
-    venv: Virtualenv,
-    overlay: Virtualenv,
-    facts: NotebookFacts,
-    notice: Callable[[str], None],
+    running: RunningAttempt, venv: Virtualenv, overlay: Virtualenv, facts: NotebookFacts
 ) -> KernelChoice:
     if facts.kernel_name not in (None, "", "python", "python3"):
-        notice(
+        running.notice(
             f'The notebook names the kernel "{facts.kernel_name}". '
             f"It runs in the task's environment instead, on Python {venv.version}."
         )
+    # %pip may have replaced a package that the kernel itself imports.
+    restarted = TaskPython(str(overlay.python), overlay.version)
+    python = task_python(running, venv, overlay, FOR_KERNELS)
     return KernelChoice(
-        _python_spec(venv),
+        _python_spec(python),
         is_ours=True,
-        may_fork=venv == platform_venv(),
-        # %pip may have replaced a package that the kernel itself imports.
-        restarted=KernelChoice(_python_spec(overlay), is_ours=True),
+        forkable=Forkable(python, running.attempt.project.cache),
+        restarted=KernelChoice(_python_spec(restarted), is_ours=True),
     )
 
 
-def _python_spec(venv: Virtualenv) -> KernelSpec:
-    command = [str(venv.python), "-P", START_PROGRAM, "kernel", "{connection_file}"]
+def _python_spec(python: TaskPython) -> KernelSpec:
+    command = python.command(KERNEL, "{connection_file}")
     return KernelSpec(argv=command, language="python", display_name="Python 3")
 
 

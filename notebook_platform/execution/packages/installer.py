@@ -14,6 +14,7 @@ from notebook_platform.execution.packages.interpreters import base_venv, venv_of
 from notebook_platform.execution.packages.layers import Layer, Plan, installed
 from notebook_platform.execution.packages.logins import expanded
 from notebook_platform.execution.packages.overlay_venv import PLATFORM, Virtualenv, make_overlay
+from notebook_platform.execution.packages.probing import OLDEST
 from notebook_platform.execution.packages.requirement_lines import (
     RequirementSet,
     gather,
@@ -25,7 +26,6 @@ from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import Requirements
 from notebook_platform.runtime.integrations.vendor_modules import REPLACED_PACKAGES
 
-_KERNEL_PACKAGES = ("ipykernel>=6.29,<7", "ipython>=8.18,<10", "pip")
 _INDEX_URL = re.compile(r"(?:-i|--index-url)[ =]*(\S+)")
 
 
@@ -112,17 +112,17 @@ class _RequirementsLayer(Layer):
         shown = readable(", ".join(self.asked[0]))
         self.running.notice(f"Installing {shown or f'Python {self._python}'}")
         if self._python:
-            wanted = f"{self._python},>=3.11"
+            wanted = "{},>={}.{}".format(self._python, *OLDEST)
             run_uv(self.running, "venv", "--no-project", "--python", wanted, str(folder))
             self._run_uv(folder, plans[0], anew)
         else:
-            with _base_packages_visible(make_overlay(folder, self.base)):
+            with base_packages_visible(make_overlay(folder, self.base)):
                 self._run_uv(folder, plans[0], anew)
         yield
 
     def _run_uv(self, folder: Path, plan: Plan, anew: bool) -> None:
         running, wanted = self.running, self.steps[0]
-        lines = [*wanted.lines, *(_KERNEL_PACKAGES if self._python else ())]
+        lines = list(wanted.lines)
         # An override also reaches the packages that others ask for, and this marker never holds.
         overrides = [f"{name}; os_name == 'none'" for name in REPLACED_PACKAGES]
         if plan.exactly:
@@ -149,7 +149,7 @@ class _RequirementsLayer(Layer):
 
 
 @contextmanager
-def _base_packages_visible(overlay: Virtualenv) -> Iterator[None]:
+def base_packages_visible(overlay: Virtualenv) -> Iterator[None]:
     """Lists the base's packages in the overlay within the block, each by its metadata alone."""
     # uv sees only the overlay, and would install newer copies of packages that already suit.
     stand_ins: dict[str, Path] = {}

@@ -6,12 +6,14 @@ loads, such as NumPy.
 
 import gc
 import io
+import json
 import os
 import select
 import shutil
 import signal
 import socket
 import sys
+import sysconfig
 import tempfile
 import time
 import tokenize
@@ -19,8 +21,9 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from notebook_platform.execution.processes.supervisor import execute, supervise
-from notebook_platform.execution.processes.warm_kernels import FORKED_KERNEL
+from notebook_platform.execution.processes.supervisor import die_with_parent, execute, supervise
+from notebook_platform.execution.processes.task_python import KERNEL
+from notebook_platform.execution.processes.warm_kernels import FORKED_KERNEL, READY, START_SERVER
 
 _IMPORTED_LATER = (
     *("notebook_platform.runtime.api", "notebook_platform.runtime.integrations.dagstermill"),
@@ -34,10 +37,11 @@ _IMPORTED_LATER = (
 """Modules that each kernel would otherwise import itself. Not every IPython has them all."""
 
 
-def serve(listener: socket.socket) -> None:
+def main(descriptor: str, greeting: str = "") -> None:
     """Forks a supervisor for each connection, until the owner's exit closes standard input."""
+    listener = socket.socket(fileno=int(descriptor))
     gc.disable()
-    import_module("notebook_platform.runtime.kernel.app")
+    import_module(KERNEL)
     for module in _IMPORTED_LATER:
         with suppress(ImportError):
             import_module(module)
@@ -53,6 +57,10 @@ def serve(listener: socket.socket) -> None:
                 listener.close()
                 os.setsid()
                 gc.enable()
+                if greeting:
+                    step.sendall(greeting.encode())
+                if step.recv(1, socket.MSG_PEEK) == START_SERVER:
+                    _become_server(step)
                 supervise(step, _run)
             finally:
                 os._exit(0)
@@ -60,13 +68,29 @@ def serve(listener: socket.socket) -> None:
     shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)
 
 
+def _become_server(step: socket.socket) -> None:
+    """Runs the fork server of another environment, on the socket that the step sends."""
+    _, (listener,), _, _ = socket.recv_fds(step, 1, 1)
+    request = json.load(step.makefile("rb"))
+    die_with_parent()
+    os.set_inheritable(listener, True)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    command = [*request["command"], str(listener), READY.decode()]
+    os.execve(command[0], command, request["env"])
+
+
 def _run(command: list[str]) -> None:
     if command[0] != FORKED_KERNEL:
         execute(command)
+    if _is_customized():
+        execute(command[1:])
     time.tzset()
     tempfile.tempdir = None
-    import_module("notebook_platform.runtime.kernel.app").main(*command[1:])
+    import_module(KERNEL).main(command[-1])
 
 
-if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+def _is_customized() -> bool:
+    """Returns whether the user's own code runs as Python starts."""
+    modules = filter(None, map(sys.modules.get, ("sitecustomize", "usercustomize")))
+    stdlib = Path(sysconfig.get_path("stdlib"))
+    return any(Path(module.__file__ or "").parent != stdlib for module in modules)

@@ -21,6 +21,7 @@ from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.deadline import POLL_INTERVAL
 from notebook_platform.execution.failures import Exit, Failure
 from notebook_platform.execution.processes import process_tree, supervisor
+from notebook_platform.execution.processes.task_python import TaskPython
 from notebook_platform.execution.processes.warm_kernels import (
     FORKED_KERNEL,
     SCRATCH_PREFIX,
@@ -51,11 +52,21 @@ class Placement:
         return replace(self, env={**self.env, **env})
 
 
+@dataclass(frozen=True)
+class Forkable:
+    """The Python of a kernel that may be forked, and the cache in which to note its use."""
+
+    python: TaskPython
+    cache: Path
+
+
 class ProcessTree:
     """A program and all that it starts. Leaving the `with` block ends them and waits for that."""
 
-    def __init__(self, command: Sequence[str], placement: Placement, *, may_fork: bool = False):
-        """Starts the command. `may_fork` is for our kernel, with its connection file last."""
+    def __init__(
+        self, command: Sequence[str], placement: Placement, forkable: Forkable | None = None
+    ) -> None:
+        """Starts the command. `forkable` is for our kernel, with its connection file last."""
         self.exit: Exit | None = None
         self._placement = placement
         self._mark = uuid.uuid4().hex
@@ -65,17 +76,14 @@ class ProcessTree:
         self._own_supervisor: subprocess.Popen[bytes] | None = None
         self._pipes: dict[int, tuple[str, codecs.IncrementalDecoder]] = {}
         server = running_fork_server()
-        self._socket = socket.socket(socket.AF_UNIX)
-        if server and self._socket.connect_ex(str(server.address)) == 0:
-            if may_fork and server.can_fork(placement.env):
-                command = [FORKED_KERNEL, command[-1]]
-        else:
-            self._start_supervisor()
-        self._request(command)
+        warm = None
+        if server and forkable:
+            warm = server.connect_for_kernel(forkable.python, placement.env, forkable.cache)
+        self._socket = warm or (server and server.connect()) or self._start_supervisor()
+        self._request([FORKED_KERNEL, *command] if warm else command)
 
-    def _start_supervisor(self) -> None:
-        self._socket.close()
-        self._socket, theirs = socket.socketpair()
+    def _start_supervisor(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
         with theirs:
             self._own_supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", supervisor.__name__],
@@ -84,6 +92,7 @@ class ProcessTree:
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
+        return ours
 
     def _request(self, command: Sequence[str]) -> None:
         place = self._placement

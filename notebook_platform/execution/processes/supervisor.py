@@ -99,7 +99,7 @@ def _become(program: Program, request: dict[str, Any], stdout: int, stderr: int)
         if request["mounted"]:
             os.chdir("/")
             namespace.enter(*request["mounted"])
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (stdout, 1), (stderr, 2)):
             os.dup2(source, target)
         os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
@@ -234,6 +234,10 @@ class _Watch:
         elif self._reap():
             process_tree.end_all(process_tree.descendants)
             self._reap()
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def execute(command: list[str]) -> NoReturn:

@@ -1,27 +1,43 @@
-"""Runs the fork server, which supplies warm kernels, for as long as a run needs it."""
+"""Runs the fork servers, which supply warm kernels, for as long as a run needs them.
 
+The first runs on the platform's Python. It starts one more for each other environment in use.
+"""
+
+import hashlib
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from notebook_platform.base.atomic import write_file
+from notebook_platform.execution.processes.task_python import FORK_SERVER, PLATFORMS, TaskPython
 
 SCRATCH_PREFIX = "nbp-"
 FORKED_KERNEL = "<forked kernel>"
-"""The program name that asks the fork server for a forked kernel in place of an exec."""
+"""This goes before a kernel's command, to ask the fork server for a fork in place of an exec."""
+START_SERVER = b"s"
+READY = b"r"
 
 _READ_AT_START = (
     *("PYTHON", "LD_", "DYLD_", "MALLOC_", "GLIBC_", "OPENSSL_"),
     *("LANG", "LC_", "LOCPATH", "HOME", "COVERAGE_", "SETUPTOOLS_"),
 )
 """Prefixes of the variables that an interpreter reads once, so that a fork cannot change them."""
+_SET_BY_US = ("PYTHONNOUSERSITE", "PYTHON_CPU_COUNT")
+_MOST_SERVERS = 8
+_PATIENCE = 10
+_LAST_USED_FILE = "last-kernel.json"
+
+Changes = Mapping[str, str | None]
+"""The variables that differ from the first server's. `None` is for one that is not set."""
 
 
 @dataclass
@@ -31,8 +47,53 @@ class ForkServer:
     variables: dict[str, str]
     users: int = 0
 
-    def can_fork(self, env: Mapping[str, str]) -> bool:
-        return _read_at_start(env) == self.variables and not _is_customized()
+    def connect(self) -> socket.socket | None:
+        """Returns a connection to a new supervisor, unless the server has died."""
+        return _connected(self.address)
+
+    def connect_for_kernel(
+        self, python: TaskPython, env: Mapping[str, str], cache: Path
+    ) -> socket.socket | None:
+        """Returns a connection to a supervisor that can fork this kernel, if there may be one."""
+        read = _read_at_start(env, python)
+        ours = _read_at_start(self.variables, python)
+        changes = {name: read.get(name) for name in read | ours if read.get(name) != ours.get(name)}
+        if python == PLATFORMS and not changes:
+            _remember(cache, "")
+            return self.connect()
+        # What a task sets may be a secret, or load a library that does not survive a fork.
+        if any(value is not None and name not in _SET_BY_US for name, value in changes.items()):
+            return None
+        if connection := _connected(self.start_another(python, changes)):
+            # Where the environment is broken, an ordinary kernel shows why.
+            with suppress(OSError):
+                connection.settimeout(_PATIENCE)
+                if connection.recv(1) == READY:
+                    connection.settimeout(None)
+                    _remember(cache, _described(python, changes))
+                    return connection
+            connection.close()
+        return None
+
+    def start_another(self, python: TaskPython, changes: Changes) -> Path:
+        """Has the server for another environment started, and returns its address at once."""
+        name = hashlib.sha256(_described(python, changes).encode()).hexdigest()[:16]
+        address = self.address.with_name(name)
+        env = {**self.variables, **changes}
+        request = {
+            "command": python.command(FORK_SERVER),
+            "env": {name: value for name, value in env.items() if value is not None},
+        }
+        # Only the first step to ask can bind the address.
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
+            if len(list(address.parent.iterdir())) < _MOST_SERVERS:
+                listener.bind(str(address))
+                listener.listen(socket.SOMAXCONN)
+                if connection := self.connect():
+                    with connection:
+                        socket.send_fds(connection, [START_SERVER], [listener.fileno()])
+                        connection.sendall(json.dumps(request).encode())
+        return address
 
 
 _server: ForkServer | None = None
@@ -74,9 +135,8 @@ def _start() -> ForkServer:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(address))
         listener.listen(socket.SOMAXCONN)
-        module = "notebook_platform.execution.processes.fork_server"
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(listener.fileno())],
+            PLATFORMS.command(FORK_SERVER, str(listener.fileno())),
             env=variables,
             cwd="/",
             stdin=subprocess.PIPE,
@@ -88,17 +148,36 @@ def _start() -> ForkServer:
     return ForkServer(address, process, variables)
 
 
-def _is_customized() -> bool:
-    """Returns whether the user's own code runs as Python starts."""
-    # The fork server has run the same start-up modules as this process.
-    modules = filter(None, map(sys.modules.get, ("sitecustomize", "usercustomize")))
-    stdlib = Path(sysconfig.get_path("stdlib"))
-    return any(Path(module.__file__ or "").parent != stdlib for module in modules)
+def warm_up(cache: Path) -> None:
+    """Starts the server for the environment of a project's last kernel, ahead of its first task."""
+    with suppress(OSError, ValueError, TypeError):
+        python, changes = json.loads((cache / _LAST_USED_FILE).read_bytes())
+        if _server:
+            _server.start_another(TaskPython(**python), changes)
 
 
-def _read_at_start(env: Mapping[str, str]) -> dict[str, str]:
+def _remember(cache: Path, described: str) -> None:
+    file = cache / _LAST_USED_FILE
+    with suppress(OSError):
+        if described != (file.read_text() if file.exists() else ""):
+            write_file(file, described)
+
+
+def _described(python: TaskPython, changes: Changes) -> str:
+    return json.dumps([asdict(python), changes], sort_keys=True)
+
+
+def _connected(address: Path) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    if connection.connect_ex(str(address)) == 0:
+        return connection
+    connection.close()
+    return None
+
+
+def _read_at_start(env: Mapping[str, str], python: TaskPython = PLATFORMS) -> dict[str, str]:
     read = {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
-    if sys.version_info < (3, 13):
+    if not python.is_at_least(3, 13):
         # Every task that has a size gets this variable, which an older Python does not know.
         read.pop("PYTHON_CPU_COUNT", None)
     return read

@@ -133,7 +133,7 @@ class Recorder:
                 texts = record.model_dump(include={"parameters", "arguments", "item", "item_key"})
                 redact = self._redactor.sparing_chance().data
                 record = record.model_copy(update={key: redact(one) for key, one in texts.items()})
-            attempt_records.save(context.folder, record, python and _label(python))
+            attempt_records.save(context.folder, record, _label(python) if python else None)
 
     def _without_secrets(self, text: str) -> str:
         return self._redactor.sparing_chance().text(text)

@@ -13,7 +13,8 @@ from pydantic import BaseModel, PlainSerializer
 
 from notebook_platform.base.collector import spare_lasting_objects
 from notebook_platform.base.errors import NbpError
-from notebook_platform.execution.processes.warm_kernels import warm_kernels
+from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_up
+from notebook_platform.registry.project import Project
 from notebook_platform.registry.stored_values import from_stored, to_stored
 
 
@@ -34,13 +35,15 @@ def _is_dismissed() -> bool:
 
 
 def _work(request: Request) -> None:
+    project = Project(request.root)
+    warm_up(project.cache)
+
     import dagster as dg
 
     from notebook_platform.orchestration.context.progress import Progress, current_progress
     from notebook_platform.orchestration.context.run_version import version_of
     from notebook_platform.orchestration.runs.start import start_repair, start_run
     from notebook_platform.orchestration.state.results import TaskResult
-    from notebook_platform.registry.project import Project
     from notebook_platform.sources.published_workflows import workflow_at
 
     class Watch(Progress):
@@ -56,7 +59,6 @@ def _work(request: Request) -> None:
             if run and run.status is dg.DagsterRunStatus.STARTED:
                 instance.report_run_canceling(run, "The task that ran this workflow has stopped.")
 
-    project = Project(request.root)
     reference: Any = dg.deserialize_value(request.instance)
     current_progress.set(Watch())
     with dg.DagsterInstance.from_ref(reference) as instance:

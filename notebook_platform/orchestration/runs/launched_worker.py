@@ -8,20 +8,24 @@ import sys
 from typing import IO, Any
 
 from notebook_platform.base.collector import spare_lasting_objects
-from notebook_platform.execution.processes.warm_kernels import warm_kernels
+from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_up
 
 
 def _work(run_id: str, lock: IO[str], serialized_instance: str) -> None:
+    from notebook_platform.registry.project import find_project
+
+    project = find_project()
+    warm_up(project.cache)
+
     import dagster as dg
 
     from notebook_platform.dagster_compat.launches import execute_launched_run
     from notebook_platform.orchestration.runs import dead_workers
-    from notebook_platform.registry.project import find_project
 
     reference: Any = dg.deserialize_value(serialized_instance)
     with (
         dg.DagsterInstance.from_ref(reference) as instance,
-        dead_workers.watched(find_project(), instance, run_id, lock),
+        dead_workers.watched(project, instance, run_id, lock),
     ):
         # Standard error says why a worker could not start. From here on, the run's log does.
         os.dup2(1, 2)

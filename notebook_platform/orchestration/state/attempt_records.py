@@ -155,7 +155,8 @@ class _Reader:
             record.state, record.ended = TaskState(result["state"]), time
             record.item_key = iteration["key"]
             _fill(record, read(_ATTEMPT))
-        elif (result := read(TASK_RECORD)) and (record := self._latest.get(step)):
+        elif (result := read(TASK_RECORD)) and step in self._latest:
+            record = self._latest[step]
             record.state = TaskState(result.get("state", record.state))
             record.ended = record.ended or time
             _fill(record, read(_ATTEMPT))

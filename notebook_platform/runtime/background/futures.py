@@ -49,7 +49,7 @@ def _read(original: Any, future: Any, /, *arguments: Any, **options: Any) -> Any
 
 def _cancel(original: Any, future: Any, /, *arguments: Any, **options: Any) -> Any:
     # A `map` that is dropped half read cancels the rest, though nobody has seen an error.
-    if isinstance(sys.exception(), GeneratorExit):
+    if isinstance(sys.exc_info()[1], GeneratorExit):
         return original(future, *arguments, **options)
     return _read(original, future, *arguments, **options)
 

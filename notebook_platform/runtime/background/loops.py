@@ -67,7 +67,7 @@ def _unhandled(original: Any, loop: Any, context: dict[str, Any]) -> None:
 
 def _cancel_rest(original: Any, loop: Any) -> None:
     """Lets the tasks finish that `asyncio.run` would cut short because nothing awaited them."""
-    if sys.exception() is None and origins.own_origin("asyncio"):
+    if sys.exc_info()[1] is None and origins.own_origin("asyncio"):
         for pause in waiting.pauses(partial(working, loop), since="asyncio.run's coroutine"):
             loop.run_until_complete(sys.modules["asyncio"].sleep(pause))
     original(loop)
@@ -79,9 +79,16 @@ def _is_idle(task: Any) -> bool:
     while (frame := getattr(step, "cr_frame", None)) and is_own(frame.f_globals):
         step = step.cr_await
     is_asleep = task._fut_waiter is not None and not task._fut_waiter.done()
-    if task.cancelling() and not task.get_loop().is_running():
+    if _is_told_to_end(task) and not task.get_loop().is_running():
         return True
     return is_asleep and getattr(step, "__qualname__", None) in _IDLE
+
+
+def _is_told_to_end(task: Any) -> bool:
+    if hasattr(task, "cancelling"):
+        return bool(task.cancelling())
+    # Python 3.10 keeps no count, so this is known only until the task next runs.
+    return bool(task._must_cancel or (task._fut_waiter and task._fut_waiter.cancelled()))
 
 
 def _unfinished() -> list[Any]:

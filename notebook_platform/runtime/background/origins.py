@@ -56,6 +56,11 @@ def is_in(namespace: Mapping[str, Any], *packages: str) -> bool:
     return any(name.startswith(f"{package}.") for package in packages)
 
 
+def runs(frame: FrameType, module: str, function: str) -> bool:
+    """Returns whether the frame is that of the module's function or method of this name."""
+    return frame.f_code.co_name == function and is_in(frame.f_globals, module)
+
+
 def is_library(namespace: Mapping[str, Any]) -> bool:
     """Returns whether these are the globals of an installed package."""
     package = str(namespace.get("__name__")).partition(".")[0]
@@ -77,7 +82,7 @@ def caller(*through: str) -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame and is_in(frame.f_globals, *_WRAPPERS, *through):
         # A loop's callback does not act for the code that runs the loop.
-        frame = None if frame.f_code.co_qualname == "Handle._run" else frame.f_back
+        frame = None if runs(frame, "asyncio.events", "_run") else frame.f_back
     return frame
 
 

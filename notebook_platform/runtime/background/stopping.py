@@ -62,7 +62,7 @@ def _replace_workers(original: Any, /, *arguments: Any, **options: Any) -> None:
 def _send_result(original: Any, /, *arguments: Any, **options: Any) -> None:
     # The worker would hand the interrupt back as a result, and take its next job.
     original(*arguments, **options)
-    if isinstance(sys.exception(), KeyboardInterrupt) and is_stopped():
+    if isinstance(sys.exc_info()[1], KeyboardInterrupt) and is_stopped():
         raise SystemExit(1)
 
 

@@ -35,7 +35,7 @@ def ignore(failure: object) -> None:
 
 
 def _uncaught(show: Any, thread: threading.Thread) -> None:
-    error, hook = sys.exception(), threading.excepthook
+    error, hook = sys.exc_info()[1], threading.excepthook
     assert error
     is_handled = hook is not threading.__excepthook__ and not is_library(origins.globals_of(hook))
     matters = _origin(thread) or not thread.daemon or any(map(is_own, origins.globals_in(error)))
@@ -80,11 +80,11 @@ def _runs_own_code(stack: list[FrameType]) -> bool:
 def _is_idle(stack: list[FrameType]) -> bool:
     """Returns whether a thread, given from its innermost frame, waits to be given work."""
     top = stack[0]
-    if top.f_code.co_qualname == "socket.accept":
+    if origins.runs(top, "socket", "accept"):
         return True
     if is_in(top.f_globals, "selectors"):
         return any(frame.f_code.co_name in _SERVING for frame in stack)
-    if top.f_code.co_qualname == "Condition.wait":
+    if origins.runs(top, "threading", "wait") and "waiter" in top.f_code.co_varnames:
         names = top.f_locals
         is_asleep = names["timeout"] is None and names.get("waiter") in names["self"]._waiters
         # Under a library or a future, it waits for work that is going on elsewhere.

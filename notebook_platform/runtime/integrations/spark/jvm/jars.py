@@ -35,8 +35,7 @@ class Jar(NamedTuple):
 
     def is_at(self, file: Path) -> bool:
         try:
-            with file.open("rb") as content:
-                return hashlib.file_digest(content, "sha256").hexdigest() == self.sha256
+            return hashlib.sha256(file.read_bytes()).hexdigest() == self.sha256
         except OSError:
             return False
 

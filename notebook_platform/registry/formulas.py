@@ -193,7 +193,8 @@ def _as_argument(name: str, parameter: Parameter, value: Any, moment: datetime) 
     elif kind is ValueType.JSON and isinstance(value, date):
         raise FormulaError(name, "It gives a date, not JSON.", "Change the parameter's type.")
     try:
-        return typed_argument(value, kind)
+        is_fraction = parameter.takes_fractions and isinstance(value, float)
+        return typed_argument(value, ValueType.DOUBLE if is_fraction else kind)
     except ValueError as error:
         hint = "Change the parameter's type, or convert the value, as with round() or toDate()."
         raise FormulaError(name, f"Its value {error}.", hint) from None

@@ -14,6 +14,7 @@ from typing import Any
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.base.lfs import POINTER_CAUSE, is_pointer
 from notebook_platform.runtime.code_writes import CODE_SUFFIXES, Journal
+from notebook_platform.runtime.installed import is_installed
 from notebook_platform.runtime.integrations.patches import (
     Patch,
     apply_to_python,
@@ -92,7 +93,7 @@ class FileWatch:
         is_code = is_folder or Path(path).suffix.lower() in CODE_SUFFIXES
         if not is_code and self._mirror and path.startswith(self._root):
             is_code = os.path.isfile(Path(self._mirror, path.removeprefix(self._root)))  # noqa: PTH113
-        if is_code and path and "/site-packages/" not in path:
+        if is_code and path and not is_installed(path):
             self._journal.wrote(path)
 
     def _run(self, original: Any, /, *arguments: Any, **options: Any) -> Any:

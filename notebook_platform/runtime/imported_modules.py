@@ -6,6 +6,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from notebook_platform.runtime.installed import is_installed
 from notebook_platform.runtime.session import Session
 
 
@@ -18,7 +19,7 @@ def install(session: Session, settings: None) -> Callable[[bool], None]:
         files = [
             file
             for file in (_file_of(sys.modules.get(name)) for name in new)
-            if file.startswith(root) and file.endswith(".py") and "/site-packages/" not in file
+            if file.startswith(root) and file.endswith(".py") and not is_installed(file)
         ]
         if files:
             # A forked child of the task may outlive the step.

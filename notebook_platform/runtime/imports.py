@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any
 
 from notebook_platform.runtime.exits import compile_guarded
+from notebook_platform.runtime.installed import is_installed
 
 
 class _FreshLoader(machinery.SourceFileLoader):
@@ -39,7 +40,7 @@ def import_afresh(root: Path) -> None:
 
     def find_in_project(entry: str) -> Any:
         folder = Path(entry).absolute()
-        if not folder.is_relative_to(root) or "site-packages" in folder.relative_to(root).parts:
+        if not folder.is_relative_to(root) or is_installed(folder):
             raise ImportError(f"{entry} holds none of the project's code")
         return finder_for(entry)
 

@@ -15,7 +15,7 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-FIRST, LAST = "first", "last"
+FIRST, LAST = "first/site-packages", "last/site-packages"
 """These subfolders come before and after the environment's packages on `sys.path`."""
 
 
@@ -27,7 +27,7 @@ def before_packages() -> int:
 
 
 def _is_first(entry: str) -> bool:
-    return Path(entry).name == FIRST and Path(entry, "notebook_platform").is_symlink()
+    return entry.endswith(FIRST) and Path(entry, "notebook_platform").is_symlink()
 
 
 def _load_package() -> None:

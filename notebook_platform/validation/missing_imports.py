@@ -13,6 +13,8 @@ from notebook_platform.sources.snapshots import project_files
 from notebook_platform.sources.source import Source
 from notebook_platform.validation.task_code import TaskCode
 
+_BROUGHT = ("IPython", "ipykernel", "traitlets", "pip", "notebook_platform")
+"""A kernel has these in any environment."""
 _INSTALLS = re.compile(r"\b(pip3?|uv)\b.{0,40}\b(install|add)\b|\bsys\.modules\[.*\] *=[^=]")
 _MOVES = re.compile(r"\bsys\.path\b|\bchdir\b|\baddsitedir\b|^\s*%?(cd|pushd) ", re.MULTILINE)
 _PATH_WITHOUT_TEXT = re.compile(r"""(?m)\b(sys\.path\.(append|insert)|addsitedir)\([^"'\n]*$""")
@@ -39,7 +41,7 @@ class LateModules:
 
     def may_provide(self, module: str) -> bool:
         first, text = module.partition(".")[0], text_of(self._code)
-        if module in PROVIDED_MODULES or not self._code.is_complete:
+        if module in PROVIDED_MODULES or first in _BROUGHT or not self._code.is_complete:
             return True
         installs_later = len(_INSTALLS.findall(text)) > len(self._code.files[0].pip)
         if installs_later or _PATH_WITHOUT_TEXT.search(text):

@@ -140,6 +140,7 @@ def may_have_spark(project: Project, workflow: Workflow, task: Task) -> bool:
     with suppress(NbpError):
         setting, root = python_setting(project, workflow, task), project.root
         if venv := existing_venv(project, setting, root):
-            return any((folder / "pyspark").is_dir() for folder in venv.packages)
+            folders = () if venv.is_platform else venv.packages
+            return any((folder / "pyspark").is_dir() for folder in folders)
         return "pyspark" in locked_names(project, setting, root)
     return False

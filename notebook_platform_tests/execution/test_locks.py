@@ -74,7 +74,8 @@ def contents(root):
 
 
 def cached(sandbox):
-    return stale_caches(sandbox.project, datetime.now(UTC) + timedelta(days=1))
+    folders = stale_caches(sandbox.project, datetime.now(UTC) + timedelta(days=1))
+    return [folder for folder in folders if (folder / "pyvenv.cfg").exists()]
 
 
 def run_pinned(sandbox, code, **options):
@@ -179,7 +180,7 @@ def test_the_venv_outranks_the_lock_unless_that_is_named_or_the_pod_cannot_use_i
 def test_a_run_and_a_version_keep_their_lock_and_their_package(sandbox):
     locked_project(sandbox)
     began = pins.pinned(sandbox, JOB)
-    publish(sandbox.project, pins.workflow_of(JOB))
+    publish(sandbox.project, pins.daily(sandbox, JOB))
     package(sandbox, "second")
     lock(sandbox, '"greeting==2.0"')
     assert run_pinned(sandbox, began) == "1.0 first"

@@ -105,10 +105,9 @@ def test_a_failed_install_is_explained_and_not_cached(sandbox):
 
 def test_an_environment_on_another_python_stands_alone(sandbox, monkeypatch):
     wheel(sandbox, "greeting", "1.0")
-    # Only one interpreter is sure to be here, and a script needs no kernel from an index.
+    # Only one interpreter is sure to be here.
     old = replace(platform_venv(), release="3.0.0")
     monkeypatch.setattr(installer, "base_venv", lambda running: old)
-    monkeypatch.setattr(installer, "_KERNEL_PACKAGES", ())
     monkeypatch.setenv("PATH", str(BIN), prepend=":")
     ran = run_script(
         sandbox,

@@ -44,7 +44,7 @@ def start(module_sandbox, instance, monkeypatch):
             )
         )
         launch = {"project": module_sandbox.project, "instance": instance, "workflow": workflow}
-        return RunQueue(SimpleNamespace(**launch, run_id=run.run_id, tags=run.tags))
+        return RunQueue(SimpleNamespace(**launch, run_id=run.run_id, tags=run.tags, scratch=None))
 
     return start
 

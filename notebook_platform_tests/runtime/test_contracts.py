@@ -38,6 +38,7 @@ PARAMETERS = {
     r"SparkContext\.__init__": "self master appName",
     r"SparkContext\.(textFile|pickleFile)": "self name",
     r"SparkContext\.setCheckpointDir": "self dirName$",
+    r"RDD\.saveAs\w*HadoopDataset": "self",
     r"SparkContext\.\w+|RDD\.saveAs\w+|JavaMLReader\.load|Catalog\.refreshByPath": "self path",
     r"MLReadable\.load": "cls path$",
     r"DataSourceRegistration\.register": "self dataSource$",

@@ -125,7 +125,7 @@ def test_parameters_packages_inputs_and_rows_are_compared(runs):
     assert (load["parameters"], clean["parameters"]) == ({}, {"limit": pair("5", "6")})
     assert [version[:3] for version in clean["packages"].pop("greeting").values()] == ["1.0", "2.0"]
     assert clean["packages"] == clean["python"] == {}
-    read, written = clean["inputs"]["orders"].values(), load["outputs"]["Orders"].values()
+    read, written = clean["inputs"]["orders"].values(), load["outputs"]["orders"].values()
     assert [(one["version"], one["rows"]) for one in read] == [(1, 3), (2, 4)]
     assert [one["rows_written"] for one in written] == [3, 4]
     assert load["results"] == {"row_count": pair(3, 4)}
@@ -149,14 +149,13 @@ def test_loops_git_sources_and_called_workflows_are_compared(runs):
 
 def test_the_text_tells_the_same_and_no_form_holds_a_secret(module_sandbox, runs):
     text = module_sandbox.nbp("diff", runs.ids[1]).stdout
-    print(text)
 
     for line in (
         f"-  {runs.ids[0][:8]}  daily",
         "parameter rows: 3 -> 4",
         "code clean.ipynb, cell 3 changed (was cell 2)",
         "input orders: v1 (default), 3 rows -> v2 (default), 4 rows",
-        "output Orders: v1, 3 rows written -> v2, 4 rows written",
+        "output orders: v1, 3 rows written -> v2, 4 rows written",
         "iteration b: SUCCESS -> FAILED",
         "Task call/ask",
     ):

@@ -9,14 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import notebook_platform
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.packages.cached_folder import cached_folder
 from notebook_platform.execution.packages.installer import base_packages_visible
 from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_venv
 from notebook_platform.execution.packages.uv_command import run_uv
-from notebook_platform.execution.processes.task_python import PLATFORMS, TaskPython
+from notebook_platform.execution.processes.task_python import TaskPython
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.runtime.start import FIRST, LAST
 from notebook_platform.runtime.startup import BASE_PATH_FILE
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 FOR_SCRIPTS = ("pip",)
 FOR_KERNELS = ("ipykernel>=6.29,<7", "ipython>=8.18,<10", *FOR_SCRIPTS)
 _REPLACED_FILE = "replaced.json"
-_PLATFORM = Path(notebook_platform.__file__).parent
+_PLATFORM = Path(__file__).parents[2]
 
 
 def task_python(
@@ -35,8 +34,8 @@ def task_python(
 ) -> TaskPython:
     """Returns the environment's Python with the wanted packages, which the overlay gets too."""
     platform = platform_venv()
-    if venv == platform:
-        return PLATFORMS
+    if venv.is_platform:
+        return TaskPython(str(venv.python), venv.version)
     folders = dict.fromkeys((*venv.packages, *platform.packages))
     identity = [wanted, str(venv.python.resolve()), venv.version, str(_PLATFORM)]
     identity += [[str(folder), *_package_names(folder)] for folder in folders]
@@ -69,7 +68,7 @@ def _build(
     plan = kernel_plan.plan_kernel(wanted, theirs, ours, venv.version)
     first, last = folder / FIRST, folder / LAST
     first.mkdir(parents=True)
-    last.mkdir()
+    last.mkdir(parents=True)
     if plan.needs_index:
         kept = {name: found for name, found in theirs.items() if name not in plan.replaced}
         try:

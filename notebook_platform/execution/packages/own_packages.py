@@ -17,8 +17,8 @@ _LINKED = "own-packages"
 _PLACE = re.compile("\0([^\0]*)\0")
 _FOLLOWER = (
     "import os, site; "
-    f"(lambda at: os.path.isdir(at) and site.addsitedir(at))"
-    f"(os.path.join(os.environ.get('VIRTUAL_ENV') or os.devnull, {_LINKED!r}))\n"
+    f"at = os.path.join(os.environ.get('VIRTUAL_ENV') or os.devnull, {_LINKED!r}); "
+    "os.path.isdir(at) and site.addsitedir(at)\n"
 )
 """The line by which the cached virtualenv's own programs, such as `pytest`, follow the overlay."""
 _GENERATED = "_nbp_generated"

@@ -120,17 +120,21 @@ def _foreign_default(name: str, cell: int, value: Any) -> Default:
     return Default(name, cell, value, type(value), sample=_SAMPLE_ITEMS.get(type(value)))
 
 
-def _allows_none(node: ast.expr | None) -> bool:
-    match node:
-        case ast.Constant(value=str(text)):
-            return _allows_none(parse_expression(text))
-        case ast.BinOp(left=left, right=right):
-            return _allows_none(left) or _allows_none(right)
-        case ast.Subscript(value=outer, slice=ast.Tuple(members)) if _is_named(outer, "Union"):
-            return any(map(_allows_none, members))
-        case ast.Subscript(value=outer):
-            return _is_named(outer, "Optional")
-    return isinstance(node, ast.Constant) and node.value is None
+def _allows_none(annotation: ast.expr | None) -> bool:
+    members = [annotation]
+    for node in members:
+        match node:
+            case ast.Constant(value=None):
+                return True
+            case ast.Constant(value=str(text)):
+                members.append(parse_expression(text))
+            case ast.BinOp(left=left, right=right):
+                members += left, right
+            case ast.Subscript(value=outer, slice=ast.Tuple(inner)) if _is_named(outer, "Union"):
+                members += inner
+            case ast.Subscript(value=outer) if _is_named(outer, "Optional"):
+                return True
+    return False
 
 
 def _is_named(node: ast.expr, name: str) -> bool:

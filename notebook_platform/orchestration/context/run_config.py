@@ -244,7 +244,7 @@ def launchpad_default(parameter: Parameter) -> Any:
 
 def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
     argument = _typed(name, parameter, value)
-    if parameter.type is ValueType.DOUBLE and argument.value is not None:
+    if parameter.takes_fractions and isinstance(argument.value, float):
         default = fixed_default(parameter)
         # A number alone would lose its digits, or be taken for a default that has other ones.
         is_mistaken = default and default.value == argument.value and default.text != argument.text

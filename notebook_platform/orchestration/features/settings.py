@@ -61,7 +61,7 @@ def _schema(loaded: LoadedWorkflow) -> dg.Shape:
 
 def _field(name: str, parameter: Parameter, platform: Platform) -> dg.Field:
     kind: Any = CONFIG_TYPES.get(parameter.type, str)
-    if kind is float:
+    if parameter.takes_fractions:
         kind = dg.ScalarUnion(float, {TEXT: str})
     if parameter.optional:
         kind = dg.Noneable(kind)

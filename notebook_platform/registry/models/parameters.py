@@ -18,6 +18,8 @@ from notebook_platform.registry.values import (
     typed_argument,
 )
 
+_FRACTION = re.compile(r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE]-[0-9]+)")
+
 
 class Parameter(Model):
     """A typed parameter. A bare value is short for `{default: value}`."""
@@ -66,6 +68,11 @@ class Parameter(Model):
     def is_required(self) -> bool:
         return self.default is None and self.formula is None and not self.optional
 
+    @property
+    def takes_fractions(self) -> bool:
+        """Whether it does so by its type, or because a default such as `1` does not forbid it."""
+        return self.type is ValueType.DOUBLE or (self._is_bare and self.type is ValueType.INTEGER)
+
     def argument(self, raw: Any) -> Argument:
         """Returns a value as this parameter's argument. Raises `ValueError`."""
         if raw is None and self.type is ValueType.JSON:
@@ -74,23 +81,19 @@ class Parameter(Model):
             raise ValueError("None needs optional: true on the parameter")
         if self.optional and raw in NONE_WORDS:
             raw = None
+        is_fraction = self.takes_fractions and _FRACTION.fullmatch(str(raw).strip())
+        kind = ValueType.DOUBLE if is_fraction else self.type
         try:
-            argument = typed_argument(raw, self.type)
+            argument = typed_argument(raw, kind)
         except ValueError as error:
-            raise ValueError(f"{error}{self._remedy(str(raw))}") from None
-        if not self._is_bare or self.type is not ValueType.DOUBLE or raw is None:
+            remedy = ", and the parameter does not have optional: true" * (raw in NONE_WORDS)
+            raise ValueError(f"{error}{remedy}") from None
+        if not self._is_bare or kind is not ValueType.DOUBLE or raw is None:
             return argument
         # Only its looks made it a number, so the notebook's default has the last word.
-        text = argument.text.strip()
+        text, argument = argument.text.strip(), replace(argument, declared=kind is self.type)
         is_usual = text == repr(argument.value)
         return argument if is_usual else replace(argument, value=SpelledNumber(text))
-
-    def _remedy(self, text: str) -> str:
-        if text in NONE_WORDS:
-            return ", and the parameter does not have optional: true"
-        if self._is_bare and self.type is ValueType.INTEGER and re.fullmatch(r"-?\d*\.\d+", text):
-            return f". For fractions, write the workflow's default as {self.default}.0"
-        return ""
 
 
 def formula_in(value: Any) -> str | None:

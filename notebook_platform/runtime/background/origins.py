@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from notebook_platform.runtime import session
+from notebook_platform.runtime.installed import is_installed
 
 _PLATFORM = f"{Path(__file__).parents[2]}{os.sep}"
 _WRAPPERS = ("notebook_platform.runtime.background", "notebook_platform.runtime.integrations")
@@ -39,7 +40,7 @@ def is_project_module(namespace: Mapping[str, Any]) -> bool:
     return (
         session.is_active()
         and file.startswith(f"{session.current().root}{os.sep}")
-        and "site-packages" not in file
+        and not is_installed(file)
         and not is_in(namespace, "notebook_platform")
     )
 

@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+import venv
 from collections.abc import Iterator
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -110,6 +111,16 @@ def validate(bench: Bench) -> Iterator[Row]:
     yield grows("`nbp validate` on 200 notebooks, against not compiling them", *times, 2)
 
 
+def team(bench: Bench) -> Iterator[Row]:
+    theirs = Bench(bench.folder.with_name("team"))
+    venv.create(theirs.folder / ".venv", symlinks=True)
+    once(theirs.ours(1))
+    single, chain = (in_turns([theirs.ours(n), bench.ours(n)], 7) for n in (1, 41))
+    each = [(long - short) / 40 for long, short in zip(chain, single, strict=True)]
+    yield grows("One more task in the team's `.venv`, against ours", *each, 1.15)
+    yield grows("`nbp run` of one notebook there, against ours", *single, 1.15)
+
+
 def memory(bench: Bench) -> Iterator[Row]:
     ours = [memory_while_held(bench.ours(n, "holds", chained=False), n) for n in (1, 4)]
     stock = [
@@ -180,7 +191,7 @@ def spark(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> None:
-    of_runs = (task, start, fan, growth, registry, validate, memory, tick)
+    of_runs = (task, start, team, fan, growth, registry, validate, memory, tick)
     groups = {one.__name__: one for one in (*of_runs, windows, checks, merge, spark)}
     adopt_orphans()
     with tempfile.TemporaryDirectory() as folder:

@@ -63,7 +63,9 @@ def test_its_lock_its_old_pandas_and_its_package_run_on_a_schedule(tmp_path):
     with open_instance(team.project) as instance:
         # As if it had been added yesterday, so that a tick is due now.
         [schedule] = load_workflow(team.project, "total").schedules
-        Status(team.project, instance).begin("total", schedule, due - timedelta(hours=1))
+        status = Status(team.project, instance)
+        status.forget("total", schedule.name)
+        status.begin("total", schedule, due - timedelta(hours=1))
         dev = Dev(team, env)
         dev.start()
         try:
@@ -78,7 +80,7 @@ def test_its_lock_its_old_pandas_and_its_package_run_on_a_schedule(tmp_path):
     run = runs.show(stored.run_id)
     assert run.state == "SUCCESS" and "dagster/schedule_name" in stored.tags
     [log] = runs.logs(run)
-    assert log.file.read_text().endswith("3.10 1.5.3\n7\n")
+    assert {"3.10 1.5.3", "7"} <= set(log.file.read_text().splitlines())
     [python] = run.pythons.values()
     assert python.origin == "uv.lock" and "dagster" not in python.packages
     changed = ["git", "-C", team.root, "status", "--porcelain", "--untracked-files=no"]

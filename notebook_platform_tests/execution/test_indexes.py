@@ -2,6 +2,7 @@
 
 import os
 import re
+from types import SimpleNamespace
 
 import pytest
 from pytest_httpserver import HTTPServer
@@ -9,6 +10,7 @@ from werkzeug import Response
 
 from notebook_platform.execution.packages import uv_settings
 from notebook_platform.notebooks.analysis.leading_pip import leading_pip
+from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform_tests.execution.attempts import run_cells, run_script
 from notebook_platform_tests.execution.test_virtualenvs import SHOW, wheel
 
@@ -42,7 +44,7 @@ class Index:
 
 @pytest.fixture
 def indexes(sandbox, monkeypatch, tmp_path):
-    """A private index, and one that counts as the public one. No other is ever asked."""
+    """A private index, and one in the place of the public one, which uv asks by default."""
     (sandbox.root / "wheels").mkdir()
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)
@@ -51,12 +53,12 @@ def indexes(sandbox, monkeypatch, tmp_path):
     monkeypatch.setenv("PIP_CACHE_DIR", str(tmp_path / "pip"))
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(sandbox.root / "pip.conf"))
-    monkeypatch.setattr(uv_settings, "_PUBLIC_HOSTS", ("localhost",))
-    with HTTPServer("127.0.0.1") as first, HTTPServer("localhost") as second:
+    with HTTPServer("127.0.0.1") as first, HTTPServer("127.0.0.1") as second:
         private, public = Index(sandbox, first, PASSWORD), Index(sandbox, second)
         private.add("greeting", "1.0", "private")
         public.add("greeting", "9.0", "a stranger's")
         public.add("common", "1.0")
+        monkeypatch.setenv("UV_DEFAULT_INDEX", public.url)
         yield private, public
 
 
@@ -67,7 +69,7 @@ def configure(sandbox, index, extra=""):
 @pytest.mark.parametrize("is_main", [True, False])
 def test_a_private_name_is_never_looked_up_on_the_public_index(sandbox, indexes, is_main):
     private, public = indexes
-    configure(sandbox, *[private.url, public.url][:: 1 if is_main else -1])
+    configure(sandbox, *([private.url] if is_main else [public.url, private.url]))
     ran = run_script(
         sandbox, f"import common; {SHOW}", task={"requirements": ["greeting", "common"]}
     )
@@ -116,7 +118,23 @@ def test_a_leading_pip_installs_once(sandbox, indexes):
         (["%pip install a", "%pip uninstall -y a"], []),
     ],
 )
-def test_only_a_command_that_nothing_before_it_can_affect_is_cached(cells, cached):
-    cells = [{"cell_type": "code", "source": source, "metadata": {}} for source in cells]
-    found = leading_pip({"cells": cells, "metadata": {}})
+def test_only_a_command_that_nothing_before_it_can_affect_is_cached(sandbox, cells, cached):
+    found = leading_pip(read_plain(sandbox.notebook("a.ipynb", *cells), "a.ipynb"))
     assert [name for command in found.commands for name in command.packages] == cached
+
+
+PUBLIC = f"https://{uv_settings._PUBLIC_HOSTS[0]}/simple"
+
+
+@pytest.mark.parametrize(
+    ("index", "extras", "expected"),
+    [
+        ("ours", [], {"UV_INDEX_URL": "ours"}),
+        ("ours", [PUBLIC], {"UV_EXTRA_INDEX_URL": "ours"}),
+        (PUBLIC, ["ours"], {"UV_EXTRA_INDEX_URL": "ours"}),
+        ("ours", ["more"], {"UV_EXTRA_INDEX_URL": "more", "UV_INDEX_URL": "ours"}),
+    ],
+)
+def test_the_public_index_is_asked_last_or_not_at_all(index, extras, expected):
+    pip = SimpleNamespace(index_url=index, extra_index_urls=extras)
+    assert uv_settings._indexes(pip, {}, None, None) == expected

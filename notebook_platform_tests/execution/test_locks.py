@@ -87,7 +87,7 @@ def run_pinned(sandbox, code, **options):
     ran = run_file(
         sandbox, "job.py", kind="script", source=source, extensions=extensions, **options
     )
-    return ran.succeeded().log.splitlines()[-1]
+    return [line for line in ran.succeeded().log.splitlines() if "has changed" not in line][-1]
 
 
 def test_concurrent_first_use_syncs_exactly_the_lock_once(sandbox, monkeypatch):

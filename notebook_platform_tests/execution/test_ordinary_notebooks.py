@@ -2,6 +2,7 @@
 
 import pytest
 
+from notebook_platform.runtime.integrations import spark
 from notebook_platform_tests.execution.attempts import run_cells, run_file, run_script
 from notebook_platform_tests.execution.test_interpreters import make_venv
 
@@ -81,7 +82,8 @@ def test_without_spark_a_probe_takes_its_local_branch_and_dbutils_still_works(sa
 
 def test_with_spark_a_probe_finds_a_cluster(sandbox):
     pytest.importorskip("pyspark")
-    ran = run_cells(sandbox, *(f"{probe}\nprint(where)" for probe in PROBES)).succeeded()
+    cells = (f"{probe}\nprint(where)" for probe in PROBES)
+    ran = run_cells(sandbox, *cells, extensions={spark.__name__: None}).succeeded()
     assert ran.log.split() == ["cluster"] * len(PROBES)
 
 

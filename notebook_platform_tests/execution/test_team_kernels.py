@@ -138,7 +138,7 @@ def test_a_conda_environment_inside_the_project_is_none_of_its_code(sandbox):
         extensions={imported_modules.__name__: None},
         handlers={"imported_modules": imported.extend},
     )
-    assert ran.succeeded().log.startswith(f"{sandbox.root}/env/lib") and not imported
+    assert ran.succeeded().printed(0).startswith(f"{sandbox.root}/env/lib") and not imported
 
 
 @pytest.mark.service

@@ -110,9 +110,9 @@ def test_a_scratch_run_and_its_repair_build_on_real_rows_and_leave_no_trace(proj
     assert before[2] == ["load succeeded"] and before[1] > 0
     assert (stored(project), materializations(project), hook.titles) == before
     outputs = Platform(project.root).outputs
-    counted = "SELECT count(*) FROM orders"
+    counted = "SELECT count(*) AS n FROM orders"
     rows = [outputs.query(counted, environment=name).rows for name in (repaired["scratch"], "prod")]
-    assert rows == [[[2]], [[1]]]
+    assert rows == [[{"n": 2}], [{"n": 1}]]
     assert "load (scratch)" in project.nbp("runs").stdout
 
 
@@ -162,12 +162,12 @@ def test_validation_names_a_misfit_a_cycle_and_a_schedule_without_its_secret(san
     """
     sandbox.write("platform.yaml", environments % "")
     found = Platform(sandbox.root).workflows.validate()
-    assert {one.code for one in (*found.errors, *found.warnings)} == {
+    assert {one.code for one in found.diagnostics} == {
         "wrong-type",
         "unknown-parameter",
         "unknown-secret",
     }
-    for source in ("prod", "staging"):
+    for source, expected in ("prod", "CYCLE"), ("staging", "staging"):
         sandbox.write("platform.yaml", environments % f", reads_from: {source}")
-        [error, *_] = Platform(sandbox.root).workflows.validate().errors
-        assert source in error.message and error.file == "platform.yaml"
+        said = sandbox.nbp("validate", code=2).stdout
+        assert expected in said

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from notebook_platform.orchestration.context.run_config import settings_key
+from notebook_platform.orchestration.state.instance import instance_folder
 from notebook_platform_tests.projects import parameters
 
 WORKFLOW = """
@@ -70,11 +71,14 @@ def test_dates_and_decimals_are_task_values(run):
     assert run["tasks"]["after"]["exit_value"] == repr(expected)
 
 
-def test_dagsters_run_config_gives_a_default_of_1_a_fraction_and_keeps_a_whole_number(project):
+def test_dagsters_run_config_gives_a_default_of_1_a_fraction_and_keeps_a_whole_number(project, run):
     given = {"parameters": {"rate": 0.5, "count": 2**60 + 1}}
-    config = json.dumps({"resources": {settings_key("w"): {"config": given}}})
+    config = project.write(
+        "run.yaml", json.dumps({"resources": {settings_key("w"): {"config": given}}})
+    )
     module = ("-m", "notebook_platform.definitions")
-    project.call("dagster", "job", "execute", *module, "-j", "w", "--config-json", config)
+    home = {"DAGSTER_HOME": str(instance_folder(project.project))}
+    project.call("dagster", "job", "execute", *module, "-j", "w", "--config", config, env=home)
     [latest, *_] = project.json("runs")
     shown = project.json("runs", "show", latest["run_id"])["tasks"]["show"]["exit_value"]
     assert shown.startswith(f"[0.5, {2**60 + 1}, ")
@@ -83,10 +87,10 @@ def test_dagsters_run_config_gives_a_default_of_1_a_fraction_and_keeps_a_whole_n
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ("limit=0.5", "'0.5' is not a whole number"),
-        ("size=0.5", "'0.5' is not a whole number"),
+        ("limit=0.5", "'0.5' is not an integer"),
+        ("size=0.5", "'0.5' is not an integer"),
         ("rate=None", "does not have optional: true"),
-        ("rate=4512e3", "'4512e3' is not a whole number"),
+        ("rate=4512e3", "'4512e3' is not an integer"),
         ('rates={"1": 1, "1": 2}', "it has a key twice"),
         ("floor=1e999", "a float cannot hold it"),
     ],

@@ -27,7 +27,8 @@ ATTEMPTS = """
         attempt_settings = {**driver.settings, "journal": journal, "mark": MARK_PREFIX + journal}
         driver.watch = TableWatch(spark, driver.catalog, driver.schemas, attempt_settings)
         session.call = lambda name, *given: (
-            reported.append(" ".join(given)) if name == "spark_table" else call(name, *given)
+            reported.append(" ".join(given)) if name == "spark_table"
+            else None if name == "spark_table_version" else call(name, *given)
         )
         spark.conf.set(MARK_KEY, attempt_settings["mark"])
         try:

@@ -52,6 +52,7 @@ def test_a_walk_through_prints_what_it_shows(page, sandbox):
             while pending and command != "init":
                 sandbox.write(*pending.popitem())
             words = shlex.split(command.replace("RUN", run_id))
+            words += ["--no-open"] * (words[0] == "debug")
             done = sandbox.nbp(*words, code=1 if " failed " in shown else 0)
             printed = without_ids_and_times(done.stderr + done.stdout)
             for line in shown.splitlines():

@@ -5,7 +5,13 @@ from nbclient import NotebookClient
 
 
 def test_one_line_gives_a_plain_kernel_the_api(sandbox):
-    sandbox.write("platform.yaml", "secrets: {vault: {key: correct-horse-battery}}")
+    sandbox.write(
+        "platform.yaml",
+        """
+        secrets: {vault: {key: shared}}
+        environments: {default: {secrets: {vault: {key: correct-horse-battery}}}}
+        """,
+    )
     sandbox.workflow(
         "sales",
         """

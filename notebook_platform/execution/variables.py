@@ -10,8 +10,7 @@ from ruamel.yaml import YAML
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.processes.warm_kernels import inherited_variables
-from notebook_platform.registry.environment_secrets import foreign_variables, secret_sources
-from notebook_platform.registry.project import Project
+from notebook_platform.registry.environment_secrets import secret_sources
 
 _NEVER_INHERITED = {
     # These carry the run's config or the instance's, or are dagster-k8s's name for its password.
@@ -44,12 +43,6 @@ def task_variables(attempt: Attempt) -> dict[str, str]:
             )
     inherited = inherited_variables()
     return {name: inherited[name] for name in inherited.keys() - withheld} | attempt.env
-
-
-def forget_other_environments(project: Project, environment: str) -> None:
-    """Takes other environments' secrets from the variables of a kernel that no step started."""
-    for name in foreign_variables(project.platform, environment).keys() - _ORDINARY:
-        os.environ.pop(name, None)
 
 
 def _instance_variables(state: Path) -> set[str]:

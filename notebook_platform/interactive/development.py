@@ -49,6 +49,7 @@ def open_session(shell: Any) -> Session:
         Source(project.root, path),
         folder=project.cache / "scratch",
         system_parameters=development_parameters(project, workflow, task, environment.name),
+        environment=environment.name,
         files_root=environment.files_root,
         bare_paths=bare_paths,
         extensions={_SPARK: None},

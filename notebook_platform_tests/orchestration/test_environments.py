@@ -167,7 +167,7 @@ def test_validation_names_a_misfit_a_cycle_and_a_schedule_without_its_secret(san
         "unknown-parameter",
         "unknown-secret",
     }
-    for source, expected in ("prod", "CYCLE"), ("staging", "staging"):
+    for source, expected in ("prod", "circle: prod -> prod"), ("staging", "is no environment"):
         sandbox.write("platform.yaml", environments % f", reads_from: {source}")
         said = sandbox.nbp("validate", code=2).stdout
         assert expected in said

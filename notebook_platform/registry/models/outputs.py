@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from notebook_platform.base.errors import suggest
 from notebook_platform.registry.models.base import (
     Duration,
     Lower,
@@ -235,9 +236,26 @@ def _check_isolation(environments: dict[str, Environment]) -> dict[str, Environm
     return environments
 
 
+def _check_reading(environments: dict[str, Environment]) -> dict[str, Environment]:
+    for name in environments:
+        chain = [name]
+        while source := environments[chain[-1]].reads_from:
+            if source not in environments:
+                hint = suggest(source, environments.keys() - {chain[-1]})
+                raise ValueError(
+                    f'"{chain[-1]}" reads from "{source}", which is no environment. {hint}'
+                )
+            if source in chain:
+                circle = " -> ".join([*chain[chain.index(source) :], source])
+                raise ValueError(f"reads_from goes in a circle: {circle}. Remove one of them.")
+            chain.append(source)
+    return environments
+
+
 Environments = Annotated[
     dict[Name, Annotated[Environment, BeforeValidator(lambda value: value or {})]],
     AfterValidator(_check_isolation),
+    AfterValidator(_check_reading),
 ]
 
 

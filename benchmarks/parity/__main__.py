@@ -14,6 +14,7 @@ SKIPPED = "papermill fails"
 SAME = "same"
 VARIES = "same, but for what varies"
 REFUSED = "refused as documented"
+DIFFERS = "differs as documented"
 DIFFERENT = "DIFFERENT"
 FAILED = "FAILED"
 _SHOWN_DIFFERENCES = 5
@@ -26,14 +27,18 @@ def judge(case: Case, runners: Runners) -> tuple[str, list[str]]:
         return SKIPPED, [str(first.error)[:200]]
     ours = runners.platform(case)
     if ours.error or ours.notebook is None:
-        is_documented = case.refusal and case.refusal in str(ours.error)
+        is_documented = case.documented and case.documented in str(ours.error)
         return REFUSED if is_documented else FAILED, [str(ours.error)[:400]]
     expected, found = fields_of(first.notebook), fields_of(ours.notebook)
     if not differences(expected, found):
         return SAME, []
     second = runners.papermill(case, 2).notebook
     left = differences(expected, found, second and fields_of(second))
-    return DIFFERENT if left else VARIES, [_excerpt(one) for one in left[:_SHOWN_DIFFERENCES]]
+    if not (lines := [_excerpt(one) for one in left[:_SHOWN_DIFFERENCES]]):
+        return VARIES, []
+    cells = {one.place.partition("/")[0] for one in left}
+    is_documented = case.documented and case.documented in lines[0] and len(cells) == 1
+    return DIFFERS if is_documented else DIFFERENT, lines
 
 
 def _excerpt(difference: Difference) -> str:
@@ -60,7 +65,7 @@ def main() -> int:
             counts.setdefault(case.source, Counter())[verdict] += 1
             print(f"{case.name}: {verdict}", *lines, sep="\n    ", flush=True)
     total = sum(counts.values(), Counter[str]())
-    verdicts = (SKIPPED, SAME, VARIES, REFUSED, DIFFERENT, FAILED)
+    verdicts = (SKIPPED, SAME, VARIES, REFUSED, DIFFERS, DIFFERENT, FAILED)
     print("\n| Source |", " | ".join(verdicts), "|")
     for source, count in (*counts.items(), ("All", total)):
         print("|", source, "|", " | ".join(str(count[verdict]) for verdict in verdicts), "|")

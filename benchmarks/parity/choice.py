@@ -1,6 +1,6 @@
 """Chooses a repository's notebooks by a rule that runs none of them.
 
-`python -m benchmarks.parity.choice WORK` prints sources.toml with its lists made anew.
+`python -m benchmarks.parity.choice WORK` prints the lists of sources.toml, made anew.
 """
 
 import ast

@@ -15,6 +15,7 @@ _STATE = "application/vnd.jupyter.widget-state+json"
 _REFERENCE = "IPY_MODEL_"
 _PLAIN_MASKS = (
     (re.compile(r"\bat 0x[0-9a-f]{6,}"), "at <address>"),
+    (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"), "<uuid>"),
     (re.compile(r"/ipykernel_\d+/"), "/ipykernel_<process>/"),
     (re.compile(r"(?m)^(CPU times|Wall time): .*"), r"\1: <time>"),
 )

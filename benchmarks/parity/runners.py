@@ -48,7 +48,10 @@ class Runners:
         if kept.exists():
             return Result(**json.loads(kept.read_text()))
         file, output = self._fresh_copy(case), self.work / "executed.ipynb"
-        options = ["--kernel", "python3", "--cwd", file.parent, "--no-progress-bar"]
+        options = ["--cwd", file.parent, "--no-progress-bar"]
+        named = json.loads(file.read_bytes())["metadata"].get("kernelspec", {})
+        # Old notebooks name kernels that only their authors had.
+        options += ["--kernel", "python3"] * (named.get("language", "python") == "python")
         status, _, said = self._run([self.environment / "bin/papermill", file, output, *options])
         if status:
             error = said.strip().rpartition("\n")[2] if status > 0 else "It did not end in time."

@@ -20,8 +20,8 @@ class Case:
     tree: Path
     path: Path
     """The notebook's path in the tree. It runs in a fresh copy of its own folder."""
-    refusal: str | None = None
-    """A part of the message with which the platform is documented to fail it."""
+    documented: str | None = None
+    """A part of the error, or of the first difference, that docs/papermill.md explains."""
 
     @property
     def name(self) -> str:
@@ -36,7 +36,7 @@ def pinned_cases(work: Path) -> Iterator[Case]:
     for name, source in sources().items():
         tree = unpacked(work, name, source["commit"])
         for path in source["notebooks"]:
-            yield Case(name, tree, Path(path), source.get("refused", {}).get(path))
+            yield Case(name, tree, Path(path), source.get("documented", {}).get(path))
 
 
 def unpacked(work: Path, repository: str, commit: str) -> Path:

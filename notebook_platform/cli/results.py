@@ -127,5 +127,6 @@ def print_ending(result: RunResult) -> None:
     click.echo(f"\nRun {short} of {result.workflow}: {state}{took}{why}.")
     if result.state in (RunState.FAILED, RunState.CANCELED):
         click.echo(
-            f"See its output with `nbp logs {short}`; rerun the rest with `nbp repair {short}`."
+            f"See its output with `nbp logs {short}`, open it with `nbp debug {short}`, or rerun "
+            f"the rest with `nbp repair {short}`."
         )

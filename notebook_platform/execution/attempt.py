@@ -57,6 +57,8 @@ class Attempt:
     """Environment variables that are added to those that the task inherits."""
     redacted: list[str] = field(default_factory=list)
     """Secrets that reach the task through `env` or `arguments`."""
+    layer: Path | None = None
+    """The folder of a scratch run's or a debug session's layer."""
     files_root: Path | None = None
     """The folder that `dbfs:/` stands for, by default `.nbp/files`."""
     bare_paths: Callable[[], str] = lambda: "dbfs"

@@ -163,6 +163,7 @@ class RunningAttempt:
                 "import_folders": [str(folder) for folder in source.import_folders],
                 "shared_python": str(venv.python),
                 "scratch": str(self.scratch),
+                "layer": attempt.layer and str(attempt.layer),
                 "kept": self._kept,
             },
         }

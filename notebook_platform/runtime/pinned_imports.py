@@ -19,6 +19,11 @@ from notebook_platform.runtime.code_writes import CodeWrites
 from notebook_platform.runtime.exits import compile_guarded
 from notebook_platform.runtime.file_watch import FileWatch
 from notebook_platform.runtime.session import Session
+from notebook_platform.runtime.startup import overlay_packages
+
+_START_FILE = "zzzz-nbp-version.pth"
+"""Python reads this last, when the files before it have made this package importable."""
+_is_pinned = False
 
 
 class _PinnedLoader(machinery.SourceFileLoader):
@@ -98,13 +103,29 @@ def activate(root: str, mirror: str, writes: CodeWrites) -> None:
             sys.path_importer_cache[entry] = finder_for(entry)
 
 
-def install(session: Session | None, settings: Mapping[str, str]) -> None:
-    writes = CodeWrites(Path(settings["writes"]), settings["version"] or None)
+def _pin(settings: Mapping[str, str]) -> CodeWrites:
+    global _is_pinned
+    _is_pinned, writes = True, CodeWrites(Path(settings["writes"]), settings["version"] or None)
     if settings["mirror"]:
         if settings.get("tree", settings["root"]) != settings["root"]:
             # The project is a subfolder of a Python project, whose packages are its code too.
             activate(settings["tree"], settings["tree_mirror"], writes)
         activate(settings["root"], settings["mirror"], writes)
+    return writes
+
+
+def pin_at_start(settings: Mapping[str, str]) -> None:
+    """Gives a version's modules to a Python that the task starts, such as a spawned worker."""
+    # The task's own process reads its overlay's .pth files again after a `%pip`.
+    if not _is_pinned:
+        _pin(settings)
+
+
+def install(session: Session | None, settings: Mapping[str, str]) -> None:
+    writes = _pin(settings)
+    if session and settings["version"] and settings["mirror"]:
+        line = f"import {__name__} as pins; pins.pin_at_start({dict(settings)!a})\n"
+        (overlay_packages() / _START_FILE).write_text(line)
     journal = partial(writes.new_journal, settings["task"])
     watch = FileWatch(settings["root"], settings["mirror"], journal)
     watch.start()

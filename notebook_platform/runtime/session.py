@@ -57,6 +57,8 @@ class Session:
     """This is the interpreter of the overlay's base, which other machines may have too."""
     scratch: str | None = None
     """This temporary folder is deleted when the attempt ends, however it ends."""
+    layer: str | None = None
+    """This is the folder of the scratch layer that takes the task's writes, if there is one."""
     kept: dict[str, Any] = field(default_factory=dict)
     """This JSON data outlives `restart_python`."""
     finishers: list[Callable[[bool], None]] = field(default_factory=list)
@@ -72,7 +74,8 @@ class Session:
     def storage(self) -> Storage:
         """The rule for this task's paths."""
         folders = task_folders(self.system_parameters)
-        return Storage(self.files_root, folders, self.root, lambda: self.bare_paths())
+        layer = Path(self.layer) if self.layer else None
+        return Storage(self.files_root, folders, self.root, lambda: self.bare_paths(), layer)
 
     def load_extension(self, module: str, settings: Any) -> None:
         if finisher := import_module(module).install(self, settings):

@@ -39,7 +39,8 @@ def _load_package() -> None:
 
 
 def _main(module: str, folder: str, *arguments: str) -> None:
-    _load_package()
+    if "notebook_platform" not in sys.modules:
+        _load_package()
     if folder:
         sys.path.insert(before_packages(), str(Path(folder, FIRST)))
         sys.path.append(str(Path(folder, LAST)))

@@ -47,6 +47,12 @@ def _enter_overlay(python: str, packages: str) -> None:
     load_path_files(packages)
 
 
+def overlay_packages() -> Path:
+    """Returns the site-packages of the task's overlay, which it has entered."""
+    version = "python{}.{}".format(*sys.version_info)
+    return Path(sys.executable).parents[1] / "lib" / version / "site-packages"
+
+
 def load_path_files(packages: str) -> None:
     """Follows the .pth files that pip left in the overlay, as for an editable install."""
     for file in sorted(Path(packages).glob("*.pth")):

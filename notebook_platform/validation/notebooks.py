@@ -17,7 +17,7 @@ from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import find_references, texts_in
 from notebook_platform.registry.system_parameters import names_for
-from notebook_platform.registry.values import Argument, untyped_argument
+from notebook_platform.registry.values import Argument, ValueType, untyped_argument
 from notebook_platform.sources.source import Source
 from notebook_platform.validation.task_code import CodeReader, TaskCode
 
@@ -118,6 +118,14 @@ def _parameters(
     used: Callable[[str], bool],
 ) -> Iterator[Finding]:
     arguments = dict.fromkeys(workflow.parameters, _UNKNOWN)
+    for name, one in workflow.parameters.items():
+        # Only these can hold a number that was perhaps meant as text.
+        if (
+            one.type in (ValueType.DOUBLE, ValueType.JSON)
+            and one.default
+            and not one.has_references
+        ):
+            arguments[name] = one.argument(one.default)
     for name, raw in task.parameters.items():
         is_dynamic = any(find_references(text) for _, text in texts_in(raw))
         arguments[name] = replace(_UNKNOWN if is_dynamic else untyped_argument(raw), own=True)

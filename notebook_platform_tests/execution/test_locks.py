@@ -269,3 +269,36 @@ def test_what_a_build_generates_stays_out_of_the_project_and_follows_its_source(
         ran = run_script(sandbox, "import library; print(library.number)")
         assert ran.succeeded().log.endswith(f"\n{number}\n")
     assert not list(library.root.rglob("built.py"))
+
+
+IN_A_CHILD = """
+    import subprocess, sys, shop
+    shown = [sys.executable, "-c", "import shop; print(shop.text)"]
+    print(shop.text, subprocess.check_output(shown, text=True), end="")
+"""
+
+
+@pytest.fixture
+def editable(sandbox):
+    """A repository whose .venv has its src/ as editable, and whose package has been edited."""
+    repository = Repository(sandbox.root)
+    (make_venv(sandbox.root / ".venv") / "_shop.pth").write_text(str(sandbox.root / "src"))
+    sandbox.write(".gitignore", ".venv\n.nbp")
+    sandbox.write("pyproject.toml", "")
+    sandbox.write("platform.yaml", "git: {self: {url: .}}")
+    sandbox.write("job.py", IN_A_CHILD)
+    package(sandbox, "first")
+    repository.commit()
+    publish(sandbox.project, pins.daily(sandbox, JOB))
+    package(sandbox, "edited")
+    return sandbox
+
+
+def test_a_git_source_imports_its_commits_package_and_not_the_working_trees(editable):
+    task = {"script": {"git": "self", "path": "job.py"}}
+    assert run_pinned(editable, pins.pinned(editable, task)) == "first first"
+
+
+def test_a_process_that_a_version_starts_imports_the_versions_package(editable):
+    assert run_pinned(editable, pins.pinned(editable, JOB, version="1")) == "first first"
+    assert run_pinned(editable, pins.pinned(editable, JOB)) == "edited edited"

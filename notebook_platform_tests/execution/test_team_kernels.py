@@ -114,7 +114,8 @@ def test_the_oldest_and_the_newest_python_run_and_fail_as_ours_does(sandbox, ver
     options = {"python": str(pythons.conda_environment(version))}
     sandbox.notebook("notebooks/part.ipynb", "1 / 0")
 
-    ran = run_cells(sandbox, WORK, f"print({IS_FORKED})", **options).succeeded()
+    pip = "%pip --quiet list\n!true"
+    ran = run_cells(sandbox, WORK, f"print({IS_FORKED})", pip, **options).succeeded()
     assert ran.values == {"seen": [version, [1, 2, 3], "kept"]}
     assert ran.printed(1) == "True\n"
 
@@ -156,3 +157,11 @@ def test_every_module_of_the_runtime_imports_on_the_oldest_python(sandbox):
     """
     ran = run_cells(sandbox, program, python=str(pythons.conda_environment())).succeeded()
     assert set(json.loads(ran.printed(0))) <= {"pyspark", "py4j", "delta", "mlflow"}
+
+
+@pytest.mark.service
+def test_a_package_that_no_kernel_runs_on_is_named(sandbox):
+    pythons.make_virtualenv(sandbox.root / ".venv", "typing-extensions==4.5.0")
+    failed = run_cells(sandbox, "pass")
+    assert failed.error_code == "EnvironmentError"
+    assert failed.message.startswith("The task's environment has typing-extensions 4.5.0")

@@ -171,3 +171,13 @@ def test_validation_names_a_misfit_a_cycle_and_a_schedule_without_its_secret(san
         sandbox.write("platform.yaml", environments % f", reads_from: {source}")
         said = sandbox.nbp("validate", code=2).stdout
         assert expected in said
+
+
+def test_a_version_ignores_a_parameter_that_it_lacks_and_scratch_spares_local_files(project):
+    kept = project.write("kept.txt", "real")
+    project.write("tidy.py", f"dbutils.fs.rm('file:{kept}')")
+    project.workflow("tidy", "tasks: [{name: tidy, script: tidy.py}]")
+    project.nbp("publish", "tidy")
+    run = project.json("run", "tidy", "--version=1", "--scratch", code=1, env=ENV)
+    assert "A scratch run or a debug session cannot change" in run["tasks"]["tidy"]["message"]
+    assert kept.read_text() == "real"

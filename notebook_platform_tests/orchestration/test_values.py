@@ -99,8 +99,15 @@ def test_a_value_that_would_change_is_refused_before_the_run(project, given, mes
     assert message in project.nbp("run", "w", "-p", given, code=2).stderr
 
 
-def test_a_number_that_may_be_a_version_needs_a_type(sandbox):
-    sandbox.workflow("w", "tasks: [{name: a, notebook: a.ipynb, parameters: {version: 3.10}}]")
+@pytest.mark.parametrize(
+    "workflow",
+    [
+        "tasks: [{name: a, notebook: a.ipynb, parameters: {version: 3.10}}]",
+        "parameters: {version: 3.10}\ntasks: [{name: a, notebook: a.ipynb}]",
+    ],
+)
+def test_a_number_that_may_be_a_version_needs_a_type(sandbox, workflow):
+    sandbox.workflow("w", workflow)
     sandbox.notebook("a.ipynb", "print(version)")
     said = sandbox.nbp("validate", code=2).stdout
     assert "ambiguous-value" in said and "3.10 would arrive as the number 3.1" in said

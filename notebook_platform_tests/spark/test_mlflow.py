@@ -89,6 +89,24 @@ def test_artifacts_stay_in_the_projects_state(embedded, module_sandbox):
     assert not list(module_sandbox.root.rglob("mlruns"))
 
 
+def test_a_scratch_run_reads_the_real_runs_and_changes_only_its_copy(embedded, module_sandbox):
+    sandbox = module_sandbox
+    script = """
+        import mlflow
+        [old] = mlflow.search_runs(None, "run_name = 'a'", search_all_experiments=True).run_id
+        with mlflow.start_run(old):
+            dbutils.jobs.taskValues.set("read", mlflow.artifacts.load_text(f"runs:/{old}/name.txt"))
+            mlflow.log_text("changed", "name.txt")
+            mlflow.log_metric("error", 9)
+    """
+    sandbox.write("again.py", script)
+    real = [file for file in (sandbox.root / ".nbp/mlflow").rglob("*") if file.is_file()]
+    before = [file.read_bytes() for file in real]
+    [task] = sandbox.json("run", "again.py", "--scratch")["tasks"].values()
+    assert task["values"] == {"read": "a"}
+    assert [file.read_bytes() for file in real] == before
+
+
 def test_links_hold_no_password_and_leave_out_nested_runs():
     def run(number, is_nested):
         ids = {"experiment_id": "1", "run_id": f"r{number}", "name": "n"}

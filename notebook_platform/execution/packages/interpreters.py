@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.packages.activation import entered
+from notebook_platform.execution.packages.checkout_packages import with_checkouts_own
 from notebook_platform.execution.packages.locked_project import LockedProject
 from notebook_platform.execution.packages.overlay_venv import PLATFORM, Virtualenv, platform_venv
 from notebook_platform.execution.packages.probing import UnusablePython, probe
@@ -48,7 +49,9 @@ def base_venv(running: "RunningAttempt") -> Virtualenv:
         # The task's own `env:` has the last word, but a PATH there cannot leave out its Python.
         own = {name: value for name, value in attempt.env.items() if name != "PATH"}
         running.placement = replace(running.placement, env=env | own)
-    return venv
+    root = attempt.project.root
+    checkout = attempt.source.git_folder or attempt.source.root
+    return venv if checkout == root else with_checkouts_own(venv, checkout, root)
 
 
 def _opened(running: "RunningAttempt", choice: Choice) -> Virtualenv:

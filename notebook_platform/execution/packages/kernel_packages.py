@@ -5,6 +5,7 @@ A cached folder holds the packages that the environment lacks. They come last on
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +15,15 @@ from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.packages.cached_folder import cached_folder
 from notebook_platform.execution.packages.installer import base_packages_visible
 from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_venv
-from notebook_platform.execution.packages.uv_command import run_uv
+from notebook_platform.execution.packages.uv_command import run_installer, run_uv
 from notebook_platform.execution.processes.task_python import TaskPython
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.runtime.start import FIRST, LAST
 from notebook_platform.runtime.startup import BASE_PATH_FILE
 
 if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
     from notebook_platform.execution.packages.kernel_plan import KernelPlan
 
 FOR_SCRIPTS = ("pip",)
@@ -76,8 +79,7 @@ def _build(
         except Failure as failure:
             if failure.code is not ErrorCode.ENVIRONMENT_ERROR:
                 raise
-            versions = {name: theirs[name].version for name in plan.conflicts}
-            raise _refusal(failure, plan, versions) from None
+            raise _refusal(failure, plan, theirs) from None
     else:
         for copy in plan.copies.values():
             for file in kernel_plan.top_level_files(copy):
@@ -88,6 +90,9 @@ def _build(
             file.rename(first / file.name)
     # A worker process that the task spawns may be sent our functions.
     (first / _PLATFORM.name).symlink_to(_PLATFORM)
+    if plan.conflicts and (cause := _import_error(running, venv, first, last)):
+        # The resolver may have gone back to a release that only fails to declare what it needs.
+        raise _refusal(Failure(ErrorCode.ENVIRONMENT_ERROR, cause), plan, theirs)
     (folder / _REPLACED_FILE).write_text(json.dumps(plan.replaced))
 
 
@@ -115,9 +120,17 @@ def _install(
         )
 
 
-def _refusal(failure: Failure, plan: "KernelPlan", versions: dict[str, str]) -> Failure:
+def _import_error(running: RunningAttempt, venv: Virtualenv, first: Path, last: Path) -> str:
+    paths = "import sys; sys.path = [sys.argv[1], *sys.path[1:], sys.argv[2]]"
+    program = f"{paths}; import ipykernel.kernelapp"
+    command = [str(venv.python), "-c", program, str(first), str(last)]
+    output = run_installer(running, command, running.scratch, running.placement.env)
+    return (output or "").strip().rpartition("\n")[2]
+
+
+def _refusal(failure: Failure, plan: "KernelPlan", theirs: "Mapping[str, Distribution]") -> Failure:
     if plan.conflicts:
-        found = ", ".join(f"{name} {version}" for name, version in versions.items())
+        found = ", ".join(f"{name} {theirs[name].version}" for name in plan.conflicts)
         advice = (
             f"The task's environment has {found}, and the kernel needs "
             f"{', '.join(plan.conflicts.values())}. Upgrade that there, or add it to the task's "

@@ -58,10 +58,12 @@ def _build(running: RunningAttempt, locked: LockedProject, in_pod: bool, folder:
     if in_pod and "UV_PYTHON_INSTALL_DIR" not in running.placement.env:
         # A Python that uv downloads must outlive this pod.
         env["UV_PYTHON_INSTALL_DIR"] = str(running.attempt.project.cache / "pythons")
+    python = python_for(locked)
+    needs = f" on Python {python}, which must be on PATH unless uv can download it"
     run_uv(
         running,
-        *("sync", "--frozen", "--compile-bytecode", f"--python={python_for(locked)}"),
-        failure=f"{locked.label} could not be synced",
+        *("sync", "--frozen", "--compile-bytecode", f"--python={python}"),
+        failure=f"{locked.label} could not be synced" + needs * (os.sep not in python),
         folder=copy.of(locked.member),
         env=dict.fromkeys(_SELECTING) | env,
     )

@@ -119,7 +119,9 @@ def _by_name(root: Path, name: str, env: Mapping[str, str]) -> Installed:
     elif is_program:
         remedy = "Install it, or give its path"
     else:
-        remedy = suggest(name, [PLATFORM, LOCK, *known]).removesuffix(".")
+        remedy = suggest(name, [PLATFORM, *[LOCK] * (root / LOCK).exists(), *known]).removesuffix(
+            "."
+        )
     where = f"no environment in {root}, no Python on the PATH and no conda environment"
     raise _mistake(name, f"{where} has that name. {remedy}")
 

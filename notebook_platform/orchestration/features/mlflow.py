@@ -7,12 +7,13 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.orchestration.context.task_context import TaskContext
+from notebook_platform.outputs.environments import ActiveEnvironment
 
 EXTENSION = "notebook_platform.runtime.integrations.mlflow"
 MAX_LINKS = 20
@@ -36,10 +37,7 @@ _runs: dict[Path, list[TrackedRun]] = {}
 def prepare(context: TaskContext, attempt: Attempt) -> None:
     run_context = context.run
     environment = run_context.environment
-    # Environments keep their runs apart, which one inherited address would undo.
-    is_apart = run_context.project.platform.environments or environment.scratch
-    inherited = not is_apart and os.environ.get("MLFLOW_TRACKING_URI")
-    address = inherited or environment.mlflow_url
+    address = (not environment.scratch and _inherited(environment)) or environment.mlflow_url
     attempt.env["MLFLOW_TRACKING_URI"] = attempt.system_parameters["mlflowUrl"] = address
     tags = {
         "nbp.workflow": run_context.workflow.name,
@@ -54,7 +52,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     # MLflow reads this itself, so the runs of a program that the task starts get the tags too.
     attempt.env["MLFLOW_RUN_CONTEXT"] = json.dumps(tags)
     attempt.env["MLFLOW_DISABLE_TELEMETRY"] = "true"
-    attempt.extensions[EXTENSION] = {"folder": str(environment.folder / "mlflow"), "tags": tags}
+    attempt.extensions[EXTENSION] = {"tags": tags, **_store_settings(environment)}
 
     def record(run: TrackedRun) -> None:
         runs = _runs.setdefault(context.folder, [])
@@ -64,6 +62,23 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         runs.append(run)
 
     attempt.handlers["mlflow_run"] = record
+
+
+def _inherited(environment: ActiveEnvironment) -> str | None:
+    # Environments keep their runs apart, which one inherited address would undo.
+    is_apart = environment.project.platform.environments
+    return None if is_apart else os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def _store_settings(environment: ActiveEnvironment) -> dict[str, Any]:
+    """Returns the embedded store's folder and, in a scratch layer, those that it may copy."""
+    layers = [environment]
+    while below := layers[-1].below:
+        layers.append(below)
+    folder, *lower = (str(one.folder / "mlflow") for one in layers)
+    has_server = bool(lower and (environment.settings.mlflow_url or _inherited(environment)))
+    below_it = lower[:-1] if has_server else lower
+    return {"folder": folder, "below": below_it, "lacks_servers_runs": has_server}
 
 
 def finish(context: TaskContext, outcome: Outcome) -> None:

@@ -91,7 +91,8 @@ class CodePinner(RunObserver):
         """Refuses a parameter that neither a version's workflow nor its notebooks take."""
         run, code = self.run_context, self._code
         if code.version and not self._has_known_parameters and tags.CALLER not in run.tags:
-            given = {*run.parameters} - {*tags.gathered(run.tags, tags.FORMULAS)}
+            given = {name for name, one in run.parameters.items() if not one.is_offered}
+            given -= {*tags.gathered(run.tags, tags.FORMULAS)}
             try:
                 check_launch_names(Project(code.own_root), run.workflow, given)
             except TaskError as error:

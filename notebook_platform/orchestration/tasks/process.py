@@ -77,6 +77,7 @@ def prepared_attempt(
         python=python_setting(run_context.project, run_context.workflow, task),
         sql=sql,
         environment=run_context.environment.name,
+        layer=run_context.environment.scratch,
         upstream_values=None
         if tags.ALONE in run_context.tags
         else with_aliases(run_context.workflow, values),

@@ -69,7 +69,7 @@ class Platform(Model):
     """An address that the scheduler calls while it is healthy."""
     secrets: dict[Name, dict[Name, Secret]] = {}
     """What `dbutils.secrets.get` reads, by scope and key."""
-    python: str | None = None
+    python: Annotated[str, Field(min_length=1)] | None = None
     """The virtualenv, conda environment or interpreter of tasks, or `platform` for our own."""
     requirements: dict[Name, Many[str]] = {}
     """Named sets of packages, for a task's `base_requirements`."""

@@ -82,7 +82,7 @@ class Task(_Typed):
     """The limit on each attempt; 0 for none."""
     allow_shell_errors: bool = False
     """Go on when a `!command` exits with an error."""
-    python: str | None = None
+    python: Annotated[str, Field(min_length=1)] | None = None
     """The virtualenv, conda environment or interpreter to run on, in place of the workflow's."""
     requirements: Many[str] = ()
     """Packages to install for this task, as pip takes them."""
@@ -171,7 +171,7 @@ class Workflow(Model):
     """Splits the work into date windows, which are Dagster partitions."""
     compute: Compute | None = None
     """The resource and size for tasks that name none."""
-    python: str | None = None
+    python: Annotated[str, Field(min_length=1)] | None = None
     """The Python for tasks that name none, in place of the one in platform.yaml."""
     run_as: Name | None = None
     """The account in platform.yaml that unattended and web UI runs use."""

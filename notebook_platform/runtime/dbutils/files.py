@@ -102,6 +102,12 @@ class Files(Utility):
                 f"{path} is in the project's own folder, and dbutils.fs changes no local file "
                 f"without file:. Write file:{path}."
             )
+        layer = self._storage.layer
+        if layer and not (is_given or local.resolve().is_relative_to(layer.resolve())):
+            raise PermissionError(
+                f"A scratch run or a debug session cannot change {path}, since that could be real "
+                "data. Use a dbfs:/ path or a volume, or make it a real run."
+            )
         return local
 
     def _removable(self, path: str) -> Path:

@@ -41,6 +41,8 @@ class Storage:
     """`file:/Workspace` and `/Workspace` stand for this folder."""
     bare_paths: Callable[[], str] = lambda: DBFS
     """Returns `DBFS` or `LOCAL`, always the same. It is called only where the answer matters."""
+    layer: Path | None = None
+    """The folder of a scratch layer, outside which `dbutils.fs` changes nothing."""
 
     def address(self, path: "str | os.PathLike[str]") -> str:
         """Returns what a path means, whatever exists: a `dbfs:` or a `file:` address.

@@ -10,10 +10,15 @@ from typing import Any
 from notebook_platform.base.atomic import DRAFT, draft_of
 from notebook_platform.base.locks import locked
 from notebook_platform.runtime.dbutils.unsupported import needs_workspace
+from notebook_platform.runtime.integrations.mlflow_copy import copy_store
 from notebook_platform.runtime.integrations.patches import Patch, apply_on_import
 from notebook_platform.runtime.session import Session
 
 STORE_FILE = "mlflow.db"
+_NOT_THE_SERVERS = (
+    "A scratch run or a debug session has an MLflow store of its own, with none of the runs and "
+    "models of the environment's server. A search finds only what was logged here."
+)
 has_workspace = True
 """MLflow may use a Databricks workspace. In a task, only its settings allow that, not its code."""
 
@@ -27,7 +32,7 @@ def install(session: Session, settings: dict[str, Any]) -> Callable[[bool], None
 
 
 def mlflow_patches(session: Session, settings: dict[str, Any]) -> list[Patch]:
-    open_store = partial(_open_store, Path(settings["folder"]))
+    open_store = partial(_open_store, settings)
     create_run = partial(_create_run, session, settings["tags"])
     store = "mlflow.store.{}.sqlalchemy_store:SqlAlchemyStore"
     client = "mlflow.tracking._tracking_service.client:TrackingServiceClient"
@@ -56,8 +61,14 @@ def embedded_address(folder: Path) -> str:
 
 
 def _open_store(
-    folder: Path, original: Any, store: Any, db_uri: str, *arguments: Any, **options: Any
+    settings: dict[str, Any],
+    original: Any,
+    store: Any,
+    db_uri: str,
+    *arguments: Any,
+    **options: Any,
 ) -> None:
+    folder = Path(settings["folder"])
     if db_uri != embedded_address(folder):
         original(store, db_uri, *arguments, **options)
         return
@@ -74,8 +85,14 @@ def _open_store(
             for leftover in folder.glob(f"{DRAFT}*"):
                 leftover.unlink()
             with draft_of(folder / STORE_FILE) as draft:
-                made: Any = SqlAlchemyStore(f"sqlite:///{draft}", artifacts)  # type: ignore[no-untyped-call]
-                made.engine.dispose()
+                below = (Path(one, STORE_FILE) for one in settings.get("below", ()))
+                if real := next(filter(Path.exists, below), None):
+                    copy_store(real, draft, Path(artifacts))
+                else:
+                    made: Any = SqlAlchemyStore(f"sqlite:///{draft}", artifacts)  # type: ignore[no-untyped-call]
+                    made.engine.dispose()
+        if settings.pop("lacks_servers_runs", False):
+            print(_NOT_THE_SERVERS, file=sys.stderr)
         original(store, db_uri, *arguments, **options)
 
 

@@ -7,14 +7,13 @@ import select
 import shlex
 import subprocess
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 from notebook_platform.runtime.integrations.vendor_modules import REPLACED_PACKAGES
-from notebook_platform.runtime.startup import load_path_files
+from notebook_platform.runtime.startup import load_path_files, overlay_packages
 
 
 class ShellCommandError(subprocess.CalledProcessError):
@@ -94,11 +93,10 @@ def _is_replaced(requirement: str) -> bool:
 
 
 def notice_new_packages() -> None:
-    overlay = Path(sys.executable).parents[1]
-    packages = sysconfig.get_path("purelib", "venv", {"base": str(overlay)})
+    packages = overlay_packages()
     # A requirements file, another package or a shell's pip may have brought one in.
-    installed = (found.name.partition("-")[0] for found in Path(packages).glob("*.dist-info"))
+    installed = (found.name.partition("-")[0] for found in packages.glob("*.dist-info"))
     if replaced := list(filter(_is_replaced, installed)):
         pip_uninstall = [sys.executable, "-m", "pip", "uninstall", "--yes", "--quiet"]
         subprocess.run([*pip_uninstall, *replaced], check=True)
-    load_path_files(packages)
+    load_path_files(str(packages))

@@ -128,7 +128,7 @@ def test_a_notebook_runs_alone_with_no_registry_and_can_be_repaired(sandbox):
     [
         (["run", "sale"], 'Did you mean "sales"?'),
         (["run", "sales", "-p", "limt=1"], 'Did you mean "limit"?'),
-        (["run", "sales", "-p", "limit=1.5"], "is not an integer"),
+        (["run", "sales", "-p", "limit=many"], "is not an integer"),
         (["run", "sales", "-p", "rate=high"], "rate"),
         (["run", "sales", "-p", "limit"], 'has no "="'),
         (["run", "sales", "-p", "region=us"], "outranks a launch"),

@@ -3,12 +3,15 @@
 import os
 import re
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+from pip._internal.models.index import PyPI
 from pytest_httpserver import HTTPServer
 from werkzeug import Response
 
 from notebook_platform.execution.packages import uv_settings
+from notebook_platform.execution.packages.pip_settings import pip_settings
 from notebook_platform.notebooks.analysis.leading_pip import leading_pip
 from notebook_platform.notebooks.formats.reader import read_plain
 from notebook_platform_tests.execution.attempts import run_cells, run_script
@@ -123,7 +126,7 @@ def test_only_a_command_that_nothing_before_it_can_affect_is_cached(sandbox, cel
     assert [name for command in found.commands for name in command.packages] == cached
 
 
-PUBLIC = f"https://{uv_settings._PUBLIC_HOSTS[0]}/simple"
+PUBLIC = PyPI.simple_url
 
 
 @pytest.mark.parametrize(
@@ -135,6 +138,9 @@ PUBLIC = f"https://{uv_settings._PUBLIC_HOSTS[0]}/simple"
         ("ours", ["more"], {"UV_EXTRA_INDEX_URL": "more", "UV_INDEX_URL": "ours"}),
     ],
 )
-def test_the_public_index_is_asked_last_or_not_at_all(index, extras, expected):
-    pip = SimpleNamespace(index_url=index, extra_index_urls=extras)
+def test_the_public_index_is_asked_last_or_not_at_all(sandbox, index, extras, expected):
+    configure(sandbox, index, " ".join(extras))
+    placement = SimpleNamespace(env={"PIP_CONFIG_FILE": str(sandbox.root / "pip.conf")})
+    running = Mock(attempt=SimpleNamespace(project=sandbox.project), placement=placement)
+    pip = pip_settings(running, [])
     assert uv_settings._indexes(pip, {}, None, None) == expected

@@ -1,5 +1,6 @@
 """Syncing a project's or a Git source's uv.lock, made from local wheels."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,7 @@ build-backend = "uv_build"
 no-index = true
 find-links = ["wheels"]
 """
-SHOW = "import greeting, shop; print(greeting.text, shop.text)"
+SHOW = "import greeting, shop; print(greeting.text + ' ' + shop.text)"
 JOB = {"script": "job.py"}
 
 
@@ -87,7 +88,9 @@ def run_pinned(sandbox, code, **options):
     ran = run_file(
         sandbox, "job.py", kind="script", source=source, extensions=extensions, **options
     )
-    return [line for line in ran.succeeded().log.splitlines() if "has changed" not in line][-1]
+    # The note on an edited module goes to standard error, so its place in the log varies.
+    log = re.sub(r"/\S+ has changed since .* the old text\.", "", ran.succeeded().log)
+    return log.strip().splitlines()[-1]
 
 
 def test_concurrent_first_use_syncs_exactly_the_lock_once(sandbox, monkeypatch):
@@ -274,7 +277,7 @@ def test_what_a_build_generates_stays_out_of_the_project_and_follows_its_source(
 IN_A_CHILD = """
     import subprocess, sys, shop
     shown = [sys.executable, "-c", "import shop; print(shop.text)"]
-    print(shop.text, subprocess.check_output(shown, text=True), end="")
+    print(f"{shop.text} {subprocess.check_output(shown, text=True)}", end="")
 """
 
 

@@ -78,7 +78,7 @@ def test_bad_input_raises_its_own_error_and_starts_nothing(platform, sandbox):
     sandbox.workflow("days", DAYS)
     sandbox.workflow("broken", "tasks: [}")
     with pytest.raises(NbpError, match="is not an integer"):
-        platform.runs.start("days", {"n": 1.5})
+        platform.runs.start("days", {"n": "many"})
     with pytest.raises(RegistryError) as caught:
         platform.runs.start("broken")
     assert caught.value.diagnostics[0].file == "workflows/broken.yaml"

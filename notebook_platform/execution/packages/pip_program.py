@@ -21,7 +21,8 @@ def _print_settings(pip: Path, prefix: str) -> None:
     sys.prefix = prefix
     options, _ = command.parse_args([])
     files = [file for _, listed in command.parser.config.iter_config_files() for file in listed]
-    print(json.dumps({**vars(options), "files": files}, default=_plain))
+    default = command.parser.get_option("--index-url").default
+    print(json.dumps({**vars(options), "files": files, "public_index": default}, default=_plain))
 
 
 def _plain(value: object) -> object:

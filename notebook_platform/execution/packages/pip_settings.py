@@ -32,6 +32,8 @@ class PipSettings:
     """The options of `pip install`, under pip's own names."""
 
     index_url: str
+    public_index: str
+    """The index that pip asks if nothing names another."""
     extra_index_urls: list[str]
     no_index: bool
     find_links: list[str]

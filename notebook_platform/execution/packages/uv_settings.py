@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -19,7 +20,6 @@ from notebook_platform.notebooks.formats.cells import nested
 _DEFAULT_INDEX = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 _INDEX_VARIABLES = (*_DEFAULT_INDEX, "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _INDEX_KEYS = ("index", "index-url", "extra-index-url", "find-links", "no-index")
-_PUBLIC_HOSTS = ("pypi.org", "pypi.python.org")
 _PIP_TIMEOUT = 15
 Table = dict[str, Any]
 
@@ -74,24 +74,27 @@ def _indexes(
 
     uv takes a package from the first index that has it, and asks its default index last.
     """
+    is_public = partial(_is_public, pip.public_index)
     own = [*env.get("UV_EXTRA_INDEX_URL", "").split(), *pip.extra_index_urls]
-    is_replaced = chosen and not _is_public(chosen)
-    first = [url for url in own + ([] if is_replaced else [pip.index_url]) if not _is_public(url)]
-    public = [url for url in own if _is_public(url)]
+    is_replaced = chosen and not is_public(chosen)
+    first = [url for url in own + ([] if is_replaced else [pip.index_url]) if not is_public(url)]
+    public = [url for url in own if is_public(url)]
     if default := chosen or inherited:
         last = {}
-        if public and not _is_public(default):
+        if public and not is_public(default):
             first, last = [*first, default], {"UV_DEFAULT_INDEX": public[0]}
-    elif public or _is_public(pip.index_url):
+    elif public or is_public(pip.index_url):
         last = {}
     else:
         last = {"UV_INDEX_URL": first.pop()}
     return last | ({"UV_EXTRA_INDEX_URL": " ".join(first)} if first or own else {})
 
 
-def _is_public(url: str) -> bool:
+def _is_public(public: str, url: str) -> bool:
     with suppress(ValueError):
-        return urlparse(url).hostname in _PUBLIC_HOSTS
+        host = urlparse(url).hostname or ""
+        # Older files name the same index under Python's own domain.
+        return host == urlparse(public).hostname or host.endswith(".python.org")
     return False
 
 

@@ -3,6 +3,7 @@
 The tests are the steps of one story, and run in order.
 """
 
+import json
 import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -16,11 +17,12 @@ from notebook_platform.orchestration.automation.status import Status
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.instance import LOCATION_NAME, open_instance
 from notebook_platform.registry.loader import load_workflow
+from notebook_platform.service import Platform
 from notebook_platform_tests.projects import children, free_port, is_alive, wait_for
 from notebook_platform_tests.servers.git_server import GitServer, notebook_text
 from notebook_platform_tests.servers.inboxes import MailServer, WebhookServer
 from notebook_platform_tests.servers.leftovers import processes_of
-from notebook_platform_tests.web_ui import WebUi
+from notebook_platform_tests.web_ui import WebUi, launch_mutation
 
 NOW = datetime.now(UTC).replace(second=0, microsecond=0)
 # Far from now in both directions, so that no daily time comes round during the tests.
@@ -83,6 +85,13 @@ def write_project(sandbox, git, mail, hook):
         "off": f"schedules: {{every: day, at: '{LAST_DUE:%H:%M}'}}",
     }.items():
         sandbox.workflow(name, f"tasks: [{NOTHING}]\n{keys}")
+    sandbox.workflow("pinned", f"parameters: {{word: then}}\ntasks: [{NOTHING}]")
+    Platform(sandbox.root).workflows.publish("pinned")
+    sandbox.workflow(
+        "pinned",
+        f"parameters: {{word: now}}\ntasks: [{NOTHING.replace('check', 'renamed')}]\n"
+        f"schedules: {{every: day, at: '{LAST_DUE:%H:%M}', version: 1}}",
+    )
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +106,7 @@ def story(module_sandbox, tmp_path_factory):
         git.commit({"etl.ipynb": notebook_text("dbutils.notebook.exit('old code')")})
         write_project(sandbox, git, mail, hook)
         # As if they had been added then, and the daemon had been down ever since.
-        for name in ("nightly", "windowed", "off"):
+        for name in ("nightly", "windowed", "off", "pinned"):
             schedule = load_workflow(project, name).schedules[0]
             Status(project, instance).begin(name, schedule, NOW - timedelta(days=2))
         sandbox.nbp("schedule", "pause", "off")
@@ -141,6 +150,24 @@ def test_every_missed_window_is_caught_up_one_run_at_a_time(story):
     ]
     assert (first.state, second.state) == ("SUCCESS", "SUCCESS")
     assert first.ended <= second.started
+
+
+def test_a_schedule_runs_the_workflow_file_of_its_version(story):
+    [run] = story.finished("pinned", 1)
+    assert (run.state, list(run.tasks), run.parameters) == ("SUCCESS", ["check"], {"word": "then"})
+
+
+def test_a_scratch_run_from_the_web_ui_touches_no_asset(story):
+    # That it fires no trigger shows in the counts of the follower's runs, further down.
+    config = json.dumps({"resources": {"load_settings": {"config": {"scratch": True}}}})
+    with_config = f"runConfigData: {json.dumps(config)}, selector:"
+    story.dev.ui.ask(launch_mutation("load").replace("selector:", with_config))
+
+    [run] = story.finished("load", 1)
+
+    assert run.state == "SUCCESS" and run.scratch
+    kinds = {entry.dagster_event_type for entry in story.instance.all_logs(run.run_id)}
+    assert not [kind for kind in kinds if kind and "ASSET" in kind.value]
 
 
 def test_the_web_ui_and_the_command_line_share_one_switch(story):

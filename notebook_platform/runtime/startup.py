@@ -13,6 +13,8 @@ from notebook_platform.runtime.start import before_packages
 
 BASE_PATH_FILE = "zz-nbp-base.pth"
 """This file lets an overlay's interpreter import the packages of its base virtualenv."""
+OWN_PACKAGES = "NBP_OWN_PACKAGES"
+"""From this variable Spark's executors, which have no overlay, get a lock's own packages."""
 
 
 def open_session(address: str, shell: Any) -> None:

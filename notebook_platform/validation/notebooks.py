@@ -120,12 +120,8 @@ def _parameters(
     arguments = dict.fromkeys(workflow.parameters, _UNKNOWN)
     for name, one in workflow.parameters.items():
         # Only these can hold a number that was perhaps meant as text.
-        if (
-            one.type in (ValueType.DOUBLE, ValueType.JSON)
-            and one.default
-            and not one.has_references
-        ):
-            arguments[name] = one.argument(one.default)
+        if one.type in (ValueType.DOUBLE, ValueType.JSON) and (default := one.fixed_default):
+            arguments[name] = default
     for name, raw in task.parameters.items():
         is_dynamic = any(find_references(text) for _, text in texts_in(raw))
         arguments[name] = replace(_UNKNOWN if is_dynamic else untyped_argument(raw), own=True)

@@ -4,7 +4,6 @@ A cached folder holds the packages that the environment lacks. They come last on
 """
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from notebook_platform.base.errors import ErrorCode
 from notebook_platform.execution.failures import Failure
 from notebook_platform.execution.packages.cached_folder import cached_folder
 from notebook_platform.execution.packages.installer import base_packages_visible
+from notebook_platform.execution.packages.layers import installed
 from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_venv
 from notebook_platform.execution.packages.uv_command import run_installer, run_uv
 from notebook_platform.execution.processes.task_python import TaskPython
@@ -36,12 +36,10 @@ def task_python(
     running: RunningAttempt, venv: Virtualenv, overlay: Virtualenv, wanted: tuple[str, ...]
 ) -> TaskPython:
     """Returns the environment's Python with the wanted packages, which the overlay gets too."""
-    platform = platform_venv()
     if venv.is_platform:
         return TaskPython(str(venv.python), venv.version)
-    folders = dict.fromkeys((*venv.packages, *platform.packages))
     identity = [wanted, str(venv.python.resolve()), venv.version, str(_PLATFORM)]
-    identity += [[str(folder), *_package_names(folder)] for folder in folders]
+    identity += map(str, (*installed(venv), *installed(platform_venv())))
     folder = cached_folder(running, identity, lambda new: _build(running, new, venv, wanted))
     for name, version in json.loads((folder / _REPLACED_FILE).read_text()).items():
         supported = next(line for line in wanted if line.startswith(name))
@@ -54,11 +52,6 @@ def task_python(
         line = f"import sys; {str(folder / part)!a} in sys.path or sys.path.append"
         (overlay.packages[0] / name).write_text(f"{line}({str(folder / part)!a})\n")
     return TaskPython(str(venv.python), venv.version, str(folder))
-
-
-def _package_names(folder: Path) -> list[str]:
-    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
-    return sorted(name for name in names if name.endswith((".dist-info", ".egg-info")))
 
 
 def _build(

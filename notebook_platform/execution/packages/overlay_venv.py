@@ -9,12 +9,10 @@ from pathlib import Path
 
 from notebook_platform.execution.packages.own_packages import OwnPackages
 from notebook_platform.execution.packages.site_settings import SITE_FILE, site_file
-from notebook_platform.runtime.startup import BASE_PATH_FILE
+from notebook_platform.runtime.startup import BASE_PATH_FILE, OWN_PACKAGES
 
 PLATFORM = "platform"
 """The `python:` that names the platform's own environment."""
-_OWN = "NBP_OWN_PACKAGES"
-"""The variable from which Spark's executors, which have no overlay, get a lock's own packages."""
 
 
 @dataclass(frozen=True)
@@ -100,10 +98,17 @@ def activated(overlay: Virtualenv, env: dict[str, str]) -> dict[str, str]:
     # Jupyter's tools look for their templates and kernels under the running interpreter's prefix.
     jupyter = [*filter(None, [env.get("JUPYTER_PATH")])]
     jupyter += [str(programs.parent / "share" / "jupyter") for programs in overlay.programs[1:]]
-    elsewhere = {"PIP_TARGET", "PIP_PREFIX", "PIP_USER", "UV_SYSTEM_PYTHON", "UV_PYTHON", _OWN}
+    elsewhere = {
+        "PIP_TARGET",
+        "PIP_PREFIX",
+        "PIP_USER",
+        "UV_SYSTEM_PYTHON",
+        "UV_PYTHON",
+        OWN_PACKAGES,
+    }
     variables = {name: value for name, value in env.items() if name not in elsewhere}
     if overlay.own_packages:
-        variables[_OWN] = os.pathsep.join(map(str, overlay.own_packages.folders))
+        variables[OWN_PACKAGES] = os.pathsep.join(map(str, overlay.own_packages.folders))
     return variables | {
         "VIRTUAL_ENV": str(overlay.programs[0].parent),
         "PATH": os.pathsep.join(path),

@@ -188,7 +188,7 @@ def fitted(settings: Mapping[str, Any], workflow: Workflow) -> dict[str, Any]:
 
 def _given(name: str, parameter: Parameter, value: Any) -> Argument:
     argument = _typed(name, parameter, as_launch_value(parameter, value))
-    if not (default := fixed_default(parameter)):
+    if not (default := parameter.fixed_default):
         return argument
     # The Launchpad sends defaults back as values, which must not turn 1.10 into 1.1.
     offered = None if isinstance(value, Plain) else launchpad_default(parameter)
@@ -227,15 +227,9 @@ def _typed(name: str, parameter: Parameter, value: Any) -> Argument:
         raise TaskError(ErrorCode.INVALID_PARAMETER, f'Parameter "{name}": {error}.') from None
 
 
-def fixed_default(parameter: Parameter) -> Argument | None:
-    """Returns a parameter's default, unless it has none or that holds references."""
-    is_fixed = parameter.default is not None and not parameter.has_references
-    return parameter.argument(parameter.default) if is_fixed else None
-
-
 def launchpad_default(parameter: Parameter) -> Any:
     """Returns the default to show in the Launchpad, or `None` if it would come back changed."""
-    if (default := fixed_default(parameter)) is None:
+    if (default := parameter.fixed_default) is None:
         return None
     value = json_data(default.value) if parameter.type in CONFIG_TYPES else default.text
     value = float(value) if isinstance(value, float) else value
@@ -245,7 +239,7 @@ def launchpad_default(parameter: Parameter) -> Any:
 def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
     argument = _typed(name, parameter, value)
     if parameter.takes_fractions and isinstance(argument.value, float):
-        default = fixed_default(parameter)
+        default = parameter.fixed_default
         # A number alone would lose its digits, or be taken for a default that has other ones.
         is_mistaken = default and default.value == argument.value and default.text != argument.text
         if is_mistaken or argument.text != repr(argument.value):

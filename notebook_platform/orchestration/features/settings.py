@@ -9,7 +9,6 @@ from notebook_platform.orchestration.compute_resource import allocator_of
 from notebook_platform.orchestration.context.run_config import (
     CONFIG_TYPES,
     LoadedWorkflow,
-    fixed_default,
     launchpad_default,
 )
 from notebook_platform.outputs.environments import default_environment
@@ -71,7 +70,7 @@ def _field(name: str, parameter: Parameter, platform: Platform) -> dg.Field:
         for environment, one in platform.environments.items()
         if name in one.parameters
     }
-    default = fixed_default(parameter)
+    default = parameter.fixed_default
     # The Launchpad sends a default back as a value, which would outrank the environment's.
     if not own and (offered := launchpad_default(parameter)) is not None:
         return dg.Field(kind, default_value=offered, description=" ".join(notes).strip())

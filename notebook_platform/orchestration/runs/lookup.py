@@ -9,9 +9,8 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History, run_result
-from notebook_platform.orchestration.state.ownership import is_own
+from notebook_platform.orchestration.state.ownership import real_runs
 from notebook_platform.orchestration.state.results import RunResult
-from notebook_platform.orchestration.state.scratch_runs import is_scratch
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState
 
@@ -70,13 +69,12 @@ def last_success_before(project: Project, instance: dg.DagsterInstance, run_id: 
     wanted = dg.RunsFilter(
         job_name=run.job_name, statuses=[_Status.SUCCESS], created_before=record.create_timestamp
     )
-    for earlier in instance.get_run_ids(wanted):
-        found = instance.get_run_by_id(earlier)
-        if found and earlier != run_id and is_own(project, found) and not is_scratch(found):
+    for found in (one.dagster_run for one in real_runs(project, instance, wanted)):
+        if found.run_id != run_id:
             history = History(instance, found)
             is_alike = not environments or _environments(history) == environments
             if is_alike and history.result(found.status).state is RunState.SUCCESS:
-                return earlier
+                return found.run_id
     raise NbpError(
         f"No run of its workflow succeeded before {run_id[:8]}. Name two runs from `nbp runs`."
     )

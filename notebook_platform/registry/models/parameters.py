@@ -73,6 +73,12 @@ class Parameter(Model):
         """Whether it does so by its type, or because a default such as `1` does not forbid it."""
         return self.type is ValueType.DOUBLE or (self._is_bare and self.type is ValueType.INTEGER)
 
+    @property
+    def fixed_default(self) -> Argument | None:
+        """Its default, unless it has none or that holds references."""
+        is_fixed = self.default is not None and not self.has_references
+        return self.argument(self.default) if is_fixed else None
+
     def argument(self, raw: Any) -> Argument:
         """Returns a value as this parameter's argument. Raises `ValueError`."""
         if raw is None and self.type is ValueType.JSON:

@@ -10,7 +10,6 @@ from typing import Any
 from notebook_platform.base.atomic import DRAFT, draft_of
 from notebook_platform.base.locks import locked
 from notebook_platform.runtime.dbutils.unsupported import needs_workspace
-from notebook_platform.runtime.integrations.mlflow_copy import copy_store
 from notebook_platform.runtime.integrations.patches import Patch, apply_on_import
 from notebook_platform.runtime.session import Session
 
@@ -73,6 +72,8 @@ def _open_store(
         original(store, db_uri, *arguments, **options)
         return
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    from notebook_platform.runtime.integrations.mlflow_copy import copy_store
 
     # MLflow's own default is ./mlruns, beside whichever notebook makes the experiment.
     artifacts = str(folder / "artifacts")

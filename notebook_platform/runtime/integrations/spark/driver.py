@@ -20,6 +20,7 @@ from notebook_platform.runtime.integrations.spark.sql_text import quote_name
 from notebook_platform.runtime.integrations.spark.statements import Access
 from notebook_platform.runtime.integrations.spark.writes.watch import TableWatch
 from notebook_platform.runtime.session import current
+from notebook_platform.runtime.startup import OWN_PACKAGES
 
 
 def _quiet_error_logs() -> None:
@@ -53,7 +54,7 @@ class Driver:
         session, java, home = current(), start.java(), start.spark_home()
         settings = self.settings = session.call("spark_settings")
         session.files_root.mkdir(parents=True, exist_ok=True)
-        importable = filter(None, [*session.import_folders, os.environ.get("NBP_OWN_PACKAGES")])
+        importable = filter(None, [*session.import_folders, os.environ.get(OWN_PACKAGES)])
         given = {
             "spark.app.name": settings["name"],
             "spark.executorEnv.PYTHONPATH": os.pathsep.join(importable),

@@ -1,5 +1,5 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
-# Further extras to install, such as `make test EXTRAS=dev,spark,mlflow,s3`.
+# Further extras to install, such as `make test EXTRAS=dev,spark,mlflow,ray,s3`.
 EXTRAS ?= dev
 PYTEST ?=
 # Options of the fault test, such as `make chaos CHAOS="--faults 40 --seed 7"`.

@@ -36,6 +36,8 @@ class ErrorCode(str, Enum):
     INPUT_NOT_FOUND = "InputNotFound"
     WRITES_NOT_UNDONE = "WritesNotUndone"
     SQL_ERROR = "SqlError"
+    CONNECTION_FAILED = "ConnectionFailed"
+    INGEST_ERROR = "IngestError"
     ITERATION_FAILED = "IterationFailed"
     CHILD_WORKFLOW_FAILED = "ChildWorkflowFailed"
     INTERNAL_ERROR = "InternalError"

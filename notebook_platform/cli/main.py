@@ -31,6 +31,7 @@ COMMANDS = {
     "publish": ("workflows", "Make a numbered snapshot of a workflow."),
     "alert": ("project", "Send a test alert to a destination."),
     "outputs": ("outputs", "List, show and roll back managed outputs."),
+    "connections": ("connections", "List and test database connections, and show their tables."),
     "files": ("files", "List and copy the files in dbfs:/ and volumes."),
     "tables": ("tables", "List Spark's tables, or show one."),
     "clean": ("outputs", "Delete old versions, executed notebooks and caches."),

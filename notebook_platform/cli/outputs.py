@@ -7,7 +7,9 @@ import click
 from rich.filesize import decimal
 
 from notebook_platform.cli.shared import (
+    environment_option,
     json_option,
+    list_by_default,
     parameters_option,
     platform,
     print_json,
@@ -27,22 +29,15 @@ _LABELS = {
     "cache": "Cache entries",
 }
 
-environment_option = click.option("--env", "environment", help="The environment in platform.yaml.")
 version_option = click.option("--version", "number", type=int, help="By default, the current one.")
 
 
 @click.group(invoke_without_command=True)
 @environment_option
 @json_option
-@click.pass_context
-def outputs_command(context: click.Context, environment: str | None, as_json: bool) -> None:
+def outputs_command(environment: str | None, as_json: bool) -> None:
     """List, show and roll back managed outputs. With no command, list them."""
-    if context.invoked_subcommand is None:
-        context.invoke(list_outputs, environment=environment, as_json=as_json)
-    else:
-        # `nbp outputs --env dev rollback X` must not act on the default environment.
-        given = {"environment": environment, "as_json": as_json}
-        context.default_map = {context.invoked_subcommand: {k: v for k, v in given.items() if v}}
+    list_by_default(list_outputs, environment=environment, as_json=as_json)
 
 
 def _cells(version: object) -> tuple[object, ...]:

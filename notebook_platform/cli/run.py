@@ -47,6 +47,7 @@ class _Terminal(Foreground):
 @click.option(
     "--scratch", is_flag=True, help="Read the real data, and publish, trigger and alert nothing."
 )
+@click.option("--afresh", is_flag=True, help="Have ingestions take everything again, once.")
 @json_option
 def run_command(target: str, as_json: bool, **options: Any) -> None:
     """Run a workflow or one notebook to its end. Exits with 1 if the run does not succeed."""

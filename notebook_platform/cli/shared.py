@@ -14,6 +14,17 @@ from notebook_platform.service import Platform
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+environment_option = click.option("--env", "environment", help="The environment in platform.yaml.")
+
+
+def list_by_default(listing: click.Command, **given: Any) -> None:
+    """Runs a group's listing if no command follows, and else hands the options on to that."""
+    context = click.get_current_context()
+    if context.invoked_subcommand is None:
+        context.invoke(listing, **given)
+    else:
+        # `nbp outputs --env dev rollback X` must not act on the default environment.
+        context.default_map = {context.invoked_subcommand: {k: v for k, v in given.items() if v}}
 
 
 def _pairs(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:

@@ -21,6 +21,10 @@ from notebook_platform.registry.project import Project
 Layer = Mapping[str, Any]
 
 
+class WrongResource(TaskError):
+    """A task names a resource that cannot run its type."""
+
+
 def specify(
     project: Project, workflow: Workflow, task: Task, overrides: Overrides | None = None
 ) -> Specification | None:
@@ -28,6 +32,12 @@ def specify(
     if (chosen := choose_resource(project, workflow, task, overrides)) is None:
         return None
     name, resource = chosen
+    if resource.kind == "ray" and not (task.spec.uses_ray or task.is_unreadable):
+        raise WrongResource(
+            ErrorCode.INVALID_WORKFLOW,
+            f'"{task.name}" is a {task.spec.key} task, and compute "{name}" is a Ray cluster, '
+            "which runs only ray tasks. Give the task another resource.",
+        )
     own = task.compute or workflow.compute
     changes = overrides.of(task.name) if overrides else []
     defaults, written = resource.defaults.given(), own.given() if own else {}
@@ -37,7 +47,7 @@ def specify(
         # A size with no executors beside it describes a single node.
         mode = Mode.SINGLE if written else _default_mode(project, task, resource)
     keys = _merge([defaults, *asked])
-    if not task.spec.has_process:
+    if "spark" not in task.spec.accepts:
         # It would leave idle the executors and GPUs that the workflow's notebooks ask for.
         mode, keys["gpu"] = Mode.SINGLE, 0
     return _specification(

@@ -65,7 +65,7 @@ class Specification:
         return math.ceil(round(gpu * self.resource.gpu_slices, 6))
 
     def rounded(self, gpu: float) -> float:
-        if self.resource.kind == "local":
+        if self.resource.kind in ("local", "ray"):
             return gpu
         return self.gpu_units(gpu) / self.resource.gpu_slices
 

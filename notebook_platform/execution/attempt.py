@@ -41,6 +41,10 @@ class Attempt:
     """What an earlier attempt or a publication resolved, which this one installs again."""
     resolved: list[Resolution] = field(default_factory=list)
     """The installer adds to this, for the notebooks that this one calls too."""
+    program: Path | None = None
+    """A script of the platform's that runs in place of `source`, without the project's modules."""
+    package: str | None = None
+    """The requirement for a wheel task's package, once the installer has worked it out."""
     sql: SqlWork | None = None
     """The statements of a SQL task that runs on Spark."""
     upstream_values: Mapping[str, Mapping[str, Any]] | None = None
@@ -71,6 +75,8 @@ class Attempt:
     """The environment whose own secrets the task may read, beside the shared ones."""
     secret_scopes: frozenset[str] | None = None
     """The scopes that the task may read; `None` for all."""
+    connections: frozenset[str] | None = None
+    """The connections that the task may use; `None` for all."""
     may_run: Callable[[Path], None] = lambda path: None
     """Raises `TaskError` for a file that `%run` or `notebook.run` may not use."""
     extensions: dict[str, Any] = field(default_factory=dict)

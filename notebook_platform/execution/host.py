@@ -48,10 +48,10 @@ def _answer(connection: socket.socket, handlers: Handlers) -> None:
     # The caller may have been killed at any point.
     with connection, connection.makefile("rb") as requests, suppress(ConnectionError):
         if (request := requests.readline()).endswith(b"\n"):
-            connection.sendall(_reply(request, handlers).encode() + b"\n")
+            connection.sendall(reply_to(request, handlers).encode() + b"\n")
 
 
-def _reply(request: bytes, handlers: Handlers) -> str:
+def reply_to(request: bytes, handlers: Handlers) -> str:
     try:
         name, arguments = json.loads(request)
         return json.dumps({"result": handlers[name](*arguments)})

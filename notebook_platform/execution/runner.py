@@ -16,10 +16,16 @@ from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.execution.script_task import run_script
 from notebook_platform.execution.secrets import Secrets
 from notebook_platform.execution.spark_sql_task import run_spark_sql
+from notebook_platform.execution.wheel_task import run_wheel
 from notebook_platform.registry.values import Argument
 
 MAX_NOTEBOOK_DEPTH = 10
-_PROGRAMS = {"notebook": run_notebook, "script": run_script, "sql": run_spark_sql}
+_PROGRAMS = {
+    "notebook": run_notebook,
+    "script": run_script,
+    "sql": run_spark_sql,
+    "package": run_wheel,
+}
 
 
 def run_attempt(
@@ -31,7 +37,8 @@ def run_attempt(
     """
     try:
         secrets = Secrets(attempt)
-        return _run(attempt, program or _PROGRAMS[attempt.task.spec.code_format], secrets, ())
+        usual = _PROGRAMS.get(attempt.task.spec.code_format, run_script)
+        return _run(attempt, program or usual, secrets, ())
     except TaskError as error:
         return Outcome(error.code, error.message)
 

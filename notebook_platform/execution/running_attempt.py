@@ -94,15 +94,28 @@ class RunningAttempt:
     @contextmanager
     def serve_session(self, venv: Virtualenv, notebook: Notebook | None) -> Iterator[Virtualenv]:
         """Answers the code's calls, and yields the private overlay that takes what it installs."""
-        attempt, overlay = self.attempt, private_overlay(self.scratch / "env", venv)
+        overlay = private_overlay(self.scratch / "env", venv)
         self.placement = replace(self.placement, env=activated(overlay, dict(self.placement.env)))
-        handlers: dict[str, Callable[..., Any]] = {
-            "settings": lambda: self._settings(venv, overlay, notebook),
+        handlers = {"settings": lambda: self._settings(venv, overlay, notebook)}
+        handlers |= self.session_handlers()
+        self._report_python(venv, overlay)
+        with serve_calls(self.address, handlers):
+            try:
+                yield overlay
+            finally:
+                self.over.set()
+                self._report_python(venv, overlay)
+
+    def session_handlers(self) -> dict[str, Callable[..., Any]]:
+        attempt = self.attempt
+        return {
             "bare_paths": attempt.bare_paths,
             "set_value": self._set_value,
             "values_of": self._values_of,
             "secret": self.secrets.get,
             "secret_names": self.secrets.names,
+            "connection": self.secrets.connection,
+            "connection_names": self.secrets.connection_names,
             "included_cells": self.includer.cells,
             "script_content": self.includer.script_content,
             "succeed": self._succeed,
@@ -115,13 +128,6 @@ class RunningAttempt:
             **self.handlers,
             **{name: self._watched(handler) for name, handler in attempt.handlers.items()},
         }
-        self._report_python(venv, overlay)
-        with serve_calls(self.address, handlers):
-            try:
-                yield overlay
-            finally:
-                self.over.set()
-                self._report_python(venv, overlay)
 
     def _report_python(self, venv: Virtualenv, overlay: Virtualenv) -> None:
         attempt = self.attempt
@@ -143,14 +149,18 @@ class RunningAttempt:
     def _settings(
         self, venv: Virtualenv, overlay: Virtualenv, notebook: Notebook | None
     ) -> dict[str, Any]:
+        settings = self.session_settings(notebook)
+        settings["session"]["shared_python"] = str(venv.python)
+        return settings | {"python": str(overlay.python), "packages": str(overlay.packages[0])}
+
+    def session_settings(self, notebook: Notebook | None) -> dict[str, Any]:
+        """Returns what the code's process needs to open its session, but for its Python."""
         attempt, source = self.attempt, self.attempt.source
         api = api_settings(notebook, attempt.project, attempt.has_window)
         return {
             "root": str(source.root),
             "path": str(source.path),
             "files_root": str(attempt.dbfs_folder),
-            "python": str(overlay.python),
-            "packages": str(overlay.packages[0]),
             "extensions": {API_EXTENSION: api, **attempt.extensions, MOUNTS_EXTENSION: None},
             "session": {
                 "parameters": {
@@ -160,8 +170,7 @@ class RunningAttempt:
                 "system_parameters": attempt.system_parameters,
                 "facts": dict(attempt.facts),
                 "alone": attempt.upstream_values is None,
-                "import_folders": [str(folder) for folder in source.import_folders],
-                "shared_python": str(venv.python),
+                "import_folders": [] if attempt.program else [*map(str, source.import_folders)],
                 "scratch": str(self.scratch),
                 "layer": attempt.layer and str(attempt.layer),
                 "kept": self._kept,

@@ -9,8 +9,11 @@ from typing import Any
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.redaction import REDACTED, Redactor, is_distinctive
-from notebook_platform.execution.secret_parts import is_sensitive, names_a_place
+from notebook_platform.execution.secret_parts import is_sensitive, names_a_place, parts_of
+from notebook_platform.ingest.connections import find_connection, url_of
 from notebook_platform.registry.environment_secrets import (
+    all_connections,
+    connections_in,
     only_elsewhere,
     secret_sources,
     secrets_in,
@@ -50,7 +53,7 @@ def _redactor_in(root: Path, spares_chance: bool) -> Redactor:
 def _declared(project: Project) -> Iterator[tuple[str, str]]:
     """Yields each secret of platform.yaml after its name, which is empty for a sure credential."""
     platform, metastore = project.platform, project.platform.spark.metastore
-    holders = [platform.destinations, platform.heartbeat, platform.accounts]
+    holders = [platform.destinations, platform.heartbeat, platform.accounts, platform.compute]
     sources = [("", one) for one in secret_sources([*holders, metastore and metastore.password])]
     environments = platform.environments.values()
     for scopes in (platform.secrets, *(one.secrets for one in environments)):
@@ -61,6 +64,10 @@ def _declared(project: Project) -> Iterator[tuple[str, str]]:
         sources += (
             (name, one) for name, one in options.items() if one.value is None or is_sensitive(name)
         )
+    for _, one in all_connections(platform):
+        # An address that is written into platform.yaml is no secret, unless it has a password.
+        is_plain = one.url.value is not None and not parts_of(one.url.value)
+        sources += (("", secret) for secret in (not is_plain and one.url, one.password) if secret)
     if (mirror := platform.spark.delta_jars) and (mirror.value is None or "@" in mirror.value):
         sources.append(("", mirror))
     for name, source in sources:
@@ -81,6 +88,7 @@ class Secrets:
         self._project = attempt.project
         self._environment = attempt.environment
         self._scopes = attempt.secret_scopes
+        self._connections = attempt.connections
         self.in_results = Redactor(spares_chance=True)
         """Redacts the secrets that this task was given from what its code hands to the step."""
         self.in_output = redactor_of(attempt.project)
@@ -117,6 +125,18 @@ class Secrets:
         value = scopes[scope][key].reveal(self._project.root)
         self.add(value)
         return value
+
+    def connection_names(self) -> list[str]:
+        known = connections_in(self._project.platform, self._environment)
+        return [name for name in known if self._connections is None or name in self._connections]
+
+    def connection(self, name: str) -> str:
+        """Returns a connection's URL, whose password is redacted from now on."""
+        found = find_connection(self._project, self._environment, name, self._connections)
+        url = url_of(found, name, self._project.root)
+        if parts_of(url):
+            self.add(url)
+        return url
 
     def add(self, secret: str) -> None:
         self.in_results.add(secret)

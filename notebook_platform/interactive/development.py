@@ -125,6 +125,8 @@ def _handlers(attempt: Attempt) -> dict[str, Callable[..., Any]]:
         "run_notebook": partial(_run_notebook, attempt, includer),
         "secret": secrets.get,
         "secret_names": secrets.names,
+        "connection": secrets.connection,
+        "connection_names": secrets.connection_names,
         "set_value": lambda key, value: None,
         "mlflow_run": lambda *facts: None,
         "succeed": lambda value: print(f"Notebook exited: {value or ''}"),

@@ -6,7 +6,7 @@ Windows are never compacted: a rerun of one can bring back any row that it repla
 from pathlib import Path
 
 from notebook_platform.base.files import copy_file
-from notebook_platform.outputs import schemas
+from notebook_platform.outputs import checkpoints, schemas
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.commit_rules import OutputState
 from notebook_platform.outputs.manifest import Compaction, Write
@@ -36,6 +36,7 @@ def compact(catalog: Catalog, old: OutputState, location: Path) -> Compaction:
         sequence=old.writes[0].sequence,
         files={file.name: file.path.stat().st_size for file in files},
         table_format="parquet",
+        checkpoints=checkpoints.combined(old.writes),
         **found.facts(files),
     )
     replaces = tuple(one.id for one in old.writes)

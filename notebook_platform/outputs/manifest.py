@@ -2,7 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -17,6 +17,31 @@ TableFormat = Literal["parquet", "csv", "json"]
 LATE_COMMIT = timedelta(hours=1)
 """How long a worker that is cut off, or has been declared dead, might still commit."""
 _STAMP = "%Y%m%dT%H%M%S"
+
+
+class TakenFile(NamedTuple):
+    size: int
+    modified: int
+    digest: str
+
+
+class Checkpoint(Record):
+    """How far an ingestion had come with a write. A cursor's values are `type:text`."""
+
+    stream: str
+    """Names what was read: the source, its condition and their parameters."""
+    source: str = ""
+    """Starts the names of its files, if the task reads several tables or databases."""
+    parameters: str = ""
+    """Names the values that were bound."""
+    cursor: str | None = None
+    """Where the stream's next read starts."""
+    column: str = ""
+    greatest: str | None = None
+    """No row of the write has a greater value in `column`."""
+    has_nulls: bool = False
+    files: dict[str, TakenFile] = {}
+    """The source's files that the write took."""
 
 
 class Write(Record):
@@ -55,6 +80,7 @@ class Write(Record):
     """The columns in which it has an integer beyond a double, or a time beyond nanoseconds."""
     reads_itself: bool = False
     """Whether its task built it on the output's earlier data."""
+    checkpoints: tuple[Checkpoint, ...] = ()
 
 
 class Totals(Record):

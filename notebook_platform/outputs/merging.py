@@ -45,36 +45,46 @@ def replaced_rows(files: StoredFiles, state: OutputState) -> dict[tuple[str, str
     ]
 
     def search(found: Path) -> None:
-        key = _key_schema(version.name, version.key, schemas.of(version))
+        key = key_schema(version.name, version.key, schemas.of(version))
         sources = [(DataFile(path, name), schemas.of(version, w)) for _, w, name, path in listed]
-        ranks = [rank for rank, *_ in listed]
-        columns = _key_columns(key)
-        with _connection(files.cache) as connection:
-            # The first write, often a full load, replaces nothing, so its keys take no memory.
-            connection.register("later", _keys(sources, key, ranks, ranks.count(0)))
-            connection.execute(
-                f"CREATE TEMP TABLE latest AS SELECT {columns}, max(rank) AS last FROM later "
-                "GROUP BY ALL; SET disabled_optimizers = 'join_order, build_side_probe_side'"
-            )
-            connection.register("earlier", _keys(sources, key, ranks, 0, ranks.index(ranks[-1])))
-            connection.execute(
-                f"COPY (SELECT file, position FROM earlier JOIN latest USING ({columns}) "
-                f"WHERE rank < last ORDER BY ALL) TO {text_literal(str(found))} (FORMAT parquet)"
-            )
+        find_replaced(sources, key, [rank for rank, *_ in listed], found)
 
     identity = ("replaced", version.key, version.schema_digest, *(write.id for write in writes))
-    with pq.ParquetFile(files.derived_file(version.name, identity, search)) as cached:
-        found = cached.read()
-    numbers, positions = (column.to_numpy() for column in found.columns)
-    bounds = numbers.searchsorted(np.arange(len(listed) + 1))
+    found = positions_in(files.derived_file(version.name, identity, search), len(listed))
     return {
-        (write.id, name): positions[start:end]
-        for (_, write, name, _), start, end in zip(listed, bounds, bounds[1:], strict=False)
-        if start < end
+        (write.id, name): positions
+        for (_, write, name, _), positions in zip(listed, found, strict=True)
+        if len(positions)
     }
 
 
-def _key_schema(name: str, key: Sequence[str], schema: pa.Schema) -> pa.Schema:
+def find_replaced(
+    sources: Sequence[Source], key: pa.Schema, ranks: Sequence[int], found: Path
+) -> None:
+    """Writes the file and the position of each row whose key a file of a higher rank has."""
+    columns = _key_columns(key)
+    with spilling_connection(found.parent) as connection:
+        # The first write, often a full load, replaces nothing, so its keys take no memory.
+        connection.register("later", _keys(sources, key, ranks, ranks.count(0)))
+        connection.execute(
+            f"CREATE TEMP TABLE latest AS SELECT {columns}, max(rank) AS last FROM later "
+            "GROUP BY ALL; SET disabled_optimizers = 'join_order, build_side_probe_side'"
+        )
+        connection.register("earlier", _keys(sources, key, ranks, 0, ranks.index(ranks[-1])))
+        connection.execute(
+            f"COPY (SELECT file, position FROM earlier JOIN latest USING ({columns}) "
+            f"WHERE rank < last ORDER BY ALL) TO {text_literal(str(found))} (FORMAT parquet)"
+        )
+
+
+def positions_in(found: Path, files: int) -> list[np.ndarray]:
+    """Returns each file's positions from what `find_replaced` wrote."""
+    with pq.ParquetFile(found) as file:
+        numbers, positions = (column.to_numpy() for column in file.read().columns)
+    return np.split(positions, numbers.searchsorted(np.arange(1, files)))
+
+
+def key_schema(name: str, key: Sequence[str], schema: pa.Schema) -> pa.Schema:
     columns = schemas.match_names(key, schema.names)
     for column in columns:
         if column not in schema.names:
@@ -99,7 +109,7 @@ def check_keys(
     """Refuses a write unless its keys identify its rows, and those of data that is not merged."""
     name, key = output.name, output.key_columns
     if any(file.rows for file, _ in written):
-        fault = _key_fault(written, _key_schema(name, key, written[0][1]), files.cache, mask)
+        fault = _key_fault(written, key_schema(name, key, written[0][1]), files.cache, mask)
         if fault:
             raise output_error(
                 f'The new data of "{name}" cannot be merged: {fault}. '
@@ -108,7 +118,7 @@ def check_keys(
     if kept is None or kept.version.key or not any(write.rows for write in kept.writes):
         return
     earlier = [source for write in kept.writes for source in _sources(files, kept.version, write)]
-    columns = _key_schema(name, key, schemas.of(kept.version))
+    columns = key_schema(name, key, schemas.of(kept.version))
     if fault := _key_fault(earlier, columns, files.cache, mask):
         raise output_error(
             f'The earlier data of "{name}" cannot be merged into: {fault}. '
@@ -126,7 +136,7 @@ def _key_fault(sources: Sequence[Source], key: pa.Schema, scratch: Path, mask: M
     columns = _key_columns(key)
     has_null = " OR ".join(f"k{n} IS NULL" for n in range(len(key)))
     texts = ", ".join(f"k{n}::VARCHAR" for n in range(len(key)))
-    with _connection(scratch) as connection:
+    with spilling_connection(scratch) as connection:
         connection.register("written", _keys(sources, key, [0] * len(sources)))
         found = connection.execute(
             f"SELECT {has_null} AS is_null, count(*), sum(times), min([{texts}]) FROM (SELECT "
@@ -171,7 +181,7 @@ def _keys(
 
 
 @contextmanager
-def _connection(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+def spilling_connection(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     scratch.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(dir=scratch) as spill,

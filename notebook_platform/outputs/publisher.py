@@ -6,7 +6,7 @@ from pathlib import Path
 
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
-from notebook_platform.outputs import delta_folders
+from notebook_platform.outputs import checkpoints, delta_folders
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.commit_rules import (
     OutputState,
@@ -68,7 +68,12 @@ class Draft:
         self.rules: list[Rule] = []
         self.mask: Mask = list
         """Takes the secrets out of the values that a refusal quotes."""
+        self.is_incremental = False
+        """Whether it holds just what an ingestion found to be new."""
         self._version: Version | None = None
+        self._notes: list[checkpoints.Note] = []
+        self.unchanged: OutputState | None = None
+        """The output, once sealing has shown that an ingestion found nothing new for it."""
         self._stored = self._may_be_published = False
         catalog.take_over(output.name)
         with catalog.storage.named_errors(f'make a folder for the output "{output.name}"'):
@@ -94,12 +99,19 @@ class Draft:
     def seal(self) -> None:
         """Lists and reads the staged files, and raises if they cannot be published."""
         name = self.output.name
+        self._notes = checkpoints.take_notes(self.location, name)
+        progress = tuple(note.checkpoint for note in self._notes if note.checkpoint)
+        self.write = self.write.model_copy(update={"checkpoints": progress})
         files = seal(self.location, name)
+        if self.is_incremental and not (files or progress):
+            self.unchanged = self.catalog.before(name, self.write, self.catalog.latest(name))
+            if self.unchanged:
+                return
         for root in delta_folders.roots(files) if self.output.table else ():
             delta_folders.settle(self.location / root, name)
             files = seal(self.location, name)
         if not any(files.values()):
-            if not self.output.allow_empty:
+            if not (self.output.allow_empty or progress):
                 raise TaskError(
                     ErrorCode.OUTPUT_NOT_WRITTEN,
                     f'The task wrote no data for its output "{name}". Write files into the folder '
@@ -138,6 +150,10 @@ class Draft:
         taken = intake.take_in(self.location, self.write, self.output, kept, self.mask)
         self.write = self.write.model_copy(update=taken.facts)
         if not taken.files:
+            if self._notes:
+                raise output_error(
+                    f'"{self.output.name}" cannot be published. {self.write.problem}'
+                )
             return
         schema = taken.found.schema
         if self.output.key_columns:
@@ -178,6 +194,8 @@ class Draft:
 
         proposal = Proposal(one.write, before, written, result)
         self._note(may_be_published=False)
+        if self.is_incremental:
+            checkpoints.refuse_if_overtaken(self._notes, before, self.output.name)
         for rule in self.rules:
             rule(proposal)
         # A commit that reports a failure may still have reached the storage.

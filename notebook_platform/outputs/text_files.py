@@ -1,13 +1,15 @@
 """Parses a write's CSV or JSON files into Parquet, once, so that all readers get the same rows."""
 
+import codecs
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import duckdb
 
 from notebook_platform.outputs import tabular
-from notebook_platform.outputs.csv_source import BlankCsvError
+from notebook_platform.outputs.csv_source import BlankCsvError, Source
 from notebook_platform.outputs.errors import output_error
 from notebook_platform.outputs.sql_text import identifier, struct_of
 
@@ -26,7 +28,7 @@ def parse(names: Sequence[str], select: Select, source: Path, target: Path) -> d
             file.parent.mkdir(parents=True, exist_ok=True)
             try:
                 rows = connection.sql(select(connection, name))
-                _storable(rows).write_parquet(str(file))
+                storable(rows).write_parquet(str(file))
                 parsed[f"{name}.parquet"] = file
             except BlankCsvError as error:
                 # pandas writes an empty DataFrame so, and the other files give the columns.
@@ -39,7 +41,7 @@ def parse(names: Sequence[str], select: Select, source: Path, target: Path) -> d
     return parsed
 
 
-def _storable(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+def storable(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     # DuckDB would write a HUGEINT to Parquet as an inexact DOUBLE.
     if "HUGEINT" not in str(rows.types):
         return rows
@@ -51,6 +53,11 @@ def _storable(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 
 def select_json(connection: duckdb.DuckDBPyConnection, file: Path, texts: Collection[str]) -> str:
     """Returns a query for a JSON file, in whose `texts` columns a string is never a date."""
+    text = Source(connection, file, file.name)
+    with suppress(OSError), text.open("latin-1") as start:
+        # With a byte order mark, DuckDB would give the whole file as one value.
+        if start.read(3) == codecs.BOM_UTF8.decode("latin-1"):
+            file = text.rewritten("utf-8-sig", newline="").file
     source = f"{tabular.paths(file.parent, [file.name])}, hive_partitioning = false"
     query = f"SELECT * FROM read_json({source}, {TYPING})"
     if not texts:

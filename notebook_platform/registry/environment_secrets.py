@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.registry.models.ingest import Connection
 from notebook_platform.registry.models.platform import Platform
 from notebook_platform.registry.models.secrets import SecretValue
 
@@ -24,6 +25,18 @@ def secrets_in(platform: Platform, environment: str | None) -> Scopes:
     own = platform.environments[environment].secrets if environment in platform.environments else {}
     shared = platform.secrets
     return {scope: shared.get(scope, {}) | own.get(scope, {}) for scope in shared | own}
+
+
+def connections_in(platform: Platform, environment: str | None) -> dict[str, Connection]:
+    """Returns the shared connections, with the environment's own in their place."""
+    own = platform.environments.get(environment or "")
+    return platform.connections | (own.connections if own else {})
+
+
+def all_connections(platform: Platform) -> list[tuple[str, Connection]]:
+    """Returns the shared connections and every environment's, each after its name."""
+    own = (item for one in platform.environments.values() for item in one.connections.items())
+    return [*platform.connections.items(), *own]
 
 
 def environments_with(platform: Platform, scope: str, key: str) -> list[str]:

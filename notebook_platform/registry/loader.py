@@ -17,6 +17,7 @@ from notebook_platform.registry.checks import (
     compute,
     control,
     graph,
+    ingest,
     options,
     output_checks,
     outputs,
@@ -46,6 +47,7 @@ _CHECKS = (
     outputs.check,
     output_checks.check,
     compute.check,
+    ingest.check,
 )
 _FILE_NAME = re.compile(r"[^.].*\.ya?ml", re.IGNORECASE)
 _TASKS_LINE = re.compile(r"^tasks:", re.MULTILINE)

@@ -10,6 +10,7 @@ from notebook_platform.service.new_project import NewProject, write_project
 
 if TYPE_CHECKING:
     from notebook_platform.service.compute import ComputeQuotas
+    from notebook_platform.service.connections import Connections
     from notebook_platform.service.files import Files
     from notebook_platform.service.outputs import Outputs
     from notebook_platform.service.packages import Packages
@@ -58,6 +59,12 @@ class Platform:
         from notebook_platform.service.outputs import Outputs
 
         return Outputs(self.root, self.working_folder)
+
+    @property
+    def connections(self) -> "Connections":
+        from notebook_platform.service.connections import Connections
+
+        return Connections(self.root, self.working_folder)
 
     @property
     def files(self) -> "Files":

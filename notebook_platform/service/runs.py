@@ -17,6 +17,7 @@ from notebook_platform.orchestration.state.provenance import PythonEnvironment
 from notebook_platform.orchestration.state.results import RunResult as RunResult
 from notebook_platform.orchestration.state.results import TaskResult as TaskResult
 from notebook_platform.registry.loader import load_workflow, workflow_file
+from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.states import RunState
 from notebook_platform.registry.values import to_text
@@ -102,6 +103,15 @@ def _in_worker(method: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def _require_ingestion(workflow: Workflow, names: Collection[str]) -> None:
+    chosen = (task for task in workflow.tasks if not names or task.name in names)
+    if not any(task.spec.is_incremental(output) for task in chosen for output in task.outputs):
+        raise NbpError(
+            f'No task of this run of "{workflow.name}" ingests only what is new, so there is '
+            "nothing to start afresh. Name the workflow that has the task."
+        )
+
+
 class Runs(Service):
     """A run is named by its id, or by a unique prefix of it.
 
@@ -121,11 +131,13 @@ class Runs(Service):
         compute: Mapping[str, Any] = EMPTY,
         version: str | int | None = None,
         scratch: bool = False,
+        afresh: bool = False,
         foreground: Foreground = _NEW_PROCESS,
     ) -> Run:
         """Runs a workflow, or the notebook or script at a path.
 
-        A `scratch` run reads the real data, and publishes, triggers and alerts nothing.
+        A `scratch` run reads the real data, and publishes, triggers and alerts nothing. With
+        `afresh`, ingestions forget their cursors and the files that they took.
         """
         from notebook_platform.service.compute import compute_config
         from notebook_platform.service.targets import open_target
@@ -139,12 +151,15 @@ class Runs(Service):
         ) as chosen:
             project, workflow = chosen.project, chosen.workflow
             window = window_key(workflow, to_text(date)) if date else None
+            if afresh:
+                _require_ingestion(workflow, tasks)
             if compute:
                 compute = compute_config(project, workflow, compute, self.working_folder)
             from notebook_platform.orchestration.runs.start import start_run
             from notebook_platform.orchestration.state import tags
 
             run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook, tags.VERSION: pinned}
+            run_tags[tags.AFRESH] = "true" if afresh else None
             with self._instance() as instance:
                 start = partial(
                     start_run,

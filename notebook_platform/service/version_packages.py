@@ -14,6 +14,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.sources.published_workflows import PinnedVersion, workflow_at
 from notebook_platform.sources.run_code import RunCode
 from notebook_platform.sources.snapshots import Snapshot
+from notebook_platform.sources.source import Source
 
 
 def record_packages(
@@ -39,9 +40,12 @@ def record_packages(
 
 def _record(code: RunCode, task: Task, on_notice: Callable[[str], None]) -> None:
     spec, file = task.spec, version_pythons.file_of(code, task)
-    if task.disabled or spec.query or not (file and spec.code and spec.has_process):
+    if task.disabled or spec.query or not (file and spec.has_process):
         return
-    source = code.source(spec.code, spec.code_format)
+    root = code.project.root
+    source = (
+        code.source(spec.code, spec.code_format) if spec.code else Source(root, root / task.name)
+    )
     with idle_attempt(code.project, code.workflow, task, source) as attempt:
         attempt.on_notice = on_notice
         resolved = resolve_task(attempt)

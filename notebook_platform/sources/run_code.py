@@ -20,6 +20,7 @@ from notebook_platform.registry.task_types.spec import CodeFormat
 from notebook_platform.runtime.code_writes import CodeWrites
 from notebook_platform.sources.git_fetch import Fetch
 from notebook_platform.sources.mirror import Mirror
+from notebook_platform.sources.package_files import package_file
 from notebook_platform.sources.permissions import RunAs
 from notebook_platform.sources.repositories import (
     Origin,
@@ -121,8 +122,8 @@ class RunCode:
             origin.commit()
         mirror = origin.mirror if origin else self.snapshot and self.snapshot.files
         root, path = self.project.root, self.project.resolve(code.path)
-        copy = find_file(mirrored(root, mirror or self.mirror, path), kind)
-        found = path.with_name(copy.name) if copy else None
+        copy = find_file(place := mirrored(root, mirror or self.mirror, path), kind)
+        found = copy and (path / copy.name if copy.parent == place else path.with_name(copy.name))
         if not (copy and found) or self.writes.supersedes(found, copy):
             # An earlier task may have made the file, but a pinned version never runs today's code.
             found = find_file(path, kind)
@@ -220,7 +221,8 @@ class RunCode:
     def _git_source(self, code: CodePath, kind: CodeFormat, origin: Origin) -> Source:
         commit, root = origin.commit(), origin.checkout.folder
         path = Path(os.path.normpath(root / code.path.replace("\\", "/").lstrip("/")))
-        found = find_file(path, kind) if path.is_relative_to(root) and path != root else None
+        is_inside = path.is_relative_to(root) and (path != root or kind == "package")
+        found = find_file(path, kind) if is_inside else None
         source = Source(root, found or path)
         self.check_allowed(source, origin.connection)
         if found is None:
@@ -239,6 +241,8 @@ def journals_folder(code_folder: Path) -> Path:
 
 def find_file(path: Path, kind: CodeFormat) -> Path | None:
     with suppress(OSError):
+        if kind == "package":
+            return package_file(path)
         return find_notebook(path) if kind == "notebook" else path if path.is_file() else None
     return None
 

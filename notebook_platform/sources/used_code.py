@@ -16,6 +16,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.task_types.spec import CodeFormat
 from notebook_platform.runtime.code_writes import CODE_SUFFIXES
 from notebook_platform.sources.dependencies import Mentions, mentions_in, module_files
+from notebook_platform.sources.package_files import package_of, source_files
 from notebook_platform.sources.python_project import code_tree, package_folders
 from notebook_platform.sources.source import Source
 
@@ -92,6 +93,10 @@ class UsedCode:
 
 def used_files(source: Source, kind: CodeFormat) -> set[tuple[Path, CodeFormat]]:
     """Returns a task's file, and the notebooks and modules that its pinned code uses."""
+    if kind == "package":
+        live, pinned = map(package_of, (source.path, source.as_pinned(source.path)))
+        modules = (one for one in source_files(pinned) if one.suffix == ".py")
+        return {(live / one.relative_to(pinned), "script") for one in modules}
     files = UsedCode(Project(source.root), source.as_pinned).follow(source.path, kind)
     if (mirror := source.pinned) and source.path.is_relative_to(source.root):
         # A pinned version may use files that the project no longer has.

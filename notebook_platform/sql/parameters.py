@@ -112,8 +112,8 @@ class Binder:
         if all(token.kind == "word" for token in run):
             return "".join(token.text for token in run)
         if len(run) == 1 and "." not in (_text_at(tokens, at - 1), _text_at(tokens, end)):
-            return self.literal(self._value(run[0].text, run[0]), tokens, at)
-        texts = (t.text if t.kind == "word" else self._value(t.text, t).text for t in run)
+            return self.literal(self.value(run[0].text, run[0]), tokens, at)
+        texts = (t.text if t.kind == "word" else self.value(t.text, t).text for t in run)
         return self.name("".join(texts), run[0])
 
     def literal(self, argument: Argument, tokens: Sequence[Token], at: int) -> str:
@@ -151,7 +151,7 @@ class Binder:
             is_whole = token.kind == "string" and token.text[1:-1] == marker
             meant = marker.startswith("${") or (marker[0] == "$" and is_whole)
             if meant or _name_in(marker) in self.values or find_references(marker):
-                return escape(self._value(marker, token).text)
+                return escape(self.value(marker, token).text)
             return marker
 
         return re.sub(kept + DUCKDB_PLACEHOLDER, replace, token.text)
@@ -159,7 +159,7 @@ class Binder:
     def _qualified(self, inside: Sequence[Token]) -> str:
         """Returns the name that `IDENTIFIER(:schema || '.orders')` spells."""
         text = "".join(
-            self._value(token.text, token).text
+            self.value(token.text, token).text
             if token.kind == "placeholder"
             else self.quoted(token)[1:-1]
             for token in inside
@@ -167,7 +167,8 @@ class Binder:
         )
         return ".".join(self.name(part, inside[0]) for part in text.split("."))
 
-    def _value(self, marker: str, token: Token) -> Argument:
+    def value(self, marker: str, token: Token) -> Argument:
+        """Returns what a placeholder stands for."""
         name = _name_in(marker)
         if find_references(marker):
             value = self.resolve(marker)

@@ -33,7 +33,7 @@ def exposed_outputs(workflow: Workflow, task: Task) -> list[Output]:
         for output in task.outputs
         if workflow.window
         and output.mode is not Mode.REPLACE
-        and not (output.snapshot or date_column_of(output))
+        and not (output.snapshot or date_column_of(output) or task.spec.is_incremental(output))
     ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from notebook_platform.base.errors import TaskError
 from notebook_platform.base.sql_lexer import DUCKDB
+from notebook_platform.ingest.binding import bound
 from notebook_platform.registry.checks.references import check_text
 from notebook_platform.registry.findings import Finding, Severity
 from notebook_platform.registry.models.sql import Query
@@ -39,12 +40,33 @@ def check(workflow: Workflow, project: Project, reader: CodeReader) -> Iterable[
         findings: Iterable[Finding] = ()
         if sql := task.spec.query:
             findings = _sql_findings(project, workflow, task, sql, reader.source_of(task))
+        elif task.spec.source_sql:
+            findings = _source_findings(workflow, task)
+        elif task.spec.code_format == "package":
+            findings = [found] if isinstance(found := reader.source_of(task), Finding) else []
         elif (task.outputs or may_lose_data(workflow, task)) and (code := reader.code_of(task)):
             findings = _code_findings(workflow, task, code)
         if exposed_outputs(workflow, task):
             ignored = ignored_window(project, workflow, task, local_code(project, task))
             findings = (*findings, ignored) if ignored else findings
         yield from (found.under("tasks", index, task.spec.key) for found in dict.fromkeys(findings))
+
+
+def _source_findings(workflow: Workflow, task: Task) -> Iterator[Finding]:
+    known = dict.fromkeys((*workflow.parameters, *task.parameters, *names_for(task)), _ANY_VALUE)
+    for (key, *_), sql in task.spec.texts():
+        if key not in ("query", "where"):
+            continue
+        # Which database it is, and so how it quotes, may be known only to a run.
+        errors = []
+        for backend in ("postgresql", "mysql"):
+            try:
+                bound(sql, str(key), backend, known, lambda reference: _ANY_VALUE)
+            except TaskError as error:
+                errors.append(error.message)
+        if len(errors) > 1:
+            message, _, hint = errors[0].partition(". ")
+            yield Finding((key,), "invalid-sql", message.rstrip(".") + ".", hint)
 
 
 def _code_findings(workflow: Workflow, task: Task, code: TaskCode) -> Iterator[Finding]:

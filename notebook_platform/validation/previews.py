@@ -39,8 +39,8 @@ def preview_parameters(
 def names_read(reader: CodeReader, task: Task) -> set[str]:
     """Returns the parameters that a task's code or its query declares or reads."""
     names = reader.parameter_names([task])
-    if (sql := task.spec.query) and sql.query:
-        names |= set(re.findall(r"[$:]\{?(\w+)", DUCKDB.without_comments(sql.query)))
+    if sql := task.spec.source_sql or (task.spec.query and task.spec.query.query):
+        names |= set(re.findall(r"[$:]\{?(\w+)", DUCKDB.without_comments(sql)))
     return names
 
 

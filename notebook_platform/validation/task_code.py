@@ -139,6 +139,9 @@ class CodeReader:
         return names - {""}
 
     def _missing(self, code_format: str, given: str, wanted: Path) -> Finding:
+        if code_format == "package":
+            hint = "Name a wheel, or a folder with pyproject.toml or setup.py."
+            return Finding((), "missing-package", f"{given}: File Does Not Exist at Path", hint)
         files = []
         with suppress(OSError):
             beside = wanted.parent.iterdir()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.base.sql_lexer import DUCKDB
 from notebook_platform.notebooks.analysis.api_usage import api_usage
 from notebook_platform.notebooks.analysis.python_cells import dotted_name
 from notebook_platform.notebooks.formats.cells import Notebook, authored_code, language_of
@@ -53,7 +54,9 @@ def whole_code(task: Task, source: Source | None) -> WholeCode:
     query = task.spec.query
     if query and query.query:
         return WholeCode([CodeBlock("The SQL", query.query, dialect=binder_for(query).lexer)])
-    if source is None:
+    if (sql := task.spec.source_sql) is not None:
+        return WholeCode([CodeBlock("The SQL", sql, dialect=DUCKDB)])
+    if source is None or task.spec.code_format == "package":
         return WholeCode(is_complete=False)
     code = WholeCode()
     try:

@@ -21,6 +21,7 @@ from notebook_platform.execution.packages.requirement_lines import (
     is_index_option,
 )
 from notebook_platform.execution.packages.resolution import REQUIREMENTS, normalized, readable
+from notebook_platform.execution.packages.task_package import package_lines
 from notebook_platform.execution.packages.uv_command import run_uv
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.notebooks.analysis.requirements import Requirements
@@ -40,19 +41,23 @@ def requirements_layer(
     running: RunningAttempt, base: Virtualenv, own: Requirements
 ) -> Layer | None:
     """Returns what the task and its file ask for on top of the base, if anything."""
-    attempt, task = running.attempt, running.attempt.task
-    other_python = _other_python(running, base, own.python)
-    if not (task.requirements or task.base_requirements or own.packages or other_python):
+    other_python, wanted = _other_python(running, base, own.python), wanted_by(running, own)
+    if not (wanted.lines or other_python):
         return None
-    wanted = gather(
+    return _RequirementsLayer(running, base, wanted, other_python)
+
+
+def wanted_by(running: RunningAttempt, own: Requirements) -> RequirementSet:
+    """Returns the requirements of the task and of its file as one list."""
+    attempt = running.attempt
+    return gather(
         [
             (_base_set(running), attempt.project.root),
             (own.packages, attempt.source.path.parent),
-            (task.requirements, attempt.project.root),
+            ((*attempt.task.requirements, *package_lines(attempt)), attempt.project.root),
         ],
         attempt.source.root,
     )
-    return _RequirementsLayer(running, base, wanted, other_python)
 
 
 def _other_python(running: RunningAttempt, base: Virtualenv, wanted: str | None) -> str | None:
@@ -143,9 +148,22 @@ class _RequirementsLayer(Layer):
         if wanted.files or anew:
             arguments.append("--refresh")
         index = expanded(indexes[-1], running.placement.env) if indexes else None
-        run_uv(
-            running, *arguments, env=logins, python=self.base.programs[-1] / "python", index=index
-        )
+        with _clean_builds(running, wanted) as variables:
+            python = self.base.programs[-1] / "python"
+            run_uv(running, *arguments, env=logins | variables, python=python, index=index)
+
+
+@contextmanager
+def _clean_builds(running: RunningAttempt, wanted: RequirementSet) -> Iterator[dict[str, str]]:
+    """Yields variables that keep setuptools from its build/, where deleted modules live on."""
+    name, settings = f".{running.scratch.name}", running.scratch / "setuptools.cfg"
+    settings.write_text(f"[build]\nbuild_base = {name}\n")
+    folders = [path for path in map(Path, wanted.files) if path.is_dir()]
+    try:
+        yield {"DIST_EXTRA_CONFIG": str(settings)} if folders else {}
+    finally:
+        for folder in folders:
+            shutil.rmtree(folder / name, ignore_errors=True)
 
 
 @contextmanager

@@ -29,6 +29,9 @@ _POD_VARIABLE = "NBP_POD_NAME"
 
 def python_setting(project: Project, workflow: Workflow | None, task: Task) -> str | None:
     """Returns the `python:` that applies to a task."""
+    if task.spec.source_sql is not None:
+        # None of the team's code runs, and ours needs the platform's packages.
+        return PLATFORM
     return task.python or (workflow.python if workflow else None) or project.platform.python
 
 

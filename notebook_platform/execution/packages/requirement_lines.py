@@ -1,6 +1,5 @@
 """Gathers requirements from their several places, and fingerprints the local files they name."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -13,14 +12,13 @@ from urllib.request import url2pathname
 from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.execution.packages.resolution import normalized
+from notebook_platform.sources.package_files import fingerprint
 
 _FILE_OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))[ =]*(.+)")
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*(?:[<>=!~@(].*)?")
 _LOCAL = re.compile(r"(?P<name>[\w.\[\], -]+@\s*)?(?P<path>.+?)(?P<rest>(\[[\w, -]*\])?(\s*;.*)?)")
 _INDEX_OPTION = re.compile(r"-[if]|--((extra-)?index-url|no-index|find-links|trusted-host)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
-_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
-_LARGE_FILE = 1_000_000
 
 
 @dataclass
@@ -92,7 +90,7 @@ class _Reader:
                 return [f"-e {self._local(option[2], folder)}"]
             path = self._existing(option[2].strip("\"'"), folder)
             if option[1] not in ("-r", "--requirement"):
-                self.files[str(path)] = _digest(path)
+                self.files[str(path)] = fingerprint(path)
                 return [f"{option[1]} {path.as_uri()}"]
             if path in within:
                 raise _mistake(f"The requirements file {path} includes itself.")
@@ -111,7 +109,7 @@ class _Reader:
         parts = _LOCAL.fullmatch(line)
         assert parts
         path = self._existing(parts["path"], self.start or folder)
-        self.files[str(path)] = _digest(path)
+        self.files[str(path)] = fingerprint(path)
         return f"{parts['name'] or ''}{path.as_uri()}{parts['rest'].replace(';', ' ;')}"
 
     def _existing(self, text: str, folder: Path) -> Path:
@@ -128,27 +126,6 @@ class _Reader:
 
 def _is_remote(text: str) -> bool:
     return "${" in text or ("://" in text and not re.search(r"(^|[@\s])file://", text))
-
-
-def _digest(path: Path) -> str:
-    if path.is_file():
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    digest = hashlib.sha256()
-    for parent, folders, names in os.walk(path):
-        folders[:] = sorted(name for name in folders if _is_source(Path(parent, name), path))
-        for inner in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
-            status = inner.stat()
-            # The folder may be a whole project, with its data.
-            large = status.st_size > _LARGE_FILE
-            mark = (status.st_size, status.st_mtime_ns) if large else _digest(inner)
-            digest.update(os.fsencode(f"{inner.relative_to(path)}\0{mark}\0"))
-    return digest.hexdigest()
-
-
-def _is_source(folder: Path, package: Path) -> bool:
-    built = folder.parent == package and folder.name in ("build", "dist")
-    return not (built or _NOT_SOURCE.fullmatch(folder.name) or (folder / "pyvenv.cfg").exists())
 
 
 def _mistake(message: str) -> TaskError:

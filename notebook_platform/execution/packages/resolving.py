@@ -20,6 +20,7 @@ from notebook_platform.execution.packages.layers import Layer, point, resolution
 from notebook_platform.execution.packages.overlay_venv import Virtualenv, platform_venv
 from notebook_platform.execution.packages.pip_layer import pip_layer, with_leading_pip
 from notebook_platform.execution.packages.resolution import Resolution
+from notebook_platform.execution.packages.task_package import package_lines
 from notebook_platform.execution.running_attempt import RunningAttempt
 from notebook_platform.execution.secrets import Secrets
 from notebook_platform.notebooks.analysis.leading_pip import LeadingPip, leading_pip
@@ -115,7 +116,8 @@ def resolve_task(attempt: Attempt) -> list[Resolution]:
 def asks_for_packages(attempt: Attempt) -> bool:
     own, leading = _asked_by_file(attempt)
     task = attempt.task
-    return bool(task.requirements or task.base_requirements or own.packages or leading.commands)
+    listed = task.requirements or task.base_requirements or package_lines(attempt)
+    return bool(listed or own.packages or leading.commands)
 
 
 def current_resolutions(attempt: Attempt) -> list[Resolution]:

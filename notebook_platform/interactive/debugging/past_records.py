@@ -66,7 +66,7 @@ def read_attempt(project: Project, instance: dg.DagsterInstance, place: Place) -
 
 
 def _check_kind(task: Task, result: TaskResult) -> None:
-    if task.spec.has_process and task.spec.code and not task.spec.query:
+    if task.spec.code_format in ("notebook", "script"):
         return
     child = result.output.get("run_id")
     remedy = f"Debug the run that it called: `nbp debug {str(child)[:8]}`." if child else _INSTEAD

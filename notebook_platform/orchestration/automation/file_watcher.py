@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.ingest.file_listing import File, WatchedPath
 from notebook_platform.orchestration.automation.evaluation import (
     MAX_WAIT_SECONDS,
     SensorEvaluation,
     TriggerEvent,
 )
-from notebook_platform.orchestration.automation.file_listing import File, WatchedPath
 from notebook_platform.orchestration.automation.marked_files import marked_files
 from notebook_platform.orchestration.automation.registry_changes import last_saved
 from notebook_platform.orchestration.automation.seen_files import SeenFiles, digest, is_same_time

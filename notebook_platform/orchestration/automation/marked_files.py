@@ -2,8 +2,8 @@
 
 import dagster as dg
 
+from notebook_platform.ingest.file_listing import File, WatchedPath
 from notebook_platform.orchestration.automation.evaluation import SensorEvaluation
-from notebook_platform.orchestration.automation.file_listing import File, WatchedPath
 from notebook_platform.orchestration.automation.seen_files import digest
 from notebook_platform.orchestration.automation.trigger_store import TriggerStore
 from notebook_platform.orchestration.state import tags

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from notebook_platform.orchestration.automation.file_listing import MAX_FILES, File, WatchedPath
+from notebook_platform.ingest.file_listing import MAX_FILES, File, WatchedPath
 from notebook_platform.registry.project import Project
 
 _KEPT_SECONDS = 30 * 86400

@@ -50,6 +50,11 @@ class RunContext:
     def partition_key(self) -> str | None:
         return self.tags.get(tags.PARTITION)
 
+    @property
+    def is_afresh(self) -> bool:
+        """Whether its ingestions forget their progress."""
+        return self.tags.get(tags.AFRESH, "").lower() == "true"
+
     @cached_property
     def scratch(self) -> str | None:
         """The id of the layer that takes a scratch run's writes."""

@@ -116,6 +116,12 @@ def _gpu_index(context: TaskContext, copies: int) -> int:
         return threads.index(threading.current_thread()) % copies
 
 
+def ray_cluster(context: TaskContext) -> str | None:
+    """Returns the name of the Ray resource that a task runs on, if it runs on one."""
+    spec = context.grant and context.grant.spec
+    return spec.resource_name if spec and spec.resource.kind == "ray" else None
+
+
 def spark_conf(context: TaskContext) -> dict[str, str]:
     """Returns the Spark settings for a task's grant, if it has one."""
     if (grant := context.grant) is None:

@@ -22,7 +22,8 @@ from notebook_platform.validation.whole_code import WholeCode, whole_code
 def prepare(context: TaskContext, attempt: Attempt) -> None:
     attempt.files_root = context.run.environment.files_root
     attempt.has_window = context.run.workflow.window is not None
-    if not attempt.sql and may_lose_data(context.run.workflow, context.task):
+    is_readable = context.task.spec.code_format in ("notebook", "script")
+    if is_readable and may_lose_data(context.run.workflow, context.task):
         source, label = attempt.source.as_pinned(attempt.source.path), attempt.source.label
         if context.task.spec.code_format == "script":
             refuse_data_errors(context, [script_block(read_script(source, label), label)])

@@ -21,8 +21,8 @@ from notebook_platform.registry.system_parameters import input_name
 def provide(context: TaskContext, tables: Tables, stack: ExitStack) -> None:
     """Sets each `input_<name>` to a folder that lasts until the stack is closed."""
     run, task, variables = context.run, context.task, context.system_parameters
-    # Spark's executors on a cluster open the files too, and no supervisor of ours watches them.
-    is_guarded = compute.awaited_executors(context) is None
+    # A cluster's processes open the files too, and no supervisor of ours watches them.
+    is_guarded = not (compute.awaited_executors(context) or compute.ray_cluster(context))
     for name in task.input_names:
         # Dagster would load it before the op, and from the step that writes it. But that step
         # may have failed, be another job's, or be this one.

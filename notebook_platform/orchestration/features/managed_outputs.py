@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
+from uuid import uuid4
 
 import dagster as dg
 
@@ -31,7 +33,7 @@ from notebook_platform.outputs.input_versions import InputVersion
 from notebook_platform.outputs.publisher import Draft, Producer
 from notebook_platform.outputs.reader import Table, Tables
 from notebook_platform.registry import windows
-from notebook_platform.registry.models.outputs import Output
+from notebook_platform.registry.models.outputs import Mode, Output
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import time_members
@@ -122,6 +124,9 @@ class Staging:
         for step in (Draft.seal, Draft.store):
             for draft in self._drafts:
                 step(draft)
+                if draft.unchanged:
+                    yield from self._recheck(draft, outcome)
+                    return
                 if self._context.cancel.is_set():
                     message = "The task was stopped before its outputs were published."
                     raise TaskError(ErrorCode.CANCELED, message)
@@ -153,8 +158,22 @@ class Staging:
             outcome.published[draft.output.name] = draft.address
         for version in versions:
             yield from output_checks.evaluations_of(version)
+        yield from self._check_outputs()
+
+    def _recheck(
+        self, draft: Draft, outcome: Outcome
+    ) -> Iterator[dg.Output[Any] | dg.AssetCheckEvaluation]:
+        """Applies the checks to an output that gets no new version, as a freshness check needs."""
+        try:
+            self._checker.recheck(draft)
+        finally:
+            outcome.output = outcome.output | as_task_output(self._checker.results)
+            yield from self._checker.unpublished_evaluations()
+        yield from self._check_outputs()
+
+    def _check_outputs(self) -> Iterator[dg.Output[Any]]:
         # Dagster gives each check an output of the op, and would log that these are missing.
-        for spec in dagster.assets_def.check_specs:
+        for spec in self._context.dagster.assets_def.check_specs:
             yield dg.Output(None, spec.get_python_identifier())
 
 
@@ -176,8 +195,7 @@ def staged(context: TaskContext) -> Iterator[Staging]:
         drafts = []
         for output in task.outputs:
             _check_sole_writer(run, tables.catalog, output)
-            mode = output.mode_with(run.workflow.window)
-            drafts.append(Draft(tables.catalog, output, mode, producer))
+            drafts.append(_draft(context, tables.catalog, output, producer))
             stack.callback(drafts[-1].close)
             drafts[-1].mask = partial(without_secrets, run.project)
             variables.update(
@@ -188,6 +206,17 @@ def staged(context: TaskContext) -> Iterator[Staging]:
         output_windows.apply(context, tables, drafts)
         input_folders.provide(context, tables, stack)
         yield Staging(context, drafts)
+
+
+def _draft(context: TaskContext, catalog: Catalog, output: Output, producer: Producer) -> Draft:
+    mode = output.mode_with(context.run.workflow.window)
+    if not context.task.spec.is_incremental(output):
+        return Draft(catalog, output, mode, producer)
+    # Its rows follow those that the output has, so no rerun may take an earlier write's place.
+    producer = replace(producer, idempotency_key=uuid4().hex, window=None, call_key="")
+    draft = Draft(catalog, output, Mode.REPLACE if context.run.is_afresh else mode, producer)
+    draft.is_incremental = not context.run.is_afresh
+    return draft
 
 
 def _check_sole_writer(run: RunContext, catalog: Catalog, output: Output) -> None:

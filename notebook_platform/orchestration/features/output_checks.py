@@ -114,6 +114,12 @@ class Checker:
                         other.commit()
             raise self._refusal() or error from None
 
+    def recheck(self, draft: Draft) -> None:
+        """Raises if the output that a draft leaves unchanged fails a check."""
+        if draft.output.checks and (state := draft.unchanged):
+            table = partial(Table, draft.catalog, state.whole())
+            self._rule(draft.output, Proposal(draft.write, state, table, table))
+
     def unpublished_evaluations(self) -> list[dg.AssetCheckEvaluation]:
         return [
             _evaluation(output, result, {"published": False}, self._context.run.partition_key)

@@ -174,7 +174,9 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
         note_other_language(source.path)
     if run_code.run_as and (scopes := run_code.run_as.account.secret_scopes) is not None:
         attempt.secret_scopes = frozenset(scopes)
-    if run_code.version is None and not attempt.sql and source.has_changed:
+    if run_code.run_as and (connections := run_code.run_as.account.connections) is not None:
+        attempt.connections = frozenset(connections)
+    if run_code.version is None and code and not attempt.sql and source.has_changed:
         attempt.on_notice(
             f"{source.label} has changed since the run began, which keeps the old one."
         )

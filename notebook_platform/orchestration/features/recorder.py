@@ -184,7 +184,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     """Has an attempt's process report its Python and the code that it runs."""
     recorder, source, may_run = recorder_of(context), attempt.source, attempt.may_run
     recorder.record.arguments, recorder.record.resolved = list(attempt.arguments), attempt.resolved
-    if not attempt.sql:
+    if context.task.spec.code and not attempt.sql:
         recorder.note_file(source)
 
     def note_run(path: Path) -> None:

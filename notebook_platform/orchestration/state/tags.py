@@ -25,6 +25,8 @@ VERSION = "nbp/version"
 """The Git tag or commit, or the snapshot number, that a schedule pinned."""
 CURRENT_PACKAGES = "nbp/current_packages"
 """On a repair or a version's run: it installs what a new run would, not what was pinned."""
+AFRESH = "nbp/afresh"
+"""If `true`, its ingestions forget their progress, and replace their outputs."""
 FROM_CLI = "nbp/cli"
 """The id of a run that `nbp` started, which uses the runner's own identity.
 
@@ -59,7 +61,7 @@ PARTITION = "dagster/partition"
 
 _KEPT_BY_REPAIRS = frozenset(
     (TRIGGER_TYPE, TRIGGER_TIME, TRIGGER_ZONE, TRIGGER_DETAILS, FORMULAS, VERSION, ALONE)
-) | {CALLERS_WINDOW, IDEMPOTENCY_KEY, CALL_KEY}
+) | {CALLERS_WINDOW, IDEMPOTENCY_KEY, CALL_KEY, AFRESH}
 # Dagster indexes tags by value, and PostgreSQL refuses an index entry past 2,704 bytes.
 _PART_LENGTH = 2000
 

@@ -15,6 +15,7 @@ from notebook_platform.orchestration.features import (
     mlflow,
     paths,
     pinned_code,
+    ray,
     recorder,
     spark,
     table_writes,
@@ -34,6 +35,7 @@ _PREPARATIONS = (
     input_folders.prepare,
     paths.prepare,
     spark.prepare,
+    ray.prepare,
     mlflow.prepare,
 )
 
@@ -42,9 +44,13 @@ def run_process(
     context: TaskContext, source: Source | None = None, sql: SqlWork | None = None
 ) -> Outcome:
     """Runs `source`, or else the task's own file, in its virtualenv until no process is left."""
+    return run_prepared(context, prepared_attempt(context, source, sql))
+
+
+def run_prepared(context: TaskContext, attempt: Attempt) -> Outcome:
+    """Runs what `prepared_attempt` returned, to which a runner may have added."""
     from notebook_platform.execution.runner import run_attempt
 
-    attempt = prepared_attempt(context, source, sql)
     if failure := table_writes.undo_earlier(context, attempt):
         return failure
     bridge = dagstermill.Bridge(context, attempt)
@@ -69,7 +75,7 @@ def prepared_attempt(
     attempt = Attempt(
         project=run_context.project,
         task=task,
-        source=source or pinned_code.source_of(context),
+        source=source or _source_of(context),
         folder=context.folder,
         parameters=arguments_of(context),
         system_parameters=dict(context.system_parameters),
@@ -99,6 +105,14 @@ def prepared_attempt(
             prepare(context, attempt)
     attempt.env |= {name: _variable(context, attempt, text) for name, text in task.env.items()}
     return attempt
+
+
+def _source_of(context: TaskContext) -> Source:
+    if context.task.spec.code:
+        return pinned_code.source_of(context)
+    # The file need not exist: it only makes the project's root the working folder.
+    root = context.run.project.root
+    return Source(root, root / f"<{context.task.spec.key}>")
 
 
 def _variable(context: TaskContext, attempt: Attempt, text: str) -> str:

@@ -13,6 +13,9 @@ RUNNERS = {
     "notebook": "notebook:NotebookRunner",
     "script": "script:ScriptRunner",
     "sql": "sql:SqlRunner",
+    "ingest": "ingest:IngestRunner",
+    "ray": "ray:RayRunner",
+    "wheel": "wheel:WheelRunner",
     "condition": "condition:ConditionRunner",
     "workflow": "workflow:WorkflowRunner",
 }

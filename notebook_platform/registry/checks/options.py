@@ -24,7 +24,7 @@ def check(workflow: Workflow, project: Project) -> Iterator[Finding]:
 
 def _check_keys_apply(task: Task, path: KeyPath) -> Iterator[Finding]:
     if task.arguments and "arguments" not in task.spec.accepts:
-        message = f"Only a {' or '.join(_types_with('arguments'))} takes arguments."
+        message = f"Only these kinds of task take arguments: {', '.join(_types_with('arguments'))}."
         yield Finding(
             (*path, "arguments"), "misplaced-key", message, "Use parameters:.", at_key=True
         )

@@ -16,6 +16,7 @@ from pydantic import (
 
 from notebook_platform.base.errors import suggest
 from notebook_platform.registry.models.base import Abbreviated, Duration, Lower, Many, Model, Name
+from notebook_platform.registry.models.secrets import Secret
 
 GIB = 2**30
 GPU_VARIABLE, GPU_ORDER_VARIABLE = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"
@@ -210,6 +211,7 @@ class Compute(ComputeSettings, Abbreviated):
 _KEYS_OF_KIND = {
     "local": ("gpu_devices",),
     "spark": ("master",),
+    "ray": ("address", "token"),
     "kubernetes": ("namespace", "image", "service_account", "gpu_resource", "gpu_slices", "pod"),
 }
 KubernetesName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
@@ -218,8 +220,8 @@ KubernetesName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
 class ComputeResource(Model):
     """A place to run tasks, with a quota that all runs share."""
 
-    kind: Annotated[Literal["local", "spark", "kubernetes"], Lower] = "local"
-    """This machine, a Spark standalone cluster, or Kubernetes."""
+    kind: Annotated[Literal["local", "spark", "kubernetes", "ray"], Lower] = "local"
+    """This machine, a Spark standalone cluster, Kubernetes, or a Ray cluster."""
     cu: Count
     """The quota in CU. It may exceed the machine's cores."""
     gpu: Amount = 0
@@ -231,11 +233,16 @@ class ComputeResource(Model):
     memory_per_cu: Memory = 4 * GIB
     """The memory in one CU, such as `8GB`."""
     start_timeout: Duration = 300
-    """How long a pod, or a Spark session's first executors, may take to start."""
+    """How long a pod, a Ray job, or a Spark session's first executors, may take to start."""
     gpu_devices: Many[str] = ()
     """Local: the GPUs' UUIDs, or their indexes in nvidia-smi. By default the first visible."""
     master: str | None = None
     """Spark: the master's address, `spark://host:7077`."""
+    address: str | None = None
+    """Ray: the address of the Jobs API, `http://host:8265`."""
+    # A task's grant stores its resource in the run's folder.
+    token: Secret | None = Field(default=None, exclude=True)
+    """Ray: the cluster's authentication token."""
     namespace: KubernetesName | None = None
     """Kubernetes: where task pods run. By default the run launcher's namespace."""
     image: str | None = None
@@ -259,13 +266,18 @@ class ComputeResource(Model):
                 )
         if self.kind == "spark" and not (self.master or "").startswith("spark://"):
             raise ValueError("A Spark resource needs its master. Add master: spark://host:7077.")
+        if self.kind == "ray" and not re.fullmatch(r"https?://[^\s@?#]+", self.address or ""):
+            raise ValueError(
+                "A Ray resource needs the address of its Jobs API, with no password in it. "
+                "Write address: http://host:8265."
+            )
         if self.gpu_devices and len(set(self.gpu_devices)) < max(self.gpu, len(self.gpu_devices)):
             raise ValueError(f"gpu is {self.gpu:g}. List that many different gpu_devices.")
         return self
 
     @property
     def offers_executors(self) -> bool:
-        return self.kind != "local"
+        return self.kind in ("spark", "kubernetes")
 
 
 def has_gpu_quota(resources: Mapping[str, ComputeResource]) -> bool:

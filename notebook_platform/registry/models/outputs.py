@@ -20,6 +20,7 @@ from notebook_platform.registry.models.base import (
     short_for,
 )
 from notebook_platform.registry.models.csv import CsvOptions
+from notebook_platform.registry.models.ingest import Connections
 from notebook_platform.registry.models.output_checks import Check
 from notebook_platform.registry.models.secrets import Secret
 from notebook_platform.registry.names import safe_name
@@ -199,6 +200,8 @@ class Environment(Model):
     """Values for the workflows' parameters in this environment, in place of their defaults."""
     secrets: dict[Name, dict[Name, Secret]] = {}
     """Secrets that only runs in this environment can read, by scope and key."""
+    connections: Connections = {}
+    """Databases that only runs in this environment can use, in place of shared ones of the name."""
     reads_from: Name | None = None
     """The environment whose outputs are read where this one has published none."""
 

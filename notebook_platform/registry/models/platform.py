@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from notebook_platform.registry.models.alerts import Destination, Heartbeat
 from notebook_platform.registry.models.base import Many, Model, Name
 from notebook_platform.registry.models.compute import ComputeResource
+from notebook_platform.registry.models.ingest import Connections
 from notebook_platform.registry.models.outputs import Environments, Retention
 from notebook_platform.registry.models.secrets import Secret
 from notebook_platform.registry.models.sources import Account, GitConnection
@@ -59,6 +60,8 @@ class Platform(Model):
     """Compute resources and their quotas."""
     git: dict[Name, GitConnection] = {}
     """Git repositories that hold notebooks."""
+    connections: Connections = {}
+    """Databases that tasks read."""
     accounts: dict[Name, Account] = {}
     """Identities that a workflow can run as."""
     environments: Environments = {}

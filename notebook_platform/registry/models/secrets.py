@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.text import UnreadableText, read_text
@@ -45,3 +45,15 @@ class SecretValue(Model):
 
 
 Secret = Annotated[SecretValue, short_for("value", str | SecretValue)]
+
+
+def secret_for(key: str, model: type[Model]) -> BeforeValidator:
+    """Returns a validator that reads a secret, where the model is expected, as `{key: secret}`."""
+
+    def expanded(value: Any) -> Any:
+        is_secret = (
+            isinstance(value, dict) and value and value.keys() <= {*SecretValue.model_fields}
+        )
+        return {key: value} if is_secret or isinstance(value, str) else value
+
+    return BeforeValidator(expanded, json_schema_input_type=model | Secret)

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from notebook_platform.registry.models.base import Abbreviated, Duration, Many, Model, Name
-from notebook_platform.registry.models.secrets import Secret
+from notebook_platform.registry.models.secrets import Secret, secret_for
 
 # What git-check-ref-format refuses, and what git would read as an option or a refspec.
 _BAD_REF = re.compile(r"^$|^[-+/]|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|[/.]$")
@@ -60,6 +60,13 @@ class CodePath(Abbreviated):
         return f"{self.git}{f'@{self.ref}' if self.ref else ''}:{self.path}"
 
 
+class RayScript(CodePath):
+    """The entry script of a Ray job. Bare text is short for `{path: text}`."""
+
+    files: Many[_Path] = ()
+    """Further files, folders or patterns to send to a cluster, from the same root as `path`."""
+
+
 class GitConnection(Model):
     """A Git repository that holds notebooks."""
 
@@ -90,26 +97,17 @@ class GitCredential(Model):
         return self
 
 
-def _token_shorthand(value: Any) -> Any:
-    is_secret = isinstance(value, dict) and value and value.keys() <= {"env", "file", "value"}
-    return {"token": value} if is_secret or isinstance(value, str) else value
-
-
 class Account(Model):
     """An identity for `run_as`. A limit that is left out allows all; an empty one, nothing."""
 
-    git: dict[
-        Name,
-        Annotated[
-            GitCredential,
-            BeforeValidator(_token_shorthand, json_schema_input_type=GitCredential | Secret),
-        ],
-    ] = {}
+    git: dict[Name, Annotated[GitCredential, secret_for("token", GitCredential)]] = {}
     """Credentials by Git connection. `{env: NAME}` is short for `{token: {env: NAME}}`."""
     paths: Many[_Path] | None = None
     """The files, folders and patterns that it may run. `connection:path` names those in Git."""
     secret_scopes: Many[Name] | None = None
     """The scopes under `secrets` that it may read."""
+    connections: Many[Name] | None = None
+    """The database connections that it may use."""
     compute: Many[Name] | None = None
     """The compute resources that it may use."""
     service_account: str | None = None
@@ -121,5 +119,5 @@ class Account(Model):
         # Commenting out the last item of a limit must not lift the limit.
         if not isinstance(data, dict):
             return {} if data is None else data
-        limits = ("paths", "secret_scopes", "compute")
+        limits = ("paths", "secret_scopes", "connections", "compute")
         return {key: [] if key in limits and item is None else item for key, item in data.items()}

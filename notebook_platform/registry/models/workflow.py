@@ -5,7 +5,14 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from notebook_platform.registry.findings import KeyPath
 from notebook_platform.registry.models.alerts import Alert
@@ -13,7 +20,7 @@ from notebook_platform.registry.models.base import Duration, Lower, Many, Model,
 from notebook_platform.registry.models.compute import Compute
 from notebook_platform.registry.models.conditions import ALL_SUCCESS, RunCondition, Upstream
 from notebook_platform.registry.models.control import ForEach
-from notebook_platform.registry.models.outputs import DeclaredInput, DeclaredOutput, Window
+from notebook_platform.registry.models.outputs import DeclaredInput, DeclaredOutput, Output, Window
 from notebook_platform.registry.models.parameters import DeclaredParameter, ParameterName
 from notebook_platform.registry.models.schedules import Schedule, Trigger
 from notebook_platform.registry.references import texts_in
@@ -57,7 +64,7 @@ class Task(_Typed):
     """One step of a workflow. It has exactly one key that says what to run, such as `notebook`."""
 
     arguments: Many[str] = ()
-    """A script's command-line arguments. They may hold references."""
+    """The command-line arguments of a script, a Ray job or a wheel. They may hold references."""
     for_each: ForEach | None = None
     """Runs the task once for each item of a list."""
     parameters: dict[ParameterName, Any] = {}
@@ -100,6 +107,18 @@ class Task(_Typed):
     """The resource and size to run on, in place of the workflow's."""
     alerts: Many[Alert] = ()
     """The alerts on this task's events."""
+
+    @field_validator("outputs")
+    @classmethod
+    def _with_default_mode(
+        cls, outputs: tuple[Output, ...], info: ValidationInfo
+    ) -> tuple[Output, ...]:
+        specs = (
+            kind.for_value(info.data[kind.key]) for kind in TASK_TYPES if info.data.get(kind.key)
+        )
+        if mode := next((spec.default_mode for spec in specs), None):
+            return tuple(one.model_copy(update={"mode": one.mode or mode}) for one in outputs)
+        return outputs
 
     @model_validator(mode="after")
     def _has_one_type(self) -> Self:

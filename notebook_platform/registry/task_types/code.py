@@ -1,6 +1,6 @@
-"""The `notebook` and `script` task types, which run a file in a supervised process."""
+"""The `notebook`, `script` and `ray` task types, which run a file in a supervised process."""
 
-from notebook_platform.registry.models.sources import CodePath
+from notebook_platform.registry.models.sources import CodePath, RayScript
 from notebook_platform.registry.task_types.spec import PROCESS_KEYS, TaskSpec
 
 
@@ -27,3 +27,13 @@ class ScriptSpec(_CodeSpec):
 
     key = code_format = "script"
     accepts = _CodeSpec.accepts | {"arguments"}
+
+
+class RaySpec(_CodeSpec):
+    """The Python script to run as a Ray job."""
+
+    key = "ray"
+    model = RayScript
+    code_format = "script"
+    accepts = ScriptSpec.accepts
+    uses_ray = True

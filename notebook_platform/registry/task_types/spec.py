@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from notebook_platform.registry.findings import Finding, KeyPath
 from notebook_platform.registry.models.base import Model
+from notebook_platform.registry.models.outputs import Mode, Output
 from notebook_platform.registry.models.sources import CodePath
 from notebook_platform.registry.models.sql import Query
 
 Value = TypeVar("Value")
 
-CodeFormat = Literal["notebook", "script", "sql", "other"]
+CodeFormat = Literal["notebook", "script", "sql", "package", "other"]
 """How a file of code is read. The files that a notebook or a script uses are pinned with it."""
 
 PROCESS_KEYS = frozenset(
@@ -39,7 +40,9 @@ class TaskSpec(Generic[Value]):
     code_path: ClassVar[KeyPath] = ()
     """Where `code` stands in the value."""
     has_process: ClassVar[bool] = False
-    """Whether it runs users' code in a process of its own, which can use GPUs and executors."""
+    """Whether it runs in a supervised process of its own."""
+    uses_ray: ClassVar[bool] = False
+    """Whether its code joins a Ray: a private one, or that of its compute resource."""
     has_outcome: ClassVar[bool] = False
     """Whether it ends as true or false. Such a task is neither retried nor looped."""
 
@@ -70,6 +73,20 @@ class TaskSpec(Generic[Value]):
     def called_workflow(self) -> str | None:
         """The workflow that the task runs and waits for."""
         return None
+
+    @property
+    def source_sql(self) -> str | None:
+        """The SQL that the task sends to a database, if that is all the code that it has."""
+        return None
+
+    @property
+    def default_mode(self) -> Mode | None:
+        """The mode of its outputs that name none, if that is not the usual one."""
+        return None
+
+    def is_incremental(self, output: Output) -> bool:
+        """Returns whether it adds just what is new to an output, whatever the run or the window."""
+        return False
 
     def texts(self) -> Iterable[tuple[KeyPath, str]]:
         """Returns the texts in the value that may hold references."""

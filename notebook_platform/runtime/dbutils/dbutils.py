@@ -1,6 +1,6 @@
 """Implements `dbutils` and `dlcutils`, with their vendors' names and signatures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
 
@@ -152,6 +152,18 @@ class DlcSecrets(_SessionUtility):
         return Secrets(self._session).get(secretName, secretVersion)
 
 
+class Connections(_SessionUtility):
+    _name = "dbutils.connections"
+
+    def get(self, name: str) -> str:
+        """Returns the SQLAlchemy URL of a connection in platform.yaml, with its password."""
+        return str(self._session.call("connection", name))
+
+    def list(self) -> Sequence[str]:
+        """Returns the names of the connections that the task may use."""
+        return [*self._session.call("connection_names")]
+
+
 class Library(_SessionUtility):
     _name = "dbutils.library"
     _remedies = dict.fromkeys(
@@ -173,6 +185,7 @@ class DbUtils(Utility):
         self.entry_point = self.notebook.entry_point
         self.fs = Files(session.storage)
         self.secrets = Secrets(session)
+        self.connections = Connections(session)
         self.library = Library(session)
 
 

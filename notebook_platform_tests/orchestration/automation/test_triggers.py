@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from notebook_platform.orchestration.automation import file_listing, file_watcher, triggers
+from notebook_platform.ingest import file_listing
+from notebook_platform.orchestration.automation import file_watcher, triggers
 from notebook_platform.orchestration.automation.seen_files import digest
 from notebook_platform.orchestration.automation.status import Status
 from notebook_platform.orchestration.automation.trigger_store import TriggerStore

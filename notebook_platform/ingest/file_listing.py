@@ -1,4 +1,4 @@
-"""Lists the files that a trigger's path matches, on a disk or in a bucket."""
+"""Lists the files that the path of a trigger or an ingestion matches, on a disk or in a bucket."""
 
 import os
 import re
@@ -37,8 +37,8 @@ class WatchedPath(NamedTuple):
     pattern: str
 
     @classmethod
-    def of(cls, path: str, environment: ActiveEnvironment) -> Self:
-        fixed = re.split(r"[*?\[]", path)[0]
+    def of(cls, path: str, environment: ActiveEnvironment, *, is_literal: bool = False) -> Self:
+        fixed = path if is_literal else re.split(r"[*?\[]", path)[0]
         folder = path if fixed == path else fixed.rpartition("/")[0]
         pattern = path[len(folder) :].lstrip("/")
         folder = folder or ("/" if path.startswith("/") else ".")
@@ -69,8 +69,8 @@ class WatchedPath(NamedTuple):
                 found.append(file)
             if len(found) > MAX_FILES:
                 raise NbpError(
-                    f"{self.folder} holds more than {MAX_FILES:,} files that the trigger watches. "
-                    "Move old ones away, or narrow its path."
+                    f"{self.folder} holds more than {MAX_FILES:,} files that match. "
+                    "Move old ones away, or narrow the path."
                 )
         return found
 

@@ -1,0 +1,1 @@
+"""Runs a script as a job on a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Copies databases' rows and folders' files into managed outputs."""

@@ -1,0 +1,117 @@
+"""Takes out of a run's rows those that its output already holds.
+
+A run reads from its cursor's value on, that value included, so it meets some rows again. Comparing
+them with the output's own needs no list of keys that could disagree with the data.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from notebook_platform.ingest.cursors import Extent, decoded, is_less
+from notebook_platform.ingest.errors import ingest_error
+from notebook_platform.ingest.parts import drop_rows
+from notebook_platform.outputs import merging, tabular
+from notebook_platform.outputs.commit_rules import OutputState
+from notebook_platform.outputs.manifest import Write
+from notebook_platform.outputs.row_files import row_files
+from notebook_platform.outputs.sql_text import identifier
+from notebook_platform.outputs.stored_files import StoredFiles
+
+_SOURCE_PREFIX = re.compile(r"[0-9a-f]{16}_")
+_POSITION = "file_row_number"
+_PLACE = f"file_index::INTEGER AS nbp_file, {_POSITION} AS nbp_position"
+
+Held = tuple[Path, np.ndarray | None]
+"""A file of the output, and the positions of its rows that a later merge has replaced."""
+
+
+def held_files(
+    files: StoredFiles, state: OutputState, extent: Extent, prefix: str
+) -> Iterator[Held]:
+    """Yields the files that may hold some of the rows. `prefix` starts those of their source."""
+    version = state.version
+    writes = [write for write in state.writes if write.rows and _may_overlap(write, extent)]
+    replaced = merging.replaced_rows(files, state) if version.key and writes else {}
+    for write in writes:
+        folder = files.folder(version.name, write)
+        for name, path in row_files(files, version, write, folder).items():
+            is_foreign = prefix and _SOURCE_PREFIX.match(name) and not name.startswith(prefix)
+            # A merge is keyed across all its sources.
+            if version.key or not is_foreign:
+                yield path, replaced.get((write.id, name))
+
+
+def _may_overlap(write: Write, extent: Extent) -> bool:
+    return not write.checkpoints or any(
+        one.column != extent.column
+        or (one.has_nulls and extent.has_nulls)
+        or (one.greatest and extent.least is not None and not _is_below(one.greatest, extent))
+        for one in write.checkpoints
+    )
+
+
+def _is_below(greatest: str, extent: Extent) -> bool:
+    return is_less(decoded(greatest), extent.least)
+
+
+def drop_held(
+    parts: Sequence[Path],
+    held: Sequence[Held],
+    cursor: str,
+    identity: Sequence[str] | None,
+    scratch: Path,
+) -> None:
+    """Takes one row out of the parts for each held row that equals it in the identifying columns.
+
+    With no `identity`, those are all the columns that every file has.
+    """
+    paths = [*parts, *(path for path, _ in held)]
+    columns = [{name.casefold() for name in pq.read_schema(path).names} for path in paths]
+    if clash := {_POSITION, "file_index"} & set.union(*columns):
+        raise ingest_error(f'With a cursor, no column can be named "{clash.pop()}". Rename it.')
+    shared = {*set.intersection(*columns), cursor.casefold()}
+    names = identity or [one for one in pq.read_schema(parts[0]).names if one.casefold() in shared]
+    keys = ", ".join(f"k{number}" for number in range(len(names)))
+    selected = ", ".join(f"{identifier(name)} AS k{number}" for number, name in enumerate(names))
+    is_same = " AND ".join(f"new.k{n} IS NOT DISTINCT FROM old.k{n}" for n in range(len(names)))
+    listed = tabular.paths(Path("/"), (str(path).lstrip("/") for path in paths))
+    # One reader for all the files gives a column one type, though the source's may have changed.
+    rows = (
+        f"(SELECT {_PLACE}, {identifier(cursor)} AS value, {selected} FROM "
+        f"read_parquet({listed}, union_by_name = true, hive_partitioning = false))"
+    )
+    is_new = f"nbp_file < {len(parts)}"
+    with merging.spilling_connection(scratch) as connection:
+        connection.register("replaced", _replaced(held, len(parts)))
+        # As variables, the bounds let DuckDB pass over most row groups by their statistics.
+        connection.execute(
+            "SET VARIABLE extent = (SELECT {least: min(value), greatest: max(value), "
+            f"has_nulls: bool_or(value IS NULL)}} FROM {rows} WHERE {is_new})"
+        )
+        within = "value BETWEEN getvariable('extent').least AND getvariable('extent').greatest"
+        old = f"FROM {rows} ANTI JOIN replaced USING (nbp_file, nbp_position) WHERE NOT {is_new}"
+        connection.execute(
+            f"CREATE TEMP TABLE old AS SELECT {keys}, count(*) AS copies FROM ({old} AND {within} "
+            f"UNION ALL {old} AND value IS NULL AND getvariable('extent').has_nulls) GROUP BY ALL"
+        )
+        found = connection.execute(
+            f"SELECT nbp_file, nbp_position FROM (FROM {rows} WHERE {is_new}) AS new JOIN old "
+            f"ON {is_same} QUALIFY row_number() OVER (PARTITION BY old.rowid) <= copies"
+        ).fetchnumpy()
+    for number in np.unique(found["nbp_file"]):
+        drop_rows(parts[number], found["nbp_position"][found["nbp_file"] == number])
+
+
+def _replaced(held: Sequence[Held], first: int) -> pa.Table:
+    pairs: list[tuple[Any, Any]] = [(np.empty(0, np.int32), np.empty(0, np.int64))]
+    for number, (_, positions) in enumerate(held, first):
+        if positions is not None:
+            pairs.append((np.full(len(positions), number, np.int32), positions))
+    numbers, places = map(np.concatenate, zip(*pairs, strict=True))
+    return pa.table({"nbp_file": numbers, "nbp_position": places})

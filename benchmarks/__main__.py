@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import outputs
+from benchmarks import ingestion, outputs
 from benchmarks.earlier import at_commit
 from benchmarks.measuring import (
     Command,
@@ -26,9 +26,11 @@ from benchmarks.measuring import (
     memory_while_held,
     once,
 )
-from benchmarks.projects import Bench
+from benchmarks.projects import RAY_JOB, Bench
 from benchmarks.spark import small_task
 from benchmarks.validation import BEFORE_COMPILING, validation
+from notebook_platform_tests.postgres_server import postgres_server
+from notebook_platform_tests.servers.ray_server import quiet_variables
 
 Row = tuple[str, str, str, str, str]
 EXAMPLE = Path(__file__).parent.parent / "examples" / "weather"
@@ -190,9 +192,46 @@ def spark(bench: Bench) -> Iterator[Row]:
         )
 
 
+def ingest(bench: Bench) -> Iterator[Row]:
+    with postgres_server() as server:
+        copies = ingestion.Ingestions(Bench(bench.folder.with_name("ingest")), server.url)
+        large, small = copies.ours("large"), copies.ours("small")
+        bare = ("ADBC", "ConnectorX", "DuckDB's scanner")
+        ours, *theirs = in_turns([large, *(copies.peer(one, "large") for one in bare)], 3)
+        measure = "Ingesting 5 million rows from PostgreSQL, against pandas"
+        yield below(measure, ours, once(copies.peer("pandas", "large")).wall, 3)
+        for library, seconds in zip(bare, theirs, strict=True):
+            yield grows(f"The same, against bare {library}", ours, seconds, 1.5)
+        measure = "A tenth of those rows, against dlt's default"
+        yield below(measure, median(small, 3).wall, once(copies.peer("dlt", "small")).wall, 2)
+        most, less = map(ingestion.peak_memory, (large, small))
+        verdict = f"{most / less:.2f}×" + ("" if most < min(500, 1.25 * less) else " (**missed**)")
+        measure = "The whole run's peak memory (PSS) for 5 million rows, against a tenth"
+        yield measure, f"{most:.0f} MB", f"{less:.0f} MB", verdict, "at most 1.25×, and 500 MB"
+        once(quiet := copies.ours("large", has_cursor=True))
+        measure = "A run that finds no new row there, against one of a small notebook"
+        yield grows(measure, *in_turns([quiet, bench.ours(1)], 7), 2)
+        alone = (
+            statistics.median(ingestion.task_seconds(one) for _ in range(3))
+            for one in (quiet, bench.ours(1))
+        )
+        yield "The same, for the task alone", *(f"{one:.3g} s" for one in alone), "", ""
+
+
+def ray(bench: Bench) -> Iterator[Row]:
+    if not find_spec("ray"):
+        print("Skipping the group ray, which needs the ray extra.", file=sys.stderr)
+        return
+    (bench.folder / "job.py").write_text(RAY_JOB)
+    (bench.folder / "workflows" / "ray.yaml").write_text("tasks: [{name: t, ray: job.py}]")
+    bare = Command(bench.folder, ("python", "job.py"), quiet_variables(bench.folder))
+    times = in_turns([bench.command("nbp", "run", "ray"), bare], 3)
+    yield grows("`nbp run` of a small Ray job, against the bare script", *times, 1.2)
+
+
 def main() -> None:
     of_runs = (task, start, team, fan, growth, registry, validate, memory, tick)
-    groups = {one.__name__: one for one in (*of_runs, windows, checks, merge, spark)}
+    groups = {one.__name__: one for one in (*of_runs, windows, checks, merge, spark, ingest, ray)}
     adopt_orphans()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder, "bench"))

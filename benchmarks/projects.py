@@ -13,6 +13,13 @@ HOLDS = (
     "pathlib.Path(f'held-{os.getpid()}').touch()",
     "while not os.path.exists('release'): time.sleep(0.1)",
 )
+RAY_JOB = """
+import ray
+
+ray.init()
+square = ray.remote(lambda number: number * number)
+print(sum(ray.get([square.remote(number) for number in range(200)])))
+"""
 
 _STOCK = """
 import dagster as dg

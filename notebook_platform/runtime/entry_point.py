@@ -59,8 +59,9 @@ def _function(
             function = entry.load()
             return _callable(function, wanted)
     module, _, path = wanted.rpartition(":")
-    module = module or re.sub(r"-+", "_", name)
-    if is_found := bool(find_spec(module.partition(".")[0] or "-")):
+    spelled = re.sub(r"-+", "_", name)
+    module = module or (spelled if _exists(spelled) else spelled.lower())
+    if is_found := _exists(module):
         owner: Any = import_module(module)
         function = reduce(lambda one, part: getattr(one, part, None), path.split("."), owner)
         if function is not None:
@@ -69,6 +70,11 @@ def _function(
     hint = suggest(wanted, (entry.name for entry in entries))
     hint = hint if entries else "Declare it under [project.scripts], or write module:function."
     raise _mistake(f'The package {name} has no entry point "{wanted}", and {also}. {hint}')
+
+
+def _exists(module: str) -> bool:
+    top = module.partition(".")[0]
+    return bool(top and find_spec(top))
 
 
 def _callable(function: Any, wanted: str) -> Callable[[], Any]:

@@ -78,7 +78,8 @@ def job_of(head, sandbox):
 @pytest.mark.service
 def test_code_requirements_values_secrets_and_outputs(sandbox, head):
     configure(sandbox, head)
-    package = wheel(sandbox.root / "dist", "sample", "1.0")
+    (sandbox.root / "wheels").mkdir()
+    wheel(sandbox, "sample", "1.0")
     sandbox.write("scripts/job.py", JOB)
     sandbox.write("scripts/helper.py", "def double(number):\n    return 2 * number\n")
     sandbox.write("data/more.txt", "2\n")
@@ -88,17 +89,17 @@ def test_code_requirements_values_secrets_and_outputs(sandbox, head):
     )
     sandbox.workflow(
         sandbox.root.parent.name,
-        f"""
-        parameters: {{day: monday}}
+        """
+        parameters: {day: monday}
         tasks:
-          - {{name: first, script: first.py, outputs: [Ids]}}
+          - {name: first, script: first.py, outputs: [Ids]}
           - name: job
-            ray: {{path: scripts/job.py, files: [data]}}
+            ray: {path: scripts/job.py, files: [data]}
             compute: rays
             depends_on: [first]
             arguments: ["$(id) 'a b'"]
-            env: {{PLAIN: plain, HIDDEN: "{{{{secrets/a/b}}}}"}}
-            requirements: [dist/{package.name}]
+            env: {PLAIN: plain, HIDDEN: "{{secrets/a/b}}"}
+            requirements: [wheels/sample-1.0-py3-none-any.whl]
             inputs: [Ids]
             outputs: [More]
         """,
@@ -120,7 +121,7 @@ def test_failures_on_a_cluster_that_does_not_see_the_project(sandbox, head, hidd
     sandbox.root = hidden
     configure(sandbox, head)
     sandbox.write("values.py", "dbutils.jobs.taskValues.set('a', 1)\ndbutils.notebook.exit('done')")
-    sandbox.write("crash.py", "\nraise KeyError('region')")
+    sandbox.write("crash.py", "import os\nraise KeyError('region')")
     sandbox.write("files.py", "dbutils.fs.put('dbfs:/a', 'lost')")
     sandbox.workflow(
         "w",
@@ -165,8 +166,9 @@ def test_the_job_stops_with_its_task(sandbox, head, how):
                 lambda: any("waiting" in one.read_text() for one in logs.rglob("output.log")),
                 "the log",
             )
-            assert sandbox.json("compute")[0]["used_cu"] == 4
+            used = sandbox.json("compute")[0]["cu"]["used"]
             run.terminate() if how == "cancel" else kill(children(run.pid, "nbp run"))
+            assert used == 4
         said = "".join(run.communicate())
     assert {"cancel": "CANCELED", "kill": "WorkerDied", "timeout": "Timeout"}[how] in said
     wait_for(lambda: job_of(head, sandbox)["status"] == "STOPPED", "the job to stop", 60)

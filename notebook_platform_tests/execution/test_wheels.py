@@ -52,7 +52,7 @@ async def later():
 
 @pytest.fixture
 def shop(sandbox, monkeypatch):
-    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     sandbox.write("shop/pyproject.toml", PROJECT)
     sandbox.write("shop/src/shop_tools/__init__.py", "from shop_tools.jobs import show as top\n")
     return sandbox.write("shop/src/shop_tools/jobs.py", JOBS)

@@ -115,7 +115,7 @@ def test_defaults_that_only_a_task_or_a_launch_knows_still_arrive(bundle):
     [
         ("pipeline_task: {pipeline_id: '${resources.pipelines.p.id}'}", "pipeline_task"),
         ("dbt_task: {commands: [dbt run]}", "dbt_task"),
-        ("for_each_task: {inputs: '[1]', task: {python_wheel_task: {entry_point: m}}}", "wheel"),
+        ("for_each_task: {inputs: '[1]', task: {spark_jar_task: {main_class_name: M}}}", "jar"),
         ("sql_task: {query: {query_id: q}}", "saved in the workspace"),
         ("run_job_task: {job_id: etl, notebook_params: {a: b}}", "notebook_params"),
         ("description: nothing", "nothing to run"),

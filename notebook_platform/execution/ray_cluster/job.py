@@ -12,7 +12,7 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution import host
 from notebook_platform.execution.deadline import POLL_INTERVAL
 from notebook_platform.execution.failures import Exit, Failure, one_line
-from notebook_platform.execution.ray_cluster.bundle import OWN_FOLDER, WORKING_FOLDER, bundle_of
+from notebook_platform.execution.ray_cluster.bundle import OWN_FOLDER, bundle_of
 from notebook_platform.execution.ray_cluster.job_log import JobLog, LogParser
 from notebook_platform.execution.ray_cluster.jobs_api import JobsApi, Unreachable, stopped_if_killed
 from notebook_platform.execution.running_attempt import API_EXTENSION, RunningAttempt
@@ -102,7 +102,8 @@ class ClusterJob:
         self._api.upload(package, bundle.content)
         # Whoever may list the cluster's jobs can read these, so only the driver gets secrets.
         variables = self._variables(with_secrets=False)
-        folders = [f"{WORKING_FOLDER}/{folder}" for folder in self._import_folders]
+        # A worker starts in the bundle's folder.
+        folders = self._import_folders
         variables["PYTHONPATH"] = os.pathsep.join(
             [*folders, *filter(None, [variables.get("PYTHONPATH")])]
         )

@@ -176,9 +176,8 @@ class ExportReader:
         for key in section(config, "resources", "volumes"):
             if isinstance(path := substituter.look_up(f"resources.volumes.{key}.volume_path"), str):
                 self.export.volumes.add(path)
-        paths = (
-            section(artifact).get("path") for artifact in section(config, "artifacts").values()
-        )
+        artifacts = map(section, section(config, "artifacts").values())
+        paths = (one.get("path") or "." for one in artifacts if one.get("type") != "jar")
         self.export.packages[bundle.folder] = [
             getattr(path, "folder", bundle.folder) / path
             for path in map(substituter.apply, paths)

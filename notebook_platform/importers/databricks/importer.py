@@ -13,6 +13,7 @@ from notebook_platform.importers.databricks.export import Export, ExportReader, 
 from notebook_platform.importers.databricks.fields import Fields
 from notebook_platform.importers.databricks.jobs import JOB_ID_TAG, summary, translate_job
 from notebook_platform.importers.databricks.needs import note_files, survey_job
+from notebook_platform.importers.databricks.packages import entry_file
 from notebook_platform.importers.databricks.portability import incompatibilities
 from notebook_platform.importers.databricks.survey.findings import Findings
 from notebook_platform.importers.databricks.translation import ImportContext, Translation
@@ -25,6 +26,7 @@ from notebook_platform.registry.findings import Severity
 from notebook_platform.registry.loader import load_registry, name_of
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
+from notebook_platform.registry.task_types.wheel import WheelSpec
 
 
 def import_jobs(
@@ -93,7 +95,7 @@ class _Import:
         for warning in loaded.diagnostics:
             if warning.severity is Severity.WARNING:
                 draft.notes.add(Kind.TO_DO, f"{warning.message} {warning.hint}")
-        self._note_incompatibilities(draft, workflow)
+        self._note_incompatibilities(draft, workflow, translation.context.locator)
         self.findings[job.name] = survey_job(translation, workflow, draft.data["tasks"])
         self.initial_catalogs[job.name] = translation.initial_catalogs
         self.drafts[job.name], self.workflows[job.name] = draft, workflow
@@ -108,13 +110,19 @@ class _Import:
                 self.drafts[name].data.pop("triggers", None)
                 self.drafts[name].notes.add(Kind.LEFT_OUT, f"The triggers: {finding.message}")
 
-    def _note_incompatibilities(self, draft: WorkflowDraft, workflow: Workflow) -> None:
+    def _note_incompatibilities(
+        self, draft: WorkflowDraft, workflow: Workflow, locator: Locator
+    ) -> None:
         for task in workflow.tasks:
             code = task.spec.code
             if code and code.git:
                 text = "The code is in Git, so it was not checked for what needs Databricks."
                 draft.notes.add(Kind.TO_DO, text)
-            elif code and (file := self.project.resolve(code.path)).is_file():
+                continue
+            file = code and self.project.resolve(code.path)
+            if wheel := WheelSpec.of(task):
+                file = entry_file(locator, wheel)
+            if file and file.is_file():
                 is_notebook = task.spec.code_format == "notebook"
                 for text in incompatibilities(self.project.root, file, is_notebook=is_notebook):
                     draft.notes.add(Kind.WILL_NOT_RUN, text, task.name)

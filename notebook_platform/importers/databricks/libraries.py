@@ -1,5 +1,6 @@
 """Translates a task's libraries and serverless environment to requirements."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -10,8 +11,10 @@ from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.importers.databricks.bundle import section
 from notebook_platform.importers.databricks.export import PROJECT_ROOT
 from notebook_platform.importers.databricks.fields import Fields, Text
+from notebook_platform.importers.databricks.packages import comparable, provider_among, provides
 from notebook_platform.importers.databricks.translation import Translation
 from notebook_platform.importers.report import Kind
+from notebook_platform.sources.package_files import package_file
 
 _REPLACES_SPARK = re.compile(r"(?i)\s*(databricks[-_.]connect|pyspark|delta[-_.]spark)(?![\w.-])")
 _FLAG = re.compile(r"(-r|--requirement|-e|--editable)[ =]\s*(.+)")
@@ -35,6 +38,37 @@ def requirements(translation: Translation, task: Fields) -> list[str]:
             spec = translation.settings.entry("environments", "environment_key", name)
     lines += _environment(translation, spec.section("spec"))
     return list(dict.fromkeys(lines))
+
+
+def take_package(translation: Translation, lines: list[str], name: str) -> str:
+    """Returns what a wheel task installs for its package, and removes that from its lines."""
+    root, local = translation.context.project.root, [one for one in lines if one.startswith("./")]
+    if line := provider_among(root, lines, name):
+        lines.remove(line)
+        return line
+    # A cluster may have had it installed already.
+    if folder := next((one for one in _built(translation) if provides(one, name)), None):
+        line = _as_requirement(translation, folder)
+        translation.note(Kind.CHANGED, f"The package {name} is built from {line}.")
+        return line
+    if local:
+        lines.remove(local[0])
+        return local[0]
+    # The bare name would install whatever the public index has under it.
+    path = f"./dist/{comparable(name)}.whl"
+    text = f"No library of the task holds {name}. Put its wheel or its folder in place of {path}."
+    translation.note(Kind.TO_DO, text)
+    return path
+
+
+def _built(translation: Translation) -> list[Path]:
+    """Returns the source folders of the bundle's artifacts, or else the bundle's own."""
+    folders = translation.context.packages.get(translation.job.folder) or [translation.job.folder]
+    return [Path(os.path.normpath(one)) for one in dict.fromkeys(folders) if package_file(one)]
+
+
+def _as_requirement(translation: Translation, path: Path) -> str:
+    return "./" + translation.context.locator.label(path).removesuffix(".")
 
 
 def _environment(translation: Translation, spec: Fields) -> list[str]:
@@ -107,7 +141,7 @@ def _local_requirement(translation: Translation, written: str, flag: str = "") -
         if line.strip().lower() != "pyspark":
             text = f"The package in {locator.label(found)}/ needs {line}, which may replace Spark."
             translation.note(Kind.TO_DO, f"{text} Make it an optional dependency.")
-    path = "./" + locator.label(found).removesuffix(".")
+    path = _as_requirement(translation, found)
     return [f'{flag}"{path}"' if flag and " " in path else flag + path]
 
 
@@ -121,8 +155,8 @@ def _lines_if_spark_is_among(file: Path) -> list[Text]:
 def _source_of_wheel(translation: Translation, written: str, places: list[Path]) -> Path | None:
     """Returns the package folder of a wheel that the bundle would build when it deploys."""
     folders = [place.parent.parent for place in places if place.parent.name == "dist"]
-    built = translation.context.packages.get(translation.job.folder, [])
-    if "/artifacts/" in written and len(built) <= 1:
-        folders += built or [translation.job.folder]
-    markers = ("pyproject.toml", "setup.py")
-    return next((one for one in folders if any((one / name).is_file() for name in markers)), None)
+    built, name = _built(translation), re.split(r"[-*]", places[0].name.removesuffix(".whl"))[0]
+    folders += (folder for folder in built if name and provides(folder, name))
+    if len(built) == 1 and ("/artifacts/" in written or not name):
+        folders += built
+    return next((one for one in folders if one.is_dir() and package_file(one)), None)

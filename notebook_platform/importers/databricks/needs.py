@@ -9,6 +9,7 @@ from typing import Any
 
 from notebook_platform.importers.databricks.code_paths import Locator
 from notebook_platform.importers.databricks.libraries import declared_lines
+from notebook_platform.importers.databricks.packages import entry_file
 from notebook_platform.importers.databricks.preinstalled import OLDER_PANDAS, missing_packages
 from notebook_platform.importers.databricks.schemas import used_schemas
 from notebook_platform.importers.databricks.survey.findings import Findings
@@ -19,6 +20,7 @@ from notebook_platform.importers.report import Kind, Notes
 from notebook_platform.notebooks.formats.reader import find_notebook
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.references import find_references
+from notebook_platform.registry.task_types.wheel import WheelSpec
 
 MAX_ITERATIONS = 20
 
@@ -54,16 +56,21 @@ def _survey_task(
     code, context = task.spec.code, translation.context
     # For code in Git, a file of the same path is most likely its working copy.
     file = code and find_notebook(context.project.resolve(code.path))
+    if wheel := WheelSpec.of(task):
+        file = entry_file(context.locator, wheel)
     scope = {"job": {"parameters": translation.parameters}, "workspace": {"file_path": UNKNOWN}}
     for value in _inputs(keys.get("for_each", {}).get("inputs"), scope, task_values):
         known = scope | {"input": value}
         parameters = translation.parameters | keys.get("parameters", {})
         findings = Findings(settings=_rendered_values(parameters, known, task_values))
+        arguments = [as_text(_rendered(one, known, task_values)) for one in task.arguments]
+        if wheel and not arguments:
+            arguments = [f"--{name}={text}" for name, text in findings.settings.items()]
         if file:
             CodeReader(context.locator, findings, task_values).read(
                 file,
                 is_sql=task.spec.code_format == "sql",
-                arguments=[as_text(_rendered(one, known, task_values)) for one in task.arguments],
+                arguments=arguments,
                 variables=_rendered_values(task.env, known, task_values),
             )
         yield findings
@@ -98,6 +105,7 @@ def _rendered(text: str, scope: Mapping[str, Any], task_values: Mapping[str, Any
 
 def _add_packages(translation: Translation, keys: dict[str, Any], runs: list[Findings]) -> None:
     own = [*keys.get("requirements", ()), *(line for run in runs for line in run.installs)]
+    own += [keys["wheel"]["package"]] if "wheel" in keys else []
     declared = list(declared_lines(translation.context.project.root, own))
     imports = {module for run in runs for module in run.imports}
     needed, unknown = missing_packages(

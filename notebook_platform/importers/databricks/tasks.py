@@ -17,7 +17,7 @@ from notebook_platform.registry.references import BRACES, find_references
 Keys = dict[str, Any]
 
 _REMEDIES = {
-    "python_wheel_task": "Call its entry point from a script, as a spark_python_task.",
+    "spark_jar_task": "Only Python runs here. Rewrite it as a notebook or a script.",
     "pipeline_task": "Declarative pipelines run only on Databricks. Rewrite it as notebooks.",
     "dbt_task": "Call dbt from a script, as a spark_python_task.",
 }
@@ -54,8 +54,11 @@ def translate_task(translation: Translation, task: Fields, name: str) -> Keys:
         remedy = _REMEDIES.get(kind, "Replace it with a notebook or a script, or remove it.")
         raise Refusal(f"It is a {kind}, which cannot run here. {remedy}")
     keys |= _TRANSLATORS[kind](translation, body.section(kind))
-    if kind in ("notebook_task", "spark_python_task"):
-        keys["requirements"] = libraries.requirements(translation, body)
+    if kind in ("notebook_task", "spark_python_task", "python_wheel_task"):
+        keys["requirements"] = lines = libraries.requirements(translation, body)
+        if wheel := keys.get("wheel"):
+            package = libraries.take_package(translation, lines, wheel["package_name"])
+            keys["wheel"] = {"package": package, **wheel}
         keys |= clusters.cluster_keys(translation, body)
     keys |= _limits(translation, body)
     keys["alerts"] = automation.alerts(translation, task)
@@ -217,11 +220,22 @@ def _notebook(translation: Translation, body: Fields) -> Keys:
     return {"notebook": notebook, **keys}
 
 
+def _arguments(translation: Translation, body: Fields) -> list[str]:
+    return [_rewrite_references(translation, argument) for argument in body.texts("parameters")]
+
+
 def _script(translation: Translation, body: Fields) -> Keys:
-    arguments = [
-        _rewrite_references(translation, argument) for argument in body.texts("parameters")
-    ]
+    arguments = _arguments(translation, body)
     return {"script": _code(translation, body, "python_file"), "arguments": arguments}
+
+
+def _wheel(translation: Translation, body: Fields) -> Keys:
+    wheel = {key: body.required(key).strip() for key in ("package_name", "entry_point")}
+    if not (arguments := _arguments(translation, body)):
+        return {"wheel": wheel, "parameters": _parameters(translation, body, "named_parameters")}
+    if any(map(str.strip, body.section("named_parameters"))):
+        raise Refusal("It has both parameters and named_parameters. Keep one of them.")
+    return {"wheel": wheel, "arguments": arguments}
 
 
 def _sql(translation: Translation, body: Fields) -> Keys:
@@ -264,6 +278,7 @@ def _child(translation: Translation, body: Fields) -> Keys:
 _TRANSLATORS: dict[str, Callable[[Translation, Fields], Keys]] = {
     "notebook_task": _notebook,
     "spark_python_task": _script,
+    "python_wheel_task": _wheel,
     "sql_task": _sql,
     "condition_task": _condition,
     "run_job_task": _child,

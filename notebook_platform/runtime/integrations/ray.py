@@ -39,8 +39,9 @@ def install(session: Session, settings: dict[str, Any] | None) -> None:
     if settings is not None:
         os.environ.pop("RAY_ADDRESS", None)
         os.environ.update(_PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(32))
-        # This Ray never grows, so work that cannot fit would wait for ever.
-        os.environ.setdefault("RAY_enable_infeasible_task_early_exit", "true")
+        # This Ray never grows, so work that cannot fit would wait for ever. These make it fail.
+        for name in ("RAY_enable_infeasible_task_early_exit", "RAY_enable_autoscaler_v2"):
+            os.environ.setdefault(name, "1")
     apply_on_import("ray", partial(patches, session, settings))
 
 

@@ -1,0 +1,2 @@
+connections:
+  shop: {url: "sqlite:///shop.db"}

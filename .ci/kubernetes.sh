@@ -17,7 +17,7 @@ starting=$!
 cp -r deployments notebook_platform_tests pyproject.toml "$work"
 "$uv" venv --quiet --python /usr/bin/python3.11 "$work/venv"
 "$uv" pip install --quiet --python "$work/venv/bin/python" --compile-bytecode \
-  --constraint requirements.lock --reinstall-package notebook-platform ".[spark]" pytest pytest-timeout
+  --constraint requirements.lock --reinstall-package notebook-platform ".[spark,ray]" pytest pytest-timeout
 # Pods have no network. Their image would hold these jars.
 NBP_SPARK_CACHE=$work/venv/spark XDG_CACHE_HOME=$work/tmp/cache \
   bash .ci/retry.sh "$work/venv/bin/nbp" spark prepare --no-archive

@@ -9,7 +9,7 @@ RUN apt-get update \
     && useradd --uid 1000 --user-group --no-create-home --home-dir /tmp nbp \
     && install -d -o nbp -g nbp /project /opt/dagster
 
-ARG EXTRAS=spark,mlflow
+ARG EXTRAS=spark,mlflow,ingest
 COPY pyproject.toml requirements.lock README.md /src/
 COPY notebook_platform /src/notebook_platform
 # pip compiles bytecode, which a read-only container could not do later.

@@ -1,4 +1,4 @@
-"""The example that `make demo` runs."""
+"""The example that `make demo` runs, and the one of ingestion, Ray and wheels."""
 
 import shutil
 import sys
@@ -7,6 +7,7 @@ import nbformat
 import pytest
 
 from notebook_platform_tests.projects import REPOSITORY, states
+from notebook_platform_tests.servers.ray_server import require_ray
 
 EXAMPLE = REPOSITORY / "examples" / "weather"
 
@@ -45,3 +46,20 @@ def test_the_repositorys_workspace_shows_it(example):
     listing = example.call("dagster", "job", "list", "-w", REPOSITORY / "workspace.yaml").stdout
     assert "Job: weather" in listing
     assert "weather__dry_spell" in listing
+
+
+@pytest.mark.service
+def test_the_shop_takes_only_what_is_new(sandbox):
+    require_ray()
+    ignore = shutil.ignore_patterns(".nbp", "shop.db")
+    shutil.copytree(EXAMPLE.with_name("shop"), sandbox.root, dirs_exist_ok=True, ignore=ignore)
+    sandbox.nbp("validate", "--strict")
+    for messages, on_track in (
+        (["100 rows", "2 rows from 1 file"], False),
+        (["101 new rows", "nothing new"], True),
+    ):
+        sandbox.call("python", "scripts/sell.py")
+        run = sandbox.json("run", "shop", env={"PIP_NO_INDEX": "1"})
+        assert [run["tasks"][name]["message"] for name in ("orders", "targets")] == messages
+        report = sandbox.json("outputs", "query", "SELECT on_track FROM report ORDER BY region")
+        assert [row["on_track"] for row in report["rows"]] == [on_track, False]

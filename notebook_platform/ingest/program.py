@@ -1,6 +1,7 @@
 """Runs an ingestion, as a script in the task's process."""
 
 import pickle
+import sys
 from base64 import b64decode
 
 from notebook_platform.base.errors import TaskError
@@ -9,12 +10,22 @@ from notebook_platform.outputs import checkpoints
 from notebook_platform.runtime import session
 
 
+class _WithoutFrames:
+    """Hides pandas and polars, which Arrow and ADBC would take longer to load than a small copy."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("pandas", "polars"):
+            raise ModuleNotFoundError(name=name)
+
+
 def _copy(job: Job) -> Copied:
     # Each kind imports a library that takes long to load, and that the other has no use for.
     if job.settings.files:
         from notebook_platform.ingest.file_copy import copy_files
 
         return copy_files(job)
+    if job.url.startswith(("postgresql", "mysql", "mariadb", "sqlite")):
+        sys.meta_path.insert(0, _WithoutFrames())
     from notebook_platform.ingest.table_copy import copy_table
 
     return copy_table(job)

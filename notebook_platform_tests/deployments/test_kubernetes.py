@@ -1,4 +1,7 @@
 import json
+import sqlite3
+import zipfile
+from contextlib import closing
 
 import nbformat
 import pytest
@@ -17,6 +20,7 @@ compute:
   cramped: {kind: kubernetes, cu: 1, memory_per_cu: 64MB, cores_per_cu: 0.5}
   huge: {kind: kubernetes, cu: 16, cores_per_cu: 100}
   nowhere: {kind: kubernetes, cu: 1, start_timeout: 5s, pod: {nodeSelector: {pool: absent}}}
+connections: {shop: "sqlite:///shop.db"}
 accounts:
   reporting: {service_account: reporting}
 """
@@ -108,6 +112,30 @@ def write_project(sandbox):
           - name: spread
             notebook: spread.ipynb
             compute: {resource: thin, size: medium, executors: 2, executor_gpu: 0.5}
+        """,
+    )
+    sandbox.write("landing/a.csv", "total\n3\n")
+    with closing(sqlite3.connect(sandbox.root / "shop.db")) as shop:
+        shop.execute("CREATE TABLE t AS SELECT 1 AS id")
+    (sandbox.root / "wheels").mkdir()
+    with zipfile.ZipFile(sandbox.root / "wheels/tool-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tool.py", "import os\ndef main(): assert 'NBP_POD_NAME' in os.environ")
+        wheel.writestr("tool-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tool\nVersion: 1")
+        wheel.writestr("tool-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("tool-1.dist-info/RECORD", "")
+    sandbox.write(
+        "job.py",
+        "import ray\ndbutils.jobs.taskValues.set('two', ray.get(ray.remote(lambda: 2).remote()))",
+    )
+    sandbox.workflow(
+        "types",
+        """
+        compute: {resource: light, size: small}
+        tasks:
+          - {name: table, ingest: {connection: shop, table: t, cursor: id}, outputs: [Ids]}
+          - {name: files, ingest: {files: landing}, outputs: [Totals], depends_on: table}
+          - {name: wheel, wheel: {package: wheels/tool-1-py3-none-any.whl, entry_point: main}}
+          - {name: ray, ray: job.py, depends_on: [files, wheel], compute: {resource: cluster, size: small}}
         """,
     )
 
@@ -204,6 +232,18 @@ def test_a_repair_starts_pods_only_for_what_is_left(cluster, sales):
     assert (repair["state"], states(repair)["page"]) == ("SUCCESS", "EXCLUDED")
     assert set(pods_by_task(cluster, repair["run_id"])) == {"check"}
     assert cluster.get("pods", "nbp/task=upload"), "a child workflow's task has a pod too"
+
+
+def test_ingestion_a_wheel_and_ray_run_in_pods(cluster):
+    run = cluster.result(run_id := cluster.launch("types"))
+    assert run["state"] == "SUCCESS", run["tasks"]
+    assert {name: task["values"] for name, task in run["tasks"].items()} == {
+        "table": {"rows": 1},
+        "files": {"rows": 1, "files": 1},
+        "wheel": {},
+        "ray": {"two": 2},
+    }
+    assert pods_by_task(cluster, run_id).keys() >= run["tasks"].keys()
 
 
 def test_refused_unschedulable_and_killed_pods_are_reported_as_that(cluster):

@@ -1,4 +1,4 @@
-"""What the runtime's patches assume of PySpark, Delta, MLflow and IPython. Look here after an upgrade.
+"""What the runtime's patches assume of PySpark, Delta, MLflow, Ray and IPython. Look here after an upgrade.
 
 None of these tests starts a JVM.
 """
@@ -9,6 +9,7 @@ import re
 import runpy
 import tomllib
 from importlib import import_module, metadata
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
@@ -250,10 +251,29 @@ def test_a_method_that_the_magics_lose_is_an_error(sandbox, removed, cell):
     assert re.search(rf"PatchError: IPython \d\S+ has no IPython\.core\.{removed},", message)
 
 
+def test_ray_has_what_the_patches_and_the_relay_use():
+    ray = pytest.importorskip("ray")
+    init = set(inspect.signature(ray.init).parameters)
+    assert {"address", "num_cpus", "num_gpus", "object_store_memory", "ignore_reinit_error"} <= init
+    server = inspect.signature(ray._private.node.Node.start_api_server).parameters
+    assert server["include_dashboard"].kind is inspect.Parameter.KEYWORD_ONLY
+    assert ray.job_config.JobConfig()._py_driver_sys_path == []
+    assert {"internal_kv_get", "internal_kv_del"} <= set(dir(ray._raylet.GcsClient))
+    # Nothing but the dashboard may ask a cloud's metadata service, and a file keeps it from that.
+    sources = Path(ray.__file__).parent.rglob("*.py")
+    callers = {one.name for one in sources if b"get_cluster_config_to_report(" in one.read_bytes()}
+    assert callers == {"usage_lib.py", "usage_stats_head.py"}
+    report = import_module("ray._common.usage.usage_lib").get_cluster_config_to_report
+    head = import_module("ray.dashboard.modules.usage_stats.usage_stats_head").UsageStatsHead
+    assert "~/ray_bootstrap_config.yaml" in inspect.getsource(head.run)
+    before, _, after = inspect.getsource(report).partition("except FileNotFoundError")
+    assert "metadata_requests" in after and "metadata_requests" not in before
+
+
 PATCHED_PACKAGES = {
     *("dagster", "dagster-k8s", "dagster-postgres", "dagster-webserver", "dagstermill", "alembic"),
     *("ipython", "ipykernel", "jupyter-client", "nbclient", "papermill", "mlflow", "pyspark"),
-    "delta-spark",
+    *("delta-spark", "ray"),
 }
 
 

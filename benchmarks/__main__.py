@@ -193,7 +193,10 @@ def spark(bench: Bench) -> Iterator[Row]:
 
 
 def ingest(bench: Bench) -> Iterator[Row]:
+    # As this process's child, the server would be waited for after each command.
+    adopt_orphans(is_on=False)
     with postgres_server() as server:
+        adopt_orphans()
         copies = ingestion.Ingestions(Bench(bench.folder.with_name("ingest")), server.url)
         large, small = copies.ours("large"), copies.ours("small")
         bare = ("ADBC", "ConnectorX", "DuckDB's scanner")

@@ -45,9 +45,9 @@ class Command:
         )
 
 
-def adopt_orphans() -> None:
+def adopt_orphans(*, is_on: bool = True) -> None:
     """Makes the CPU time of processes that outlive their parent count here too."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(is_on), 0, 0, 0)
 
 
 def once(command: Command) -> Cost:

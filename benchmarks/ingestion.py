@@ -42,7 +42,7 @@ pandas.read_sql(QUERY, URL).to_parquet("out.parquet")
     "dlt": """
 import dlt
 from dlt.sources.sql_database import sql_table
-pipeline = dlt.pipeline("p", "dlt", dlt.destinations.filesystem("lake"))
+pipeline = dlt.pipeline("p", "dlt", destination=dlt.destinations.filesystem("lake"))
 pipeline.run(sql_table(URL, TABLE), write_disposition="replace")
 """,
     "ADBC": """

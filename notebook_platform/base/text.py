@@ -1,4 +1,4 @@
-"""Reads the text files that users write."""
+"""Reads the text files that users write, and words a count for them."""
 
 from importlib.util import decode_source
 from pathlib import Path
@@ -42,3 +42,7 @@ def read_text(
     if is_pointer_text(text):
         raise UnreadableText("unreadable", POINTER_CAUSE)
     return text
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,7 +5,8 @@ import shutil
 import click
 from rich.filesize import decimal
 
-from notebook_platform.cli.shared import counted, json_option, platform, print_json, print_table
+from notebook_platform.base.text import counted
+from notebook_platform.cli.shared import json_option, platform, print_json, print_table
 
 environment_option = click.option("--env", "environment", help="The environment in platform.yaml.")
 recursive_option = click.option("-r", "--recursive", is_flag=True, help="All that a folder holds.")

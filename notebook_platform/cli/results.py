@@ -4,8 +4,9 @@ from datetime import datetime
 
 import click
 
+from notebook_platform.base.text import counted
 from notebook_platform.cli.data_sources import print_data_sources
-from notebook_platform.cli.shared import STATE_COLOURS, counted, print_table, styled_state
+from notebook_platform.cli.shared import STATE_COLOURS, print_table, styled_state
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.service.checks import checks_in, tally, warnings_in
 from notebook_platform.service.runs import SHORT_ID, Run, RunResult, TaskResult

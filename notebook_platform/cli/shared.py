@@ -88,10 +88,6 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 STATE_COLOURS = {
     "SUCCESS": "green",
     "PASSED": "green",

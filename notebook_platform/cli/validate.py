@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from notebook_platform.cli.shared import counted, json_option, platform, print_json
+from notebook_platform.base.text import counted
+from notebook_platform.cli.shared import json_option, platform, print_json
 from notebook_platform.registry.findings import Diagnostic, Severity
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.HINT: "cyan"}

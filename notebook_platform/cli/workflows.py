@@ -4,8 +4,8 @@ from functools import partial
 
 import click
 
+from notebook_platform.base.text import counted
 from notebook_platform.cli.shared import (
-    counted,
     json_option,
     pairs_option,
     platform,

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from notebook_platform.base.text import counted
 from notebook_platform.ingest import file_rows
 from notebook_platform.ingest.errors import ingest_error
 from notebook_platform.ingest.file_choice import Listed
 from notebook_platform.ingest.job import Job
-from notebook_platform.ingest.parts import Meter, counted, drop_rows, rows_in
+from notebook_platform.ingest.parts import Meter, drop_rows, rows_in
 from notebook_platform.outputs import merging, schemas, tabular
 from notebook_platform.outputs.parquet_files import DataFile
 from notebook_platform.outputs.survey import survey
@@ -60,7 +61,7 @@ def _convert(
                 files[listed] = DataFile(target, name)
                 rows = files[listed].rows
             if number < _NAMED_FILES:
-                print(f"{listed.label}: {counted(rows)}.")
+                print(f"{listed.label}: {counted(rows, 'row')}.")
             meter.add(rows)
     meter.report()
     return files

@@ -26,6 +26,8 @@ class Job:
     is_incremental: bool
     state: OutputState | None
     """What the new rows will be added to. There is none for a whole copy or a first one."""
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    """The environment variables that platform.yaml names, which a task does not inherit."""
     url: str = field(default="", repr=False)
     query: Clause | None = None
     where: Clause | None = None

@@ -10,6 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from notebook_platform.base.text import counted
+
 _PART_BYTES = 2**28
 _GROUP_BYTES = 2**22
 _REPORT_SECONDS = 2
@@ -31,11 +33,8 @@ class Meter:
 
     def report(self) -> None:
         seconds = time.monotonic() - self._began
-        print(f"Read {counted(self.rows)} in {seconds:.1f} s, {self.rows / seconds:,.0f} rows/s.")
-
-
-def counted(number: int, noun: str = "row") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+        rate = f"{self.rows / seconds:,.0f} rows/s"
+        print(f"Read {counted(self.rows, 'row')} in {seconds:.1f} s, {rate}.")
 
 
 def write_parts(batches: Iterable[pa.RecordBatch], folder: Path, prefix: str = "") -> list[Path]:

@@ -1,5 +1,6 @@
 """Runs an ingestion, as a script in the task's process."""
 
+import os
 import pickle
 import sys
 from base64 import b64decode
@@ -34,6 +35,7 @@ def _copy(job: Job) -> Copied:
 def main() -> None:
     current = session.current()
     job: Job = pickle.loads(b64decode(current.call("ingest_job")))
+    os.environ.update(job.variables | dict(os.environ))
     job.scratch.mkdir(parents=True, exist_ok=True)
     try:
         copied = _copy(job)

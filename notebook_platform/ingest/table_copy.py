@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from notebook_platform.base.text import counted
 from notebook_platform.ingest import cursors
 from notebook_platform.ingest.database import Database, opened
 from notebook_platform.ingest.driver_rows import DriverRows
 from notebook_platform.ingest.errors import column_named, ingest_error
 from notebook_platform.ingest.job import Copied, Job, digest
-from notebook_platform.ingest.parts import Meter, counted, rows_in, write_parts
+from notebook_platform.ingest.parts import Meter, rows_in, write_parts
 from notebook_platform.ingest.postgres_rows import PostgresRows, postgres_rows
 from notebook_platform.ingest.selection import Selection
 from notebook_platform.outputs.manifest import Checkpoint
@@ -108,6 +109,8 @@ class _Increment:
         new = self._drop_held(parts)
         # A wrong lookback is refused now, and not by the next run.
         cursors.start_of(extent.reached or 0, job.settings.lookback, extent.column)
+        if cursor is not None and extent.greatest is None:
+            print("No row has the cursor's value now. If the source began again, use --afresh.")
         if extent.has_nulls:
             print(f"Some rows have no {extent.column}. Every run reads those, and takes new ones.")
         if extent.reached != extent.greatest:
@@ -139,7 +142,7 @@ class _Increment:
             identity = self._names if job.output.key_columns else identity
             drop_held(parts, held, column, identity, job.scratch)
         if (new := rows_in(parts)) < read:
-            print(f"The output already has {counted(read - new)} of those.")
+            print(f"The output already has {counted(read - new, 'row')} of those.")
         for part in parts:
             if not rows_in([part]):
                 part.unlink()

@@ -100,3 +100,25 @@ def test_a_package_that_is_nowhere_is_never_taken_from_the_index(bundle):
 def test_both_kinds_of_parameter_are_refused(shop):
     shop.task(f"python_wheel_task: {{{CALL}, parameters: [a], named_parameters: {{b: c}}}}")
     assert "both parameters and named_parameters" in shop.reason()
+
+
+def test_a_wheel_stays_on_its_cluster_for_later_tasks(shop):
+    load = "notebook_task: {notebook_path: ../src/load.py}"
+    shop.job(
+        f"""
+        tasks:
+          - {{task_key: same, {load}, existing_cluster_id: a, depends_on: [first]}}
+          - {{task_key: first, python_wheel_task: {{{CALL}}}, existing_cluster_id: a, libraries: [{{whl: ../pkg/dist/*whl}}]}}
+          - {{task_key: other, {load}, existing_cluster_id: b, depends_on: [first]}}
+        """
+    )
+    assert [task.requirements for task in shop.imported().tasks] == [("./pkg",), (), ()]
+
+
+def test_poetrys_dependencies_are_read(shop):
+    shop.write(
+        "pkg/pyproject.toml",
+        '[tool.poetry]\nname = "shop-etl"\ndependencies = {databricks-connect = "14.1"}',
+    )
+    shop.task(f"python_wheel_task: {{{CALL}}}, libraries: [{{whl: ../pkg/dist/*.whl}}]")
+    assert "needs databricks-connect (14.1), which may replace Spark" in shop.notes()

@@ -99,7 +99,10 @@ def _dependencies_of(package: Path) -> list[str]:
     with suppress(UnreadableText, ValueError, RecursionError):
         data = tomllib.loads(read_text(package / "pyproject.toml"))
         listed = section(data, "project").get("dependencies")
-        return list(map(str, listed)) if isinstance(listed, list) else []
+        poetry = section(section(section(data, "tool"), "poetry"), "dependencies")
+        # Poetry's ranges are not pip's, and only whether there is one matters here.
+        named = [name if wanted == "*" else f"{name} ({wanted})" for name, wanted in poetry.items()]
+        return [*map(str, listed if isinstance(listed, list) else ()), *named]
     return []
 
 
@@ -123,7 +126,7 @@ def _local_requirement(translation: Translation, written: str, flag: str = "") -
     locator = translation.context.locator
     places = locator.places(written, translation.job.folder)
     found = next((place for place in places if place.exists()), None)
-    if found is None and written.endswith(".whl"):
+    if found is None and written.endswith((".whl", "*whl")):
         if found := _source_of_wheel(translation, written, places):
             text = f"The wheel {written} is built from the package in {locator.label(found)}/."
             translation.note(Kind.CHANGED, text)

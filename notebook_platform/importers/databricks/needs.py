@@ -34,6 +34,7 @@ def survey_job(
     found: list[Findings] = []
     for task in (task for task in workflow.ordered_tasks if not task.disabled):
         translation.task = task.name
+        _inherit_libraries(translation, workflow, keys_of[task.name])
         runs = list(_survey_task(translation, task, keys_of[task.name], task_values))
         if task.spec.code_format != "sql":
             _add_packages(translation, keys_of[task.name], runs)
@@ -47,6 +48,18 @@ def survey_job(
         found += runs
     translation.task = None
     return found
+
+
+def _inherit_libraries(translation: Translation, workflow: Workflow, keys: dict[str, Any]) -> None:
+    """Adds the project's packages that upstream tasks leave installed on the task's cluster."""
+    cluster, own = translation.libraries.get(keys["name"], ("", []))
+    known = [*own, keys.get("wheel", {}).get("package")]
+    left = (translation.libraries.get(name) for name in sorted(workflow.ancestors(keys["name"])))
+    lines = (line for one in left if one and one[0] == cluster for line in one[1])
+    if added := [one for one in dict.fromkeys(lines) if one.startswith("./") and one not in known]:
+        keys["requirements"] = [*keys.get("requirements", ()), *added]
+        text = f"Added {', '.join(added)}, which an upstream task installs on the same cluster."
+        translation.note(Kind.CHANGED, text)
 
 
 def _survey_task(

@@ -56,9 +56,12 @@ def translate_task(translation: Translation, task: Fields, name: str) -> Keys:
     keys |= _TRANSLATORS[kind](translation, body.section(kind))
     if kind in ("notebook_task", "spark_python_task", "python_wheel_task"):
         keys["requirements"] = lines = libraries.requirements(translation, body)
+        installed = list(lines)
         if wheel := keys.get("wheel"):
             package = libraries.take_package(translation, lines, wheel["package_name"])
             keys["wheel"] = {"package": package, **wheel}
+        if cluster := body.text("job_cluster_key") or body.text("existing_cluster_id"):
+            translation.libraries[name] = cluster, installed
         keys |= clusters.cluster_keys(translation, body)
     keys |= _limits(translation, body)
     keys["alerts"] = automation.alerts(translation, task)
@@ -242,7 +245,7 @@ def _sql(translation: Translation, body: Fields) -> Keys:
     if "file" not in body:
         saved = next((key for key in ("query", "alert", "dashboard") if key in body), "query")
         raise Refusal(
-            f"It is a sql_task for a {saved} that is saved in the workspace. "
+            f"It is a sql_task whose {saved} is saved in the workspace. "
             "Save its SQL as a file, and name that under sql_task.file."
         )
     body.skip("warehouse_id")

@@ -41,6 +41,8 @@ class Translation:
     """The tasks whose runtime has, or may have, the machine learning packages."""
     initial_catalogs: set[str] = field(default_factory=set)
     """The default catalogs that the clusters set."""
+    libraries: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    """The shared cluster of each task that has one, and what the task installs there."""
     task: str | None = None
     """The name of the task that is being translated."""
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from notebook_platform import ingest
 from notebook_platform.base.atomic import discard
 from notebook_platform.base.errors import ErrorCode, TaskError
+from notebook_platform.base.text import counted
 from notebook_platform.execution.attempt import Attempt, Outcome
 from notebook_platform.execution.secrets import Secrets
 from notebook_platform.ingest.binding import bound
@@ -38,11 +39,6 @@ class IngestRunner(TaskRunner):
     def run(self, context: TaskContext) -> Outcome:
         attempt = prepared_attempt(context)
         attempt.program, attempt.extensions = _PROGRAM, {}
-        # The process is the platform's own, and opens the environment's buckets itself.
-        names = (one.env for one in secret_sources(context.run.environment.settings))
-        attempt.env = {
-            one: os.environ[one] for one in names if one and one in os.environ
-        } | attempt.env
         job = _job(context, attempt)
         attempt.handlers["ingest_job"] = lambda: b64encode(pickle.dumps(job)).decode()
         try:
@@ -68,6 +64,11 @@ def _job(context: TaskContext, attempt: Attempt) -> Job:
         state = (current := catalog.current(output.name)) and catalog.with_schema(current)
     location, scratch = Path(context.system_parameters["location"]), context.folder / "spill"
     job = Job(settings, output, run.environment, location, scratch, is_incremental, state)
+    # It opens buckets as the step would. They are not the task's, which installers also get.
+    withheld = (one.env for one in secret_sources(run.project.platform))
+    job.variables.update(
+        (name, os.environ[name]) for name in withheld if name and name in os.environ
+    )
     if settings.files:
         arrivals = references.run_scope(run)["job"]["trigger"].get("file_arrival", {})
         paths = tuple(path for text in settings.files for path in _paths(context, text))
@@ -121,5 +122,5 @@ def _summary(values: dict[str, int], *, is_incremental: bool) -> str:
     rows, files = values["rows"], values.get("files")
     if is_incremental and not (rows or files):
         return "nothing new"
-    text = f"{rows:,} {'new ' * is_incremental}row{'s' * (rows != 1)}"
-    return text if files is None else f"{text} from {files:,} file{'s' * (files != 1)}"
+    text = counted(rows, "new row" if is_incremental else "row")
+    return text if files is None else f"{text} from {counted(files, 'file')}"

@@ -1,5 +1,6 @@
 """A wheel task installs its package and calls its entry point."""
 
+import json
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ from uv import find_uv_bin
 
 from notebook_platform.registry.models.wheel import Wheel
 from notebook_platform.validation.project import validate
+from notebook_platform_tests.projects import wait_for
 
 PROJECT = """
 [build-system]
@@ -123,22 +125,30 @@ tasks:
 
 def test_a_changed_folder_is_built_again_but_not_for_a_version_or_within_a_run(sandbox, shop):
     sandbox.write(
-        "edit.py",
-        f"import pathlib\nf = pathlib.Path({str(shop)!r})\nf.write_text(f.read_text() + 'EDITION += 1\\n')",
+        "wait.py",
+        "import os, time\nos.mkdir('waits')\nwhile os.path.exists('waits'): time.sleep(0.1)",
     )
+    sandbox.write("generate.py", f"open({str(shop)!r}, 'a').write('EDITION = 3')")
     sandbox.workflow(
         "w",
         """
         tasks:
-          - {name: edit, script: edit.py}
-          - {name: t, depends_on: [edit], wheel: {package: ./shop, entry_point: top}}
+          - {name: wait, script: wait.py}
+          - {name: t, depends_on: [wait], wheel: {package: ./shop, entry_point: top}}
+          - {name: generate, depends_on: [t], script: generate.py}
+          - {name: later, depends_on: [generate], wheel: {package: ./shop, entry_point: top}}
         """,
     )
     sandbox.nbp("publish", "w")
-    first, second = sandbox.json("run", "w"), sandbox.json("run", "w", "--task", "t")
-    assert [seen(first)[0], seen(second)[0]] == [1, 2]
+    with sandbox.start("nbp", "run", "w", "--json") as run:
+        wait_for((sandbox.root / "waits").exists, "the run")
+        shop.write_text(shop.read_text() + "EDITION = 2\n")
+        (sandbox.root / "waits").rmdir()
+        first = json.loads(run.communicate()[0])
+    second = sandbox.json("run", "w", "--task", "t")
+    assert [seen(first)[0], seen(first, "later")[0], seen(second)[0]] == [1, 3, 3]
     assert seen(sandbox.json("run", "w", "--task", "t", "--version", "1"))[0] == 1
-    assert "EDITION += 1" in sandbox.nbp("diff", first["run_id"], second["run_id"]).stdout
+    assert "+EDITION = 2" in sandbox.nbp("diff", first["run_id"], second["run_id"]).stdout
     assert "shop" in sandbox.nbp("packages").stdout
 
 

@@ -4,7 +4,12 @@ from pathlib import Path
 
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.registry.task_types.wheel import WheelSpec
-from notebook_platform.sources.package_files import fingerprint, package_file, package_of
+from notebook_platform.sources.package_files import (
+    fingerprint,
+    package_file,
+    package_of,
+    source_files,
+)
 
 
 def local_package(attempt: Attempt) -> Path | None:
@@ -16,7 +21,13 @@ def local_package(attempt: Attempt) -> Path | None:
         return folder if folder.is_dir() and package_file(folder) else None
     live, pinned = map(package_of, (source.path, source.as_pinned(source.path)))
     # In its own place a build finds its repository and its neighbours, and is cached for all runs.
-    return live if live == pinned or fingerprint(live) == fingerprint(pinned) else pinned
+    if live == pinned or fingerprint(live) == fingerprint(pinned):
+        return live
+    writes = source.writes
+    is_generated = (
+        writes and not writes.version and any(map(writes.has_written, source_files(live)))
+    )
+    return live if is_generated else pinned
 
 
 def package_lines(attempt: Attempt) -> tuple[str, ...]:

@@ -9,8 +9,6 @@ from notebook_platform.base.errors import suggest
 from notebook_platform.ingest.errors import ingest_error, missing_extra
 from notebook_platform.registry.models.csv import CsvOptions
 
-_LOADING = {"load_merged_cells": False}
-
 
 def save_as_csv(
     file: Path, label: str, sheet: str | None, options: CsvOptions, target: Path
@@ -24,7 +22,7 @@ def save_as_csv(
         # From a stream, the format is found by the content and not by the name.
         with (
             file.open("rb") as stream,
-            calamine.load_workbook(stream, **_LOADING) as book,
+            calamine.load_workbook(stream) as book,
         ):
             rows = _chosen(book, label, sheet).to_python(False, preserve_errors=True)
     except calamine.CalamineError as error:
@@ -52,18 +50,18 @@ def _chosen(book: Any, label: str, name: str | None) -> Any:
     if name is not None:
         if name not in book.sheet_names:
             raise ingest_error(f'{label} has no sheet "{name}". {suggest(name, book.sheet_names)}')
-        return book.get_sheet_by_name(name)
+        return book.get_sheet_by_name(name, load_merged_cells=False)
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     sheets = [
-        book.get_sheet_by_name(one.name)
+        book.get_sheet_by_name(one.name, load_merged_cells=False)
         for one in book.sheets_metadata
         if one.typ == SheetTypeEnum.WorkSheet and one.visible == SheetVisibleEnum.Visible
     ]
     if len(filled := [one for one in sheets if one.height]) > 1:
         names = ", ".join(one.name for one in filled)
         raise ingest_error(f"{label} has several sheets: {names}. Choose one with sheet:.")
-    return filled[0] if filled else book.get_sheet_by_index(0)
+    return filled[0] if filled else book.get_sheet_by_index(0, load_merged_cells=False)
 
 
 def _text(cell: Any, options: CsvOptions) -> str:

@@ -1,16 +1,14 @@
 """Turns one CSV, JSON, Parquet or Excel file into Parquet, with a column that names it."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from notebook_platform.base.errors import TaskError
-from notebook_platform.ingest import excel
+from notebook_platform.ingest import excel, json_rows
 from notebook_platform.ingest.errors import ingest_error
 from notebook_platform.ingest.job import Job
 from notebook_platform.outputs import csv_files, json_types, tabular, text_files
@@ -54,22 +52,19 @@ def convert(
         if kind == "excel":
             file, book = job.scratch / "sheet.csv", file
             options = excel.save_as_csv(book, label, job.settings.sheet, options, file)
-        if kind == "json":
-            texts = [name for name, sql_type in known.items() if sql_type == "VARCHAR"]
-            query = text_files.select_json(connection, file, texts)
-        else:
-            query = csv_files.select(connection, file, label, options, known)
-        rows = text_files.storable(connection.sql(query))
-        if kind == "json" and not rows.limit(1).fetchall():
+        if kind != "json":
+            rows = connection.sql(csv_files.select(connection, file, label, options, known))
+        elif (found := json_rows.select(connection, file, label, known)) is None:
             return False
-        _with_label(rows, label).write_parquet(str(target))
+        else:
+            rows = found
+        _with_label(text_files.storable(rows), label).write_parquet(str(target))
     except BlankCsvError:
         return False
     except TaskError as error:
         raise ingest_error(error.message) from None
     except duckdb.Error as error:
         cause = str(error).partition("\n")[0].replace(str(file), label).rstrip(". ")
-        cause = (kind == "json" and _json_fault(file)) or cause
         raise ingest_error(f"Cannot read {label}: {cause}. Correct the file.") from None
     if kind == "json":
         json_types.settle([target], known)
@@ -111,22 +106,3 @@ def _copy_parquet(
     except (pa.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0].rstrip(". ")
         raise ingest_error(f"{label} is not whole Parquet ({cause}). Write it again.") from None
-
-
-def _json_fault(file: Path) -> str | None:
-    """Returns the line at which a JSON file goes wrong, for which DuckDB gives only a byte."""
-    with suppress(OSError, RecursionError):
-        text = pa.input_stream(file).read().decode("utf-8-sig", errors="replace")
-        try:
-            for _ in _values(text):
-                pass
-        except json.JSONDecodeError as error:
-            return f"line {error.lineno} is not JSON ({error.msg.removesuffix(' at').lower()})"
-    return None
-
-
-def _values(text: str) -> Iterator[object]:
-    decoder, space, at = json.JSONDecoder(), re.compile(r"\S"), 0
-    while found := space.search(text, at):
-        value, at = decoder.raw_decode(text, found.start())
-        yield value

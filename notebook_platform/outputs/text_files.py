@@ -51,7 +51,9 @@ def storable(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     return rows.project(", ".join(casts))
 
 
-def select_json(connection: duckdb.DuckDBPyConnection, file: Path, texts: Collection[str]) -> str:
+def select_json(
+    connection: duckdb.DuckDBPyConnection, file: Path, texts: Collection[str], *options: str
+) -> str:
     """Returns a query for a JSON file, in whose `texts` columns a string is never a date."""
     text = Source(connection, file, file.name)
     with suppress(OSError), text.open("latin-1") as start:
@@ -59,6 +61,7 @@ def select_json(connection: duckdb.DuckDBPyConnection, file: Path, texts: Collec
         if start.read(3) == codecs.BOM_UTF8.decode("latin-1"):
             file = text.rewritten("utf-8-sig", newline="").file
     source = f"{tabular.paths(file.parent, [file.name])}, hive_partitioning = false"
+    source = ", ".join((source, *options))
     query = f"SELECT * FROM read_json({source}, {TYPING})"
     if not texts:
         return query

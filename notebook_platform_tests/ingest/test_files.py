@@ -123,6 +123,14 @@ def test_a_column_is_text_if_any_file_makes_it_so(sandbox):
         ("b.csv", "id,day\n1,01/02/2026\n", r"landing/b\.csv.*date_format"),
         ("b.jsonl", '{"id": 1}\n{"id": 2,}\n{"id": \n', r"landing/b\.jsonl: line \d is not JSON"),
         ("b.json", '[\n{"id": 1},\n{"id" 2}\n]', r"landing/b\.json: line 3 is not JSON"),
+        (
+            "b.jsonl",
+            '{"id": 1}\n[2]\n',
+            r"landing/b\.jsonl: line 2 starts a value that is no object",
+        ),
+        ("b.json", "[1, 2]", r"landing/b\.json: line 1 starts a value that is no object"),
+        ("b.json", '[{"id": 1}]'.encode("utf-16"), r"landing/b\.json: it is not UTF-8"),
+        ("b.jsonl", '{"n": 9007199254740993}\n{"n": 0.5}', '"n" would be a DOUBLE'),
         ("b.parquet", "PAR1", r"landing/b\.parquet is not whole Parquet"),
         ("b.xlsx", "id\n1\n", r"Cannot read landing/b\.xlsx as Excel"),
         ("b.txt", "id\n1\n", r"landing/b\.txt does not say how.*format:"),
@@ -153,6 +161,12 @@ def test_json_as_programs_save_it(sandbox, content):
     ingestion = Ingestion(sandbox, files="landing")
     ingestion.run()
     assert ingestion.rows("id", "n") == [(1, 2**64 - 1)]
+
+
+def test_json_with_many_and_rare_keys_has_a_column_for_each(sandbox):
+    save(sandbox, "a.jsonl", "".join(f'{{"k{n}": {n}}}\n' for n in range(250)))
+    ingestion = Ingestion(sandbox, files="landing")
+    assert (ingestion.run(), len(ingestion.version.columns)) == (250, 251)
 
 
 def test_excel_sheets_errors_and_options(sandbox):

@@ -68,6 +68,30 @@ def test_the_cursor_follows_checks_repairs_rollbacks_and_a_fresh_start(sandbox, 
     assert sandbox.json("run", "w", code=1)["tasks"]["load"]["error_code"] == "CheckFailed"
 
 
+def test_a_repair_reads_an_output_that_got_no_new_version(sandbox):
+    sandbox.write("landing/a.csv", "id\n1\n")
+    sandbox.write(
+        "read.py",
+        "import os\nassert os.listdir(os.environ['NBP_input_ids']) and not os.path.exists('broken')",
+    )
+    sandbox.workflow(
+        "w",
+        """
+        tasks:
+          - {name: load, ingest: {files: landing}, outputs: [Ids]}
+          - {name: read, script: read.py, depends_on: [load], inputs: [Ids]}
+        """,
+    )
+    sandbox.nbp("run", "w", "--task", "load")
+    broken = sandbox.write("broken", "")
+    failed = sandbox.json("run", "w", code=1)
+    broken.unlink()
+    assert states(sandbox.json("repair", failed["run_id"])) == {
+        "load": "SUCCESS",
+        "read": "SUCCESS",
+    }
+
+
 def test_a_loop_keeps_a_cursor_for_each_database(sandbox):
     shards = {name: Source(f"sqlite:///{sandbox.root}/{name}.db") for name in "ab"}
     for shard in shards.values():

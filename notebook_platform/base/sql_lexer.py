@@ -1,4 +1,4 @@
-"""Splits SQL into tokens and statements, by DuckDB's rules or by Spark's.
+"""Splits SQL into tokens and statements, by the rules of DuckDB, Spark or MySQL.
 
 Kernels import this module, so it keeps to what Python 3.9 has: no possessive quantifiers.
 """
@@ -125,3 +125,14 @@ SPARK = Dialect(
 )
 DATABRICKS = SPARK.with_placeholders(_TASK_PLACEHOLDER)
 """This is Spark's SQL with the parameters of a SQL task."""
+MYSQL = Dialect(
+    {
+        "comment": r"(?:--(?=\s)|#)[^\r\n]*|/\*",
+        "string": _quoted("'", backslash=True) + "|" + _quoted('"', backslash=True),
+        "quoted": _quoted("`"),
+        "unclosed": """['"`].*""",
+        "placeholder": _TASK_PLACEHOLDER,
+    },
+    # Its comments do not nest.
+    inner_comment="(?!)",
+)

@@ -171,6 +171,7 @@ class RunningAttempt:
                 "facts": dict(attempt.facts),
                 "alone": attempt.upstream_values is None,
                 "import_folders": [] if attempt.program else [*map(str, source.import_folders)],
+                "program": attempt.program and str(attempt.program),
                 "scratch": str(self.scratch),
                 "layer": attempt.layer and str(attempt.layer),
                 "kept": self._kept,

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from notebook_platform.base.sql_lexer import DATABRICKS, DUCKDB, Token
+from notebook_platform.base.sql_lexer import DUCKDB, MYSQL, Token
 from notebook_platform.registry.references import find_references
 from notebook_platform.registry.values import Argument
 from notebook_platform.sql.parameters import Binder, parameter_error, typed_value
 
-# MySQL quotes as Spark does, with backslashes. The others follow the standard, as DuckDB does.
-_LEXERS = {"mysql": DATABRICKS, "mariadb": DATABRICKS}
+_LEXERS = {"mysql": MYSQL, "mariadb": MYSQL}
+"""The other databases quote as the standard says, and so as DuckDB does."""
+_IN = re.compile(r"(?i)\b(not\s+)?in\s*$")
 _MARKER = re.compile(r"\$\{[^{}]*\}|\{\{[^{}]*\}\}")
 
 
@@ -49,6 +50,10 @@ def bound(
             value = binder.value(marker, token).text
         else:
             parts.append(token.text.replace(":", r"\:"))
+            continue
+        if value == [] and backend == "postgresql" and (test := _IN.search(text := "".join(parts))):
+            # SQLAlchemy's empty list is one of integers, which no other column compares with.
+            parts = [text[: test.start()], "<> ALL('{}') " if test[1] else "= ANY('{}') "]
             continue
         found[name := f"{key}_{len(found)}"] = value
         parts.append(f" :{name} ")

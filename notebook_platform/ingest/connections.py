@@ -1,5 +1,6 @@
 """Finds a connection's URL for an environment and an account."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from notebook_platform.registry.project import Project
 
 # SQLAlchemy no longer knows the first, and its drivers for the others need a compiler.
 _DRIVERS = {"postgres": "postgresql", "mysql": "mysql+pymysql", "mariadb": "mariadb+pymysql"}
+_BARE_AT = re.compile(r"://[^:/]*:[^@]*@.*@")
 
 
 def find_connection(
@@ -44,15 +46,24 @@ def url_of(connection: Connection, name: str, root: Path) -> str:
     from sqlalchemy.exc import ArgumentError
 
     try:
-        url = make_url(connection.url.reveal(root).strip())
+        url = make_url(text := connection.url.reveal(root).strip())
+        if url.password and _BARE_AT.search(text):
+            raise ValueError("A part of the password would be taken for the host.")
         if connection.password:
-            url = url.set(password=connection.password.reveal(root))
+            password = connection.password.reveal(root)
+            # A URL has no place for a password without a user before it.
+            has_user = url.username is not None
+            url = (
+                url.set(password=password)
+                if has_user
+                else url.update_query_dict({"password": password})
+            )
     except NbpError as error:
         raise connection_error(f'The connection "{name}" cannot be used. {error}') from None
     except (ArgumentError, ValueError):
         url = None
     # The text is never repeated, since it may hold a password anywhere.
-    if url is None or "@" in (url.host or ""):
+    if url is None:
         raise connection_error(
             f'The url of the connection "{name}" is not a SQLAlchemy URL. Write it like '
             "postgresql://user@host:5432/database, and a password with symbols under password:."

@@ -125,8 +125,17 @@ def opened(name: str, address: str) -> Iterator[Database]:
         connection = _engine(name, url).connect()
     except sa.exc.DBAPIError as error:
         raise _refusal(name, url, _words_of(error)) from None
-    except TypeError as error:
-        raise connection_error(f'The url of "{name}" has an unknown option: {error}.') from None
+    except TaskError:
+        raise
+    # Drivers raise whatever they meet for an option that they cannot use.
+    except Exception as error:
+        raise connection_error(
+            f'The connection "{name}" cannot be opened: {type(error).__name__}: {error}. '
+            "Check the options in its url."
+        ) from None
+    if url.get_driver_name() == "pymysql" and "read_timeout" not in url.query:
+        driver: Any = connection.connection.dbapi_connection
+        driver._read_timeout = None
     database = Database(name, connection)
     try:
         for statement in _SESSIONS.get(backend, ()):
@@ -142,6 +151,10 @@ def _engine(name: str, url: sa.URL) -> sa.Engine:
     options: dict[str, Any] = {}
     if re.fullmatch(r"postgresql(\+psycopg2?)?|\w+\+(pymysql|mysqldb)", url.drivername):
         options = {} if "connect_timeout" in url.query else {"connect_timeout": _CONNECT_SECONDS}
+    if url.drivername.endswith("+pymysql"):
+        # Its connect_timeout does not cover the server's greeting, and it sends text as Latin-1.
+        options |= {} if "read_timeout" in url.query else {"read_timeout": _CONNECT_SECONDS}
+        options |= {"password": url.password.encode()} if url.password else {}
     try:
         return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
     except sa.exc.NoSuchModuleError:

@@ -174,4 +174,10 @@ def _as_time(array: pa.Array, declared: pa.DataType) -> pa.Array:
 
 
 def _json_text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, default=str)
+    if not isinstance(value, str):
+        return None if value is None else json.dumps(value, default=str)
+    try:
+        json.loads(value)
+    except ValueError:
+        raise ValueError(f"{value!r:.60} is not JSON") from None
+    return value

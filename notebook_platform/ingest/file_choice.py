@@ -68,9 +68,9 @@ class Ledger:
     """The files that an output has taken."""
 
     def __init__(self, job: Job, taken: Mapping[str, TakenFile], listed: list[Listed]) -> None:
-        self._job, self._taken = job, taken
-        present = {one.label for one in listed}
-        self._gone = {one for label, one in taken.items() if label not in present}
+        self._job, self._taken = job, dict(taken)
+        present = {one.label: (one.file.size, one.file.modified) for one in listed}
+        self._gone = {one: label for label, one in taken.items() if present.get(label) != one[:2]}
         self.renewed: dict[str, TakenFile] = {}
         """The files that were taken before, and have since got another time or name."""
 
@@ -84,7 +84,8 @@ class Ledger:
             return False
         # A file that was moved keeps its time, and one that was delivered again does not.
         if (found := read()) in self._gone or (known and known.digest == found.digest):
-            self._gone.discard(found)
+            # Its old name is free, as for the next log after a rotation.
+            self._taken.pop(self._gone.pop(found, ""), None)
             self.renewed[listed.label] = found
             return False
         if known and (policy or ("take" if self._job.output.key_columns else "fail")) == "fail":

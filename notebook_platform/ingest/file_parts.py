@@ -41,6 +41,7 @@ def write_files(job: Job, contents: Mapping[Listed, Path]) -> int:
             clash = clash.replace(file.name, listed.label)
         raise ingest_error(f"{clash}. Give it one type, or set allow_schema_change: true.")
     if not job.output.allow_schema_change:
+        _refuse_strangers(job, files, known)
         _refuse_misfits(job, files, record, held, found.examples)
     if job.output.key_columns:
         _keep_newest(job, list(files.values()), found.schema)
@@ -53,18 +54,35 @@ def _convert(
     files, meter = {}, Meter()
     with tabular.connect() as connection:
         for number, (listed, content) in enumerate(contents.items()):
-            # A folder such as country=FI stays one, and so gives a column.
-            folders = (part for part in listed.inner.split("/")[:-1] if "=" in part)
-            name = "/".join([*folders, f"{stem}-{number:06}.parquet"])
-            rows, target = 0, job.location / name
+            rows, target = 0, job.location / f"{stem}-{number:06}.parquet"
             if file_rows.convert(connection, job, content, listed.label, known, target):
-                files[listed] = DataFile(target, name)
+                files[listed] = _placed(job, listed, target)
                 rows = files[listed].rows
             if number < _NAMED_FILES:
                 print(f"{listed.label}: {counted(rows, 'row')}.")
             meter.add(rows)
     meter.report()
     return files
+
+
+def _placed(job: Job, listed: Listed, file: Path) -> DataFile:
+    """Puts a file into its source's folders like country=FI, but for columns that it has itself."""
+    own = {name.casefold() for name in DataFile(file, file.name).stored.names}
+    pairs = (part for part in listed.inner.split("/")[:-1] if "=" in part)
+    folders = (part for part in pairs if part.partition("=")[0].casefold() not in own)
+    name = "/".join([*folders, file.name])
+    (job.location / name).parent.mkdir(parents=True, exist_ok=True)
+    return DataFile(file.replace(job.location / name), name)
+
+
+def _refuse_strangers(job: Job, files: Mapping[Listed, DataFile], known: Collection[str]) -> None:
+    for listed, file in files.items() if known else ():
+        if {*map(str.casefold, file.stored.names)}.isdisjoint(known):
+            raise ingest_error(
+                f'{listed.label} has none of the columns of "{job.output.name}": its first is '
+                f"{file.stored.names[0]!r:.60}. Give it its header, remove it, or set "
+                "allow_schema_change: true."
+            )
 
 
 def _refuse_misfits(

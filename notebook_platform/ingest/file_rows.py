@@ -44,7 +44,6 @@ def convert(
     `known` gives the output's types by casefolded name, as for a CSV output.
     """
     kind, options = format_of(job, label), job.output.csv
-    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         if kind == "parquet":
             _copy_parquet(connection, file, label, target)
@@ -54,7 +53,7 @@ def convert(
             options = excel.save_as_csv(book, label, job.settings.sheet, options, file)
         if kind != "json":
             rows = connection.sql(csv_files.select(connection, file, label, options, known))
-        elif (found := json_rows.select(connection, file, label, known)) is None:
+        elif (found := json_rows.select(connection, file, label, known, options.text)) is None:
             return False
         else:
             rows = found

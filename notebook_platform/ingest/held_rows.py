@@ -5,7 +5,7 @@ them with the output's own needs no list of keys that could disagree with the da
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from notebook_platform.base.text import counted
 from notebook_platform.ingest.cursors import Extent, decoded, is_less
 from notebook_platform.ingest.errors import ingest_error
 from notebook_platform.ingest.parts import drop_rows
 from notebook_platform.outputs import merging, tabular
+from notebook_platform.outputs.column_types import canonical
 from notebook_platform.outputs.commit_rules import OutputState
 from notebook_platform.outputs.manifest import Write
 from notebook_platform.outputs.row_files import row_files
+from notebook_platform.outputs.schemas import common_type
 from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.outputs.stored_files import StoredFiles
 
@@ -41,7 +44,7 @@ def held_files(
     for write in writes:
         folder = files.folder(version.name, write)
         for name, path in row_files(files, version, write, folder).items():
-            is_foreign = prefix and _SOURCE_PREFIX.match(name) and not name.startswith(prefix)
+            is_foreign = _SOURCE_PREFIX.match(name) and not name.startswith(prefix)
             # A merge is keyed across all its sources.
             if version.key or not is_foreign:
                 yield path, replaced.get((write.id, name))
@@ -66,26 +69,30 @@ def drop_held(
     cursor: str,
     identity: Sequence[str] | None,
     scratch: Path,
+    *,
+    is_merge: bool,
 ) -> None:
     """Takes one row out of the parts for each held row that equals it in the identifying columns.
 
     With no `identity`, those are all the columns that every file has.
     """
     paths = [*parts, *(path for path, _ in held)]
-    columns = [{name.casefold() for name in pq.read_schema(path).names} for path in paths]
-    if clash := {_POSITION, "file_index"} & set.union(*columns):
-        raise ingest_error(f'With a cursor, no column can be named "{clash.pop()}". Rename it.')
-    shared = {*set.intersection(*columns), cursor.casefold()}
-    names = identity or [one for one in pq.read_schema(parts[0]).names if one.casefold() in shared]
+    schemas = list(map(pq.read_schema, paths))
+    columns = [{name.casefold() for name in schema.names} for schema in schemas]
+    changed = _changed_columns(schemas)
+    shared = {*set.intersection(*columns), cursor.casefold()} - changed
+    names = identity or [one for one in schemas[0].names if one.casefold() in shared]
+    if unlike := [name for name in (cursor, *names) if name.casefold() in changed]:
+        if is_merge:
+            # Merging a row again does no harm, and publishing applies the output's schema rules.
+            return
+        raise ingest_error(
+            f'The column "{unlike[0]}" identifies rows, and its type has changed. Use --afresh.'
+        )
     keys = ", ".join(f"k{number}" for number in range(len(names)))
     selected = ", ".join(f"{identifier(name)} AS k{number}" for number, name in enumerate(names))
     is_same = " AND ".join(f"new.k{n} IS NOT DISTINCT FROM old.k{n}" for n in range(len(names)))
-    listed = tabular.paths(Path("/"), (str(path).lstrip("/") for path in paths))
-    # One reader for all the files gives a column one type, though the source's may have changed.
-    rows = (
-        f"(SELECT {_PLACE}, {identifier(cursor)} AS value, {selected} FROM "
-        f"read_parquet({listed}, union_by_name = true, hive_partitioning = false))"
-    )
+    rows = _rows(paths, f"{identifier(cursor)} AS value, {selected}")
     is_new = f"nbp_file < {len(parts)}"
     with merging.spilling_connection(scratch) as connection:
         connection.register("replaced", _replaced(held, len(parts)))
@@ -104,6 +111,54 @@ def drop_held(
             f"SELECT nbp_file, nbp_position FROM (FROM {rows} WHERE {is_new}) AS new JOIN old "
             f"ON {is_same} QUALIFY row_number() OVER (PARTITION BY old.rowid) <= copies"
         ).fetchnumpy()
+    _drop(parts, found)
+
+
+def keep_latest(parts: Sequence[Path], key: Sequence[str], cursor: str, scratch: Path) -> None:
+    """Leaves each key's row with the greatest cursor, or raises if that is not one row."""
+    keys = ", ".join(f"k{number}" for number in range(len(key)))
+    selected = ", ".join(f"{identifier(name)} AS k{number}" for number, name in enumerate(key))
+    rows = _rows(parts, f"{identifier(cursor)} AS value, {selected}")
+    with merging.spilling_connection(scratch) as connection:
+        connection.execute(
+            f"CREATE TEMP TABLE repeated AS FROM {rows} JOIN (SELECT {keys}, max(value) AS last "
+            f"FROM {rows} GROUP BY ALL HAVING count(*) > 1) USING ({keys})"
+        )
+        [(unclear,)] = connection.execute(
+            "SELECT count(*) FROM (SELECT 1 FROM repeated WHERE value IS NULL OR value = last "
+            f"GROUP BY {keys} HAVING count(*) > 1)"
+        ).fetchall()
+        if unclear:
+            raise ingest_error(
+                f"For {counted(unclear, 'key')} ({', '.join(key)}) the source has several rows, "
+                f'and "{cursor}" does not tell which is the latest. Choose another key.'
+            )
+        older = "SELECT nbp_file, nbp_position FROM repeated WHERE value < last"
+        _drop(parts, connection.execute(older).fetchnumpy())
+
+
+def _changed_columns(schemas: Sequence[pa.Schema]) -> set[str]:
+    """Returns the casefolded name of each column whose types no single one holds."""
+    kinds: dict[str, dict[pa.DataType, None]] = {}
+    for field in (field for schema in schemas for field in schema):
+        kinds.setdefault(field.name.casefold(), {})[canonical(field.type)] = None
+    return {name for name, own in kinds.items() if common_type((one, False) for one in own) is None}
+
+
+def _rows(paths: Sequence[Path], columns: str) -> str:
+    """Returns a subquery for some columns of the files, with each row's file and position."""
+    names = {name.casefold() for path in paths for name in pq.read_schema(path).names}
+    if clash := {_POSITION, "file_index"} & names:
+        raise ingest_error(f'With a cursor, no column can be named "{clash.pop()}". Rename it.')
+    listed = tabular.paths(Path("/"), (str(path).lstrip("/") for path in paths))
+    # One reader for all the files gives a column one type, though the source's may have widened.
+    return (
+        f"(SELECT {_PLACE}, {columns} FROM "
+        f"read_parquet({listed}, union_by_name = true, hive_partitioning = false))"
+    )
+
+
+def _drop(parts: Sequence[Path], found: Mapping[str, Any]) -> None:
     for number in np.unique(found["nbp_file"]):
         drop_rows(parts[number], found["nbp_position"][found["nbp_file"] == number])
 

@@ -1,5 +1,6 @@
 """Builds the one statement that reads a source."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -43,9 +44,9 @@ class Selection:
     def _from_start(self, name: str, value: Any) -> Any:
         column: Any = sa.column(name)
         least: Any = sa.bindparam("cursor", self._adapted(value))
-        if self.backend == "sqlite" and isinstance(value, date):
+        if self.backend == "sqlite" and re.match(r"\d{4}-\d\d-\d\d($|[ T]\d\d:)", str(value)):
             # SQLite keeps times as text, whose spellings and offsets do not sort as times do.
-            column, least = sa.func.julianday(column), sa.func.julianday(least)
+            column, least = sa.func.julianday(column), sa.func.coalesce(sa.func.julianday(least), 0)
         return sa.or_(column >= least, column.is_(None))
 
     def _text(self, text: str, clause: Clause) -> sa.TextClause:

@@ -85,12 +85,13 @@ class _Increment:
         key = [column_named(one, names, "key") for one in settings.key_columns]
         self._key = key or (list(primary_key) if {*primary_key} <= {*names} else [])
         source = (settings.connection, settings.table)
-        self._prefix = "" if job.has_one_source else f"{digest(*source)}_"
-        values = [clause.values for clause in (job.query, job.where) if clause and clause.values]
+        self._prefix = f"{digest(*source)}_"
+        self._is_unique = {*map(str.casefold, primary_key or [""])} <= {
+            *map(str.casefold, job.output.key_columns)
+        }
         self._blank = Checkpoint(
             stream=digest(*source, job.query, job.where, self._extent.column),
             source=self._prefix,
-            parameters=digest(*(list(one.values()) for one in values)),
             column=self._extent.column,
         )
 
@@ -106,6 +107,13 @@ class _Increment:
                 print(f"Taking the rows whose {extent.column} is {start} or more, or null.")
         batches = self._followed(_metered(rows.batches(selection, self._names)))
         parts = write_parts(batches, job.location, self._prefix)
+        if job.output.key_columns and not self._is_unique and rows_in(parts) > 1:
+            from notebook_platform.ingest.held_rows import keep_latest
+
+            key = [
+                column_named(one, self._names, "The output's key") for one in job.output.key_columns
+            ]
+            keep_latest(parts, key, extent.column, job.scratch)
         new = self._drop_held(parts)
         # A wrong lookback is refused now, and not by the next run.
         cursors.start_of(extent.reached or 0, job.settings.lookback, extent.column)
@@ -140,7 +148,9 @@ class _Increment:
             identity = list(dict.fromkeys([*self._key, column])) if self._key else None
             # A merge must also take a row that has changed.
             identity = self._names if job.output.key_columns else identity
-            drop_held(parts, held, column, identity, job.scratch)
+            drop_held(
+                parts, held, column, identity, job.scratch, is_merge=bool(job.output.key_columns)
+            )
         if (new := rows_in(parts)) < read:
             print(f"The output already has {counted(read - new, 'row')} of those.")
         for part in parts:
@@ -149,16 +159,20 @@ class _Increment:
         return new
 
     def _refuse_unclear_rows(self) -> None:
-        """Refuses rows that may equal those of another slice of the source without being them."""
+        """Refuses to append where nothing tells whether a row is one that the output has."""
         job, own = self._job, self._blank
-        is_whole_row = job.settings.table and not job.settings.columns
-        if self._key or job.output.key_columns or is_whole_row:
+        others = [one for one in job.checkpoints if one.stream != own.stream]
+        if job.output.key_columns:
             return
-        if any(
-            one.source == own.source and one.parameters != own.parameters for one in job.checkpoints
-        ):
+        if job.has_one_source and any(one.source != own.source for one in others):
             raise ingest_error(
-                f'"{job.output.name}" holds rows that were taken with other parameters, and '
+                f'"{job.output.name}" holds rows of another table or connection, which may or may '
+                "not be the same rows. Run with --afresh, or give this source an output of its own."
+            )
+        is_whole_row = job.settings.table and not job.settings.columns
+        if not (self._key or is_whole_row) and any(one.source == own.source for one in others):
+            raise ingest_error(
+                f'"{job.output.name}" holds rows that were taken with other parameters or SQL, and '
                 "nothing tells whether these are the same rows. Name the columns that identify a "
                 "row under key:, or run with --afresh."
             )

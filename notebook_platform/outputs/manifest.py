@@ -31,9 +31,7 @@ class Checkpoint(Record):
     stream: str
     """Names what was read: the source, its condition and their parameters."""
     source: str = ""
-    """Starts the names of its files, if the task reads several tables or databases."""
-    parameters: str = ""
-    """Names the values that were bound."""
+    """Names the connection and the table, and starts the names of its files."""
     cursor: str | None = None
     """Where the stream's next read starts."""
     column: str = ""

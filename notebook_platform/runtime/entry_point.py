@@ -24,8 +24,7 @@ def main() -> None:
     named = (f"--{key}={current.parameters[key]}" for key in settings["named"])
     sys.argv = [name, *sys.argv[1:], *named]
     result = _function(distribution, name, settings["entry_point"])()
-    if inspect.iscoroutine(result) or inspect.isgenerator(result):
-        result.close()
+    if inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         raise _mistake(
             f'"{settings["entry_point"]}" is async or a generator, so calling it runs none of its '
             "code. Name a plain function that runs it, as with asyncio.run."

@@ -26,7 +26,7 @@ def main(address: str, content: str, *arguments: str) -> None:
     try:
         open_session(address, None)
         watch.start()
-        program.__file__ = str(session.current().path)
+        program.__file__ = session.current().program or str(session.current().path)
         sys.argv = [program.__file__, *arguments]
         source = Path(content).read_bytes()
         # Tracebacks must show the text that ran, even if the file has been edited since.

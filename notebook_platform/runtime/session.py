@@ -55,6 +55,8 @@ class Session:
     """These folders of the project are on `sys.path`."""
     shared_python: str = sys.executable
     """This is the interpreter of the overlay's base, which other machines may have too."""
+    program: str | None = None
+    """This script of the platform's runs in place of `path`."""
     scratch: str | None = None
     """This temporary folder is deleted when the attempt ends, however it ends."""
     layer: str | None = None

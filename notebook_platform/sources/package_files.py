@@ -25,12 +25,17 @@ def package_of(file: Path) -> Path:
 def source_files(package: Path) -> Iterator[Path]:
     if package.is_file():
         yield package
-    for parent, folders, names in os.walk(package):
+    for parent, folders, names in os.walk(package, followlinks=True):
         folders[:] = sorted(name for name in folders if _is_source(Path(parent, name), package))
         yield from filter(Path.is_file, (Path(parent, name) for name in sorted(names)))
 
 
 def _is_source(folder: Path, package: Path) -> bool:
+    # A link to a folder above it would never end.
+    if folder.is_symlink() and any(
+        one.resolve().is_relative_to(folder.resolve()) for one in folder.parents
+    ):
+        return False
     built = folder.parent == package and folder.name in ("build", "dist")
     return not (built or _NOT_SOURCE.fullmatch(folder.name) or (folder / "pyvenv.cfg").exists())
 

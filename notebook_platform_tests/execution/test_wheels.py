@@ -7,6 +7,7 @@ import pytest
 from uv import find_uv_bin
 
 from notebook_platform.registry.models.wheel import Wheel
+from notebook_platform.sources.package_files import fingerprint
 from notebook_platform.validation.project import validate
 from notebook_platform_tests.projects import wait_for
 
@@ -44,6 +45,11 @@ def three():
 def zero():
     sys.exit(0)
 
+def spawns():
+    import multiprocessing
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.map_async(abs, [-1]).get(60) == [1]
+
 def returns():
     return 1
 
@@ -76,7 +82,7 @@ def test_entry_points_arguments_and_failures(sandbox, shop):
     wheel = "dist/shop_tools-1.0-py3-none-any.whl"
     others = "".join(
         f"  - {{name: {name}, wheel: {{package: {wheel}, entry_point: 'shop_tools.jobs:{name}'}}}}\n"
-        for name in ("crash", "three", "zero", "returns", "later")
+        for name in ("crash", "three", "zero", "spawns", "returns", "later")
     )
     sandbox.workflow(
         "w",
@@ -176,6 +182,15 @@ def test_a_module_that_was_deleted_is_not_in_setuptools_next_build(sandbox):
     sandbox.workflow("w", "tasks: [{name: t, wheel: {package: ., entry_point: main}}]")
     assert "No module named 'shop.old'" in sandbox.json("run", "w", code=1)["tasks"]["t"]["message"]
     assert not list(sandbox.root.glob(".nbp-*"))
+
+
+def test_a_change_behind_a_link_changes_the_package(sandbox, shop):
+    shared = sandbox.write("common/a.py", "V = 1")
+    shop.with_name("common").symlink_to(shared.parent)
+    shop.with_name("above").symlink_to(sandbox.root)
+    before = fingerprint(sandbox.root / "shop")
+    shared.write_text("V = 2")
+    assert fingerprint(sandbox.root / "shop") != before
 
 
 def test_a_missing_package_is_found_by_validation(sandbox):

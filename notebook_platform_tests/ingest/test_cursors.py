@@ -45,7 +45,45 @@ def test_a_row_that_is_edited_is_not_appended_again(sandbox, source):
     ingestion.run()
     source.run("UPDATE t SET state = 'paid'")
     assert ingestion.run() == 0
-    assert ingestion.run(table=None, query="SELECT * FROM t", key=["id"]) == 0
+    with pytest.raises(TaskError, match=r"another table or connection.*--afresh"):
+        ingestion.run(table=None, query="SELECT * FROM t", key=["id"])
+
+
+def test_an_edited_query_needs_a_key(sandbox, sqlite):
+    ingestion = Ingestion(sandbox, sqlite, query="SELECT 1 AS id", cursor="id")
+    ingestion.run()
+    with pytest.raises(TaskError, match="other parameters or SQL"):
+        ingestion.run(query="SELECT 1 AS id, 2 AS n")
+    assert ingestion.run(query="SELECT 1 AS id, 2 AS n", key=["id"]) == 0
+
+
+def test_a_merge_of_a_log_of_changes_keeps_each_keys_latest(sandbox, sqlite):
+    sqlite.run(
+        "CREATE TABLE t (id INT, v TEXT, at INT)", "INSERT INTO t VALUES (1, 'a', 9), (1, 'b', 10)"
+    )
+    ingestion = Ingestion(sandbox, sqlite, MERGE, table="t", cursor="at", lookback=5)
+    ingestion.run()
+    sqlite.run("INSERT INTO t VALUES (1, 'c', 12)")
+    assert (ingestion.run(), ingestion.run(), ingestion.rows("v")) == (1, 0, [("c",)])
+    sqlite.run("INSERT INTO t VALUES (1, 'd', 12)")
+    with pytest.raises(TaskError, match="does not tell which is the latest"):
+        ingestion.run()
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("output", [{}, MERGE])
+def test_a_column_of_quite_another_type_meets_the_schema_rules(sandbox, postgres, output):
+    postgres.run("CREATE TABLE t AS SELECT 1 AS id, 1 AS v")
+    ingestion = Ingestion(sandbox, postgres, output, table="t", cursor="id")
+    ingestion.run()
+    postgres.run(
+        "ALTER TABLE t ALTER v TYPE date USING '2026-01-01'",
+        "INSERT INTO t VALUES (2, '2026-01-02')",
+    )
+    with pytest.raises(TaskError, match='the column "v" is INTEGER'):
+        ingestion.run()
+    ingestion.output["allow_schema_change"] = True
+    assert (ingestion.run() > 0, ingestion.run(), ingestion.rows("id")) == (True, 0, [(1,), (2,)])
 
 
 def test_a_merge_takes_a_change_within_the_same_second_and_its_undoing(sandbox, source):
@@ -76,8 +114,9 @@ def test_text_that_the_database_sorts_otherwise(sandbox, source):
     assert (ingestion.run(), ingestion.run()) == (1, 0)
 
 
-def test_sqlites_spellings_of_a_time_are_compared_as_times(sandbox, sqlite):
-    sqlite.run("CREATE TABLE t (at DATETIME)", "INSERT INTO t VALUES ('2026-01-01T10:00:00+00:00')")
+@pytest.mark.parametrize("kind", ["DATETIME", "TEXT"])
+def test_sqlites_spellings_of_a_time_are_compared_as_times(sandbox, sqlite, kind):
+    sqlite.run(f"CREATE TABLE t (at {kind})", "INSERT INTO t VALUES ('2026-01-01T10:00:00+00:00')")
     ingestion = Ingestion(sandbox, sqlite, table="t", cursor="at")
     ingestion.run()
     sqlite.run("INSERT INTO t VALUES ('2026-01-01 06:00:00-05:00'), ('2026-01-01 10:00:00Z')")

@@ -1,5 +1,6 @@
 """Names, parameters, refusals and errors, on each kind of database."""
 
+import socket
 from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
@@ -32,7 +33,8 @@ def test_a_parameter_is_only_ever_a_value(sandbox, source):
     assert (3, ":region") in ingestion.rows()
     ingestion.run({"ids": [1, 2]}, where="id IN :ids")
     assert ingestion.rows("id") == [(1,), (2,)]
-    assert ingestion.run({"ids": []}, where="id IN :ids") == 0
+    assert ingestion.run({"ids": []}, where="region IN :ids") == 0
+    assert ingestion.run({"ids": []}, where="region NOT IN :ids") == len(ODD)
 
 
 def test_names_are_quoted(sandbox, source):
@@ -135,6 +137,25 @@ def test_each_way_not_to_connect_has_its_message(request, server):
 def test_a_missing_driver_is_named(url, message):
     with pytest.raises(TaskError, match=message), opened("shop", url):
         pass
+
+
+@pytest.mark.service
+def test_mariadbs_passwords_options_comments_and_slow_queries(sandbox, mariadb, monkeypatch):
+    monkeypatch.setattr("notebook_platform.ingest.database._CONNECT_SECONDS", 3)
+    assert Ingestion(sandbox, mariadb, query="SELECT sleep(4) AS a # it's :slow").run() == 1
+    mariadb.run("CREATE OR REPLACE USER euro IDENTIFIED BY '5€'")
+    url = mariadb.engine.url._replace(username="euro", password="5€", database=None)
+    with opened("shop", url.render_as_string(hide_password=False)) as database:
+        assert database.product.startswith("mariadb")
+    with (
+        pytest.raises(TaskError, match="Check the options"),
+        opened("shop", f"{mariadb.url}?connect_timeout=x"),
+    ):
+        pass
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"mariadb+pymysql://etl@127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(TaskError, match="cannot be reached"), opened("shop", address):
+            pass
 
 
 def test_a_missing_sqlite_file_is_not_made(tmp_path):

@@ -6,6 +6,7 @@ from datetime import date, datetime
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from notebook_platform.base.errors import ErrorCode, TaskError
@@ -131,6 +132,13 @@ def test_a_column_is_text_if_any_file_makes_it_so(sandbox):
         ("b.json", "[1, 2]", r"landing/b\.json: line 1 starts a value that is no object"),
         ("b.json", '[{"id": 1}]'.encode("utf-16"), r"landing/b\.json: it is not UTF-8"),
         ("b.jsonl", '{"n": 9007199254740993}\n{"n": 0.5}', '"n" would be a DOUBLE'),
+        ("b.json", '[{"id": 1},\n{"id": 2},', r"landing/b\.json: line 2 is not JSON"),
+        (
+            "b.jsonl.zst",
+            pa.compress(b'{"id": 1}\n' * 9, "zstd", asbytes=True)[:-4],
+            r"landing/b\.jsonl\.zst: it is damaged",
+        ),
+        ("b.json", '[{"n": 12345678901234567.89}]', '"n" would be a DOUBLE'),
         ("b.parquet", "PAR1", r"landing/b\.parquet is not whole Parquet"),
         ("b.xlsx", "id\n1\n", r"Cannot read landing/b\.xlsx as Excel"),
         ("b.txt", "id\n1\n", r"landing/b\.txt does not say how.*format:"),
@@ -167,6 +175,26 @@ def test_json_with_many_and_rare_keys_has_a_column_for_each(sandbox):
     save(sandbox, "a.jsonl", "".join(f'{{"k{n}": {n}}}\n' for n in range(250)))
     ingestion = Ingestion(sandbox, files="landing")
     assert (ingestion.run(), len(ingestion.version.columns)) == (250, 251)
+
+
+def test_a_code_in_json_is_no_date(sandbox):
+    save(sandbox, "a.json", '{"code": "10-11-12", "day": "0001-01-01", "kept": "2026-01-01"}')
+    ingestion = Ingestion(sandbox, output={"csv": {"text": "kept"}}, files="landing")
+    ingestion.run()
+    assert ingestion.rows("code", "day", "kept") == [("10-11-12", date.min, "2026-01-01")]
+
+
+def test_a_rotated_file_a_folder_named_like_a_column_and_a_stranger(sandbox):
+    first = save(sandbox, "c=FI/a.csv", "c\nSE\n")
+    os.utime(first, (1, 1))
+    ingestion = Ingestion(sandbox, files="landing")
+    ingestion.run()
+    first.rename(first.with_name("a-1.csv"))
+    save(sandbox, "c=FI/a.csv", "c\nNO\n")
+    assert (ingestion.run(), ingestion.run(), ingestion.rows("c")) == (1, 0, [("NO",), ("SE",)])
+    save(sandbox, "b.csv", "<html>\n</html>\n")
+    with pytest.raises(TaskError, match=r"landing/b\.csv has none of the columns"):
+        ingestion.run()
 
 
 def test_excel_sheets_errors_and_options(sandbox):

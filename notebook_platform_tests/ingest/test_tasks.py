@@ -334,6 +334,7 @@ def test_validation(sandbox, task, message):
     "url",
     [
         "postgresql://etl:p@ss-w0rd-long@db/shop",
+        "postgresql://etl:p@ss/w0rd-long@db/shop",
         "etl:ss-w0rd-long",
         "mysql://etl:ss-w0rd-long@db:port/x",
     ],

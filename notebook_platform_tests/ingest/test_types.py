@@ -98,6 +98,7 @@ REFUSED = {
         ("INTEGER", "1), ('n/a'", "'n/a'"),
         ("INTEGER", "9007199254740993), (0.5", "9007199254740993"),
         ("DATETIME", "'yesterday'", "yesterday"),
+        ("JSON", "'{oops'", "is not JSON"),
     ],
 }
 

@@ -258,7 +258,7 @@ def test_ray_has_what_the_patches_and_the_relay_use():
     server = inspect.signature(ray._private.node.Node.start_api_server).parameters
     assert server["include_dashboard"].kind is inspect.Parameter.KEYWORD_ONLY
     assert ray.job_config.JobConfig()._py_driver_sys_path == []
-    assert {"internal_kv_get", "internal_kv_del"} <= set(dir(ray._raylet.GcsClient))
+    assert {"internal_kv_get", "internal_kv_del"} <= set(dir(ray._raylet.InnerGcsClient))
     # Nothing but the dashboard may ask a cloud's metadata service, and a file keeps it from that.
     sources = Path(ray.__file__).parent.rglob("*.py")
     callers = {one.name for one in sources if b"get_cluster_config_to_report(" in one.read_bytes()}

@@ -60,8 +60,9 @@ def translate_task(translation: Translation, task: Fields, name: str) -> Keys:
         if wheel := keys.get("wheel"):
             package = libraries.take_package(translation, lines, wheel["package_name"])
             keys["wheel"] = {"package": package, **wheel}
-        if cluster := body.text("job_cluster_key") or body.text("existing_cluster_id"):
-            translation.libraries[name] = cluster, installed
+        # The id may be a variable with no value, which still names one cluster.
+        if cluster := body.raw("job_cluster_key") or body.raw("existing_cluster_id"):
+            translation.libraries[name] = str(cluster), installed
         keys |= clusters.cluster_keys(translation, body)
     keys |= _limits(translation, body)
     keys["alerts"] = automation.alerts(translation, task)

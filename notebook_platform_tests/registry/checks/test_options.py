@@ -18,7 +18,7 @@ def found(sandbox, keys):
         ("workflow: child, for_each: [1, 2], outputs: [O]", "error", "writes nothing itself"),
         ("workflow: child, outputs: [O]", "error", "writes nothing itself"),
         (f"{CONDITION}, outputs: [O]", "error", "writes nothing itself"),
-        ("notebook: n.ipynb, arguments: [a]", "error", "Only a script"),
+        ("notebook: n.ipynb, arguments: [a]", "error", "take arguments: script, ray, wheel"),
         ("script: a.py, base_requirements: ml", "error", '"ml" is not under requirements'),
         ("script: a.py, env: {A=B: c}", "error", "cannot be the name"),
         ("sql: SELECT 1, requirements: [six]", "warning", "requirements: has no effect"),

@@ -31,10 +31,11 @@ class Grant(BaseModel, defer_build=True):
         """The bytes that it may use."""
         return self.spec.memory(self.spec.process_cu)
 
-    def gpu_variables(self, gpu_index: int = 0) -> dict[str, str]:
+    def gpu_variables(self, gpu_index: int = 0, *, is_share_first: bool = False) -> dict[str, str]:
         """Returns the variables that hide all other GPUs. A loop has a share at each index."""
         positions = self.placement[gpu_index] if self.placement else {}
-        return gpu_variables(self.spec, positions, os.environ)
+        order = sorted(positions, key=lambda at: (is_share_first and positions[at], int(at)))
+        return gpu_variables(self.spec, order, os.environ)
 
 
 def _file(run_folder: Path, step_key: str) -> Path:

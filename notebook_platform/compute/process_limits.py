@@ -32,13 +32,13 @@ def gpu_variables(
     if spec.resource.kind != "local":
         # The cluster, not the ledger, chooses the devices of a task that has some.
         return {} if spec.gpu else dict(NO_GPU)
-    if not (chosen := sorted(map(int, positions))):
+    if not (chosen := list(map(int, positions))):
         return dict(NO_GPU)
     devices, order = list(spec.resource.gpu_devices), GPU_ORDER
     if not devices and GPU_VARIABLE in inherited:
         devices = [name.strip() for name in inherited[GPU_VARIABLE].split(",") if name.strip()]
         order = inherited.get(GPU_ORDER_VARIABLE, order)
-        if chosen[-1] >= len(devices):
+        if max(chosen) >= len(devices):
             raise TaskError(
                 ErrorCode.ENVIRONMENT_ERROR,
                 f'Compute "{spec.resource_name}" has more GPUs than {GPU_VARIABLE}='

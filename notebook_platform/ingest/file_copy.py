@@ -50,8 +50,9 @@ def copy_files(job: Job) -> Copied:
         )
     for file in new:
         _refuse_if_growing(file)
+    # A whole copy notes its files too, in case its output is later appended to.
     files = ledger.renewed | {one.listed.label: one.taken for one in new}
-    checkpoint = Checkpoint(stream=_STREAM, files=files) if files and job.is_incremental else None
+    checkpoint = Checkpoint(stream=_STREAM, files=files) if files else None
     return Copied({"rows": rows, "files": len(new)}, checkpoint)
 
 

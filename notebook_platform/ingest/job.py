@@ -23,7 +23,6 @@ class Job:
     environment: ActiveEnvironment
     location: Path
     scratch: Path
-    is_incremental: bool
     state: OutputState | None
     """What the new rows will be added to. There is none for a whole copy or a first one."""
     variables: dict[str, str] = field(default_factory=dict, repr=False)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from notebook_platform_tests.projects import children, is_alive, kill, wait_for
+from notebook_platform_tests.projects import children, free_port, is_alive, kill, wait_for
 from notebook_platform_tests.servers.ray_server import require_ray
 
 pytestmark = pytest.mark.service
@@ -96,6 +96,33 @@ def test_a_workers_error_and_work_that_cannot_fit_fail_the_task(sandbox):
     tasks = sandbox.json("run", "w", code=1, env={"TMPDIR": str(long_folder)})["tasks"]
     assert tasks["t"]["message"].startswith("line 10: RayTaskError(ZeroDivisionError)")
     assert "kind: ray" in tasks["away"]["message"]
+
+
+def test_workers_have_a_versions_modules_and_the_whole_one_of_two_gpus(sandbox):
+    sandbox.write("platform.yaml", "compute: {here: {cu: 4, gpu: 2}}")
+    module = sandbox.write("scripts/helper.py", "EDITION = 1\n")
+    sandbox.write(
+        "scripts/job.py",
+        """
+        import os, ray
+        from ray.util.state import list_nodes
+
+        @ray.remote(num_gpus=1)
+        def work():
+            import helper
+            return helper.EDITION, os.environ["CUDA_VISIBLE_DEVICES"]
+
+        ray.init(include_dashboard=True, dashboard_port=int(os.environ["PORT"]))
+        dbutils.jobs.taskValues.set("seen", [*ray.get(work.remote()), len(list_nodes())])
+        """,
+    )
+    sandbox.workflow(
+        "w", "tasks: [{name: t, ray: scripts/job.py, compute: {size: small, gpu: 1.5}}]"
+    )
+    sandbox.nbp("publish", "w")
+    module.write_text("EDITION = 2\n")
+    run = sandbox.json("run", "w", "--version", "1", env={"PORT": str(free_port())})
+    assert run["tasks"]["t"]["values"]["seen"] == [1, "0", 1]
 
 
 def test_ray_ends_with_a_killed_run(sandbox):

@@ -75,7 +75,7 @@ class Ingestion:
         with tempfile.TemporaryDirectory(dir=self.sandbox.root) as scratch:
             job = Job(
                 *(settings, output, catalog.environment, draft.location, Path(scratch)),
-                *(draft.is_incremental, state),
+                state,
                 url=self.source.url if self.source else "",
                 paths=tuple(WatchedPath.of(one, catalog.environment) for one in settings.files),
                 **clauses,

@@ -100,6 +100,8 @@ def test_replace_holds_the_files_that_are_there(sandbox):
     first.unlink()
     ingestion.run()
     assert ingestion.rows("id") == [(2,)]
+    ingestion.output["mode"] = "append"
+    assert ingestion.run() == 0
 
 
 def test_a_column_is_text_if_any_file_makes_it_so(sandbox):

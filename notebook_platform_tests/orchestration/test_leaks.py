@@ -23,6 +23,10 @@ tasks:
     script: write.py
     outputs: [{name: Audit, checks: [{expect: "n > 1", severity: warn}]}]
   - {name: notebook, notebook: read.ipynb, inputs: [Audit], depends_on: [write]}
+  - {name: ingest, ingest: {files: landing}, outputs: [Requests]}
+  - {name: ingest_error, ingest: {files: ragged.csv}, outputs: [Never]}
+  - {name: ray, ray: tool.py}
+  - {name: wheel, wheel: {package: ./tool, entry_point: main}, env: {PIP_NO_INDEX: "1"}}
   - {name: exit, notebook: exit.ipynb}
   - {name: sql, sql: FROM audit, depends_on: [write]}
   - {name: sql_error, sql: "SELECT request::INT FROM audit", depends_on: [write]}
@@ -53,7 +57,19 @@ def ran(module_sandbox):
           cloud: {storage: "s3://bucket/x", storage_options: {secret: {env: STORAGE}}}
         """,
     )
-    box.write("request.txt", " ".join((KEY, PASSWORD, STORAGE_KEY)))
+    box.write("request.txt", request := " ".join((KEY, PASSWORD, STORAGE_KEY)))
+    box.write("landing/a.csv", f"n,request\n1,{request}\n")
+    box.write("ragged.csv", f"n,request\n1,a\n2,{request},b\n")
+    leak = "def main():\n    raise KeyError(open('request.txt').read())\n"
+    box.write("tool.py", f"{leak}main()")
+    box.write("tool/src/tool/__init__.py", leak)
+    box.write(
+        "tool/pyproject.toml",
+        """
+        project = {name = "tool", version = "1"}
+        build-system = {requires = ["uv_build"], build-backend = "uv_build"}
+        """,
+    )
     box.write(
         "write.py",
         """
@@ -88,14 +104,15 @@ def test_no_secret_is_kept_or_printed(ran, module_sandbox):
     assert all("[REDACTED] [REDACTED] [REDACTED]" in text for text in said.values())
     for file in filter(Path.is_file, box.project.state.rglob("*")):
         place = file.relative_to(box.project.state)
-        if place.parts[:3] != ("outputs", "audit", "data") and "inputs" not in place.parts:
+        if place.parts[:3:2] != ("outputs", "data") and "inputs" not in place.parts:
             said[str(place)] = file.read_bytes().decode("latin-1")
     assert any(place.endswith(".db") for place in said)
     parts = ("Zq7", "Wv9xTail", PASSWORD[:8], STORAGE_KEY[:8])
     assert [place for place, text in said.items() if any(part in text for part in parts)] == []
 
 
-def test_the_run_has_every_type_of_task(ran, module_sandbox):
+def test_the_run_has_every_type_of_task(tasks, module_sandbox):
+    assert all("[REDACTED]" in tasks[name]["message"] for name in ("ingest_error", "ray", "wheel"))
     workflow = load_workflow(module_sandbox.project, "w")
     assert {type(task.spec) for task in workflow.tasks} == set(TASK_TYPES)
 

@@ -146,7 +146,11 @@ def memory_in_use(processes: list[psutil.Process], limit: int) -> int:
             resident[process.pid] = process.memory_info().rss
     if sum(resident.values()) <= limit:
         return sum(resident.values())
-    return sum(_own_share(pid, size) for pid, size in resident.items())
+    # A fork or an exit between two processes' readings counts their shared pages more than once.
+    for _ in range(3):
+        if (used := sum(_own_share(pid, size) for pid, size in resident.items())) <= limit:
+            break
+    return used
 
 
 def _own_share(pid: int, resident: int) -> int:
@@ -155,8 +159,11 @@ def _own_share(pid: int, resident: int) -> int:
         return resident
     try:
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except (ProcessLookupError, FileNotFoundError):
+        # It has ended, though it may not have been reaped.
+        return 0 if Path("/proc/self/smaps_rollup").exists() else resident
     except OSError:
-        return resident if psutil.pid_exists(pid) else 0
+        return resident
     sizes = {line.split()[0]: int(line.split()[1]) * 1024 for line in lines[1:]}
     return sizes.get("Pss:", 0) - sizes.get("Pss_File:", 0)
 

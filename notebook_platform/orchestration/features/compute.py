@@ -96,7 +96,9 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
     for name, value in thread_variables(spec).items():
         if name not in context.task.env:
             attempt.env[name] = value
-    attempt.env.update(grant.gpu_variables(_gpu_index(context, spec.copies)))
+    # Ray holds back the part of a GPU that is other tasks' on the first one that it sees.
+    index, is_share_first = _gpu_index(context, spec.copies), context.task.spec.uses_ray
+    attempt.env.update(grant.gpu_variables(index, is_share_first=is_share_first))
     place = f'compute "{spec.resource_name}"' if spec.resource_name else "this machine"
     attempt.on_notice(f"Running on {place}: {spec.in_words()}.")
 

@@ -63,7 +63,7 @@ def _job(context: TaskContext, attempt: Attempt) -> Job:
         catalog = managed_outputs.tables_of(context).catalog
         state = (current := catalog.current(output.name)) and catalog.with_schema(current)
     location, scratch = Path(context.system_parameters["location"]), context.folder / "spill"
-    job = Job(settings, output, run.environment, location, scratch, is_incremental, state)
+    job = Job(settings, output, run.environment, location, scratch, state)
     # It opens buckets as the step would. They are not the task's, which installers also get.
     withheld = (one.env for one in secret_sources(run.project.platform))
     job.variables.update(

@@ -28,7 +28,7 @@ def thread_variables(spec: Specification) -> dict[str, str]:
 def gpu_variables(
     spec: Specification, positions: Iterable[str], inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """Returns the variables that show a task only the GPUs at the ledger's `positions`."""
+    """Returns the variables that show a task only the GPUs at `positions`, in that order."""
     if spec.resource.kind != "local":
         # The cluster, not the ledger, chooses the devices of a task that has some.
         return {} if spec.gpu else dict(NO_GPU)

@@ -102,7 +102,7 @@ def test_values_reach_a_pod_unexpanded():
     ("devices", "inherited", "positions", "visible"),
     [
         ([], {}, [], ""),
-        ([], {}, ["1", "0"], "0,1"),
+        ([], {}, ["1", "0"], "1,0"),
         ([], {"CUDA_VISIBLE_DEVICES": "4, 6"}, ["1"], "6"),
         (["GPU-a", "GPU-b"], {"CUDA_VISIBLE_DEVICES": "4,6"}, ["1"], "GPU-b"),
     ],

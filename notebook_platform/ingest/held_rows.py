@@ -89,10 +89,9 @@ def drop_held(
         raise ingest_error(
             f'The column "{unlike[0]}" identifies rows, and its type has changed. Use --afresh.'
         )
-    keys = ", ".join(f"k{number}" for number in range(len(names)))
-    selected = ", ".join(f"{identifier(name)} AS k{number}" for number, name in enumerate(names))
+    keys, selected = _aliased(names, cursor)
     is_same = " AND ".join(f"new.k{n} IS NOT DISTINCT FROM old.k{n}" for n in range(len(names)))
-    rows = _rows(paths, f"{identifier(cursor)} AS value, {selected}")
+    rows = _rows(paths, selected)
     is_new = f"nbp_file < {len(parts)}"
     with merging.spilling_connection(scratch) as connection:
         connection.register("replaced", _replaced(held, len(parts)))
@@ -116,9 +115,8 @@ def drop_held(
 
 def keep_latest(parts: Sequence[Path], key: Sequence[str], cursor: str, scratch: Path) -> None:
     """Leaves each key's row with the greatest cursor, or raises if that is not one row."""
-    keys = ", ".join(f"k{number}" for number in range(len(key)))
-    selected = ", ".join(f"{identifier(name)} AS k{number}" for number, name in enumerate(key))
-    rows = _rows(parts, f"{identifier(cursor)} AS value, {selected}")
+    keys, selected = _aliased(key, cursor)
+    rows = _rows(parts, selected)
     with merging.spilling_connection(scratch) as connection:
         connection.execute(
             f"CREATE TEMP TABLE repeated AS FROM {rows} JOIN (SELECT {keys}, max(value) AS last "
@@ -135,6 +133,13 @@ def keep_latest(parts: Sequence[Path], key: Sequence[str], cursor: str, scratch:
             )
         older = "SELECT nbp_file, nbp_position FROM repeated WHERE value < last"
         _drop(parts, connection.execute(older).fetchnumpy())
+
+
+def _aliased(names: Sequence[str], cursor: str) -> tuple[str, str]:
+    """Returns the aliases k0, k1 and so on, and a select list of those and the cursor as value."""
+    keys = ", ".join(f"k{number}" for number in range(len(names)))
+    selected = ", ".join(f"{identifier(name)} AS k{number}" for number, name in enumerate(names))
+    return keys, f"{identifier(cursor)} AS value, {selected}"
 
 
 def _changed_columns(schemas: Sequence[pa.Schema]) -> set[str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from notebook_platform.base.text import counted
 from notebook_platform.ingest import cursors
-from notebook_platform.ingest.database import Database, opened
+from notebook_platform.ingest.database import MYSQL, Database, opened
 from notebook_platform.ingest.driver_rows import DriverRows
 from notebook_platform.ingest.errors import column_named, ingest_error
 from notebook_platform.ingest.job import Copied, Job, digest
@@ -48,7 +48,7 @@ def _names(job: Job, database: Database, rows: Rows, selection: Selection) -> li
     """Returns the columns to take, or none for a query that is sent just as it is."""
     settings = job.settings
     is_changed = settings.table or settings.where or settings.columns or settings.cursor
-    if not is_changed and database.backend not in ("postgresql", "mysql", "mariadb"):
+    if not is_changed and database.backend not in ("postgresql", *MYSQL):
         return []
     names = rows.names(selection)
     if not names:

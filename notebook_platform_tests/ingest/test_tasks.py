@@ -14,6 +14,13 @@ from notebook_platform_tests.servers import s3_server
 SHOP = "connections: {shop: 'sqlite:///shop.db'}\n"
 
 
+def execute_with_dagster(sandbox, *options, code=0):
+    sandbox.nbp("runs")
+    env = {"DAGSTER_HOME": str(sandbox.root / ".nbp/dagster")}
+    target = ("-m", "notebook_platform.definitions", "-j", "w")
+    sandbox.call("dagster", "job", "execute", *target, *options, env=env, code=code)
+
+
 def rows(sandbox, sql, **options):
     return Platform(sandbox.root).outputs.query(sql, **options).values
 
@@ -206,19 +213,7 @@ def test_an_account_and_an_environment_limit_connections(sandbox, sqlite):
           - {name: script, script: s.py}
         """,
     )
-    sandbox.nbp("runs")
-    env = {"DAGSTER_HOME": str(sandbox.root / ".nbp/dagster")}
-    sandbox.call(
-        "dagster",
-        "job",
-        "execute",
-        "-m",
-        "notebook_platform.definitions",
-        "-j",
-        "w",
-        env=env,
-        code=1,
-    )
+    execute_with_dagster(sandbox, code=1)
     run = sandbox.json("runs", "show", sandbox.json("runs")[0]["run_id"], code=None)
     codes = {name: task["error_code"] for name, task in run["tasks"].items()}
     assert codes == {
@@ -247,20 +242,7 @@ def test_a_triggered_run_leaves_a_file_that_has_not_settled(sandbox):
         tags.TRIGGER_TYPE: "file_arrival",
         **tags.spread(tags.TRIGGER_DETAILS, {"file_arrival": arrival}),
     }
-    sandbox.nbp("runs")
-    env = {"DAGSTER_HOME": str(sandbox.root / ".nbp/dagster")}
-    sandbox.call(
-        "dagster",
-        "job",
-        "execute",
-        "-m",
-        "notebook_platform.definitions",
-        "-j",
-        "w",
-        "--tags",
-        json.dumps(run_tags),
-        env=env,
-    )
+    execute_with_dagster(sandbox, "--tags", json.dumps(run_tags))
     assert rows(sandbox, "FROM every UNION ALL FROM named") == [[1, "landing/a.csv"]] * 2
     sandbox.nbp("run", "w", "--task", "all")
     assert rows(sandbox, "SELECT id FROM every ORDER BY 1") == [[1], [2]]

@@ -35,6 +35,8 @@ COMMANDS = {
     "files": ("files", "List and copy the files in dbfs:/ and volumes."),
     "tables": ("tables", "List Spark's tables, or show one."),
     "clean": ("outputs", "Delete old versions, executed notebooks and caches."),
+    "backup": ("backup", "Write a consistent copy of the project to one file."),
+    "restore": ("backup", "Bring a backup up in another folder."),
     "packages": ("packages", "Show what requirements resolved to, or refresh them."),
     "compute": ("compute", "Show each compute resource's quota, use and free share."),
     "spark": ("spark", "Prepare Spark ahead of the first task."),

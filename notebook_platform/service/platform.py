@@ -9,6 +9,7 @@ from notebook_platform.registry.project import Project, find_project
 from notebook_platform.service.new_project import NewProject, write_project
 
 if TYPE_CHECKING:
+    from notebook_platform.service.backups import Backups, Restored
     from notebook_platform.service.compute import ComputeQuotas
     from notebook_platform.service.connections import Connections
     from notebook_platform.service.files import Files
@@ -89,6 +90,25 @@ class Platform:
         from notebook_platform.service.packages import Packages
 
         return Packages(self.root, self.working_folder)
+
+    @property
+    def backups(self) -> "Backups":
+        from notebook_platform.service.backups import Backups
+
+        return Backups(self.root, self.working_folder)
+
+    @staticmethod
+    def restore(
+        file: str | Path,
+        folder: str | Path,
+        *,
+        postgres_url: str | None = None,
+        dagster_home: str | Path | None = None,
+    ) -> "Restored":
+        """Brings a backup up in a folder that is empty or does not exist."""
+        from notebook_platform.service.backups import restore
+
+        return restore(file, folder, postgres_url=postgres_url, dagster_home=dagster_home)
 
     @staticmethod
     def init(folder: str | Path) -> NewProject:

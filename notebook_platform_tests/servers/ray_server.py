@@ -4,7 +4,9 @@ import os
 import secrets
 import shutil
 import subprocess
+import sysconfig
 import tempfile
+import venv
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -13,7 +15,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from notebook_platform_tests.projects import BIN, free_port, kill, require, wait_for
+from notebook_platform_tests.projects import free_port, kill, require, wait_for
 
 
 def require_ray():
@@ -30,6 +32,17 @@ def quiet_variables(home):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",
     }
+
+
+def _thin_environment(folder):
+    """Returns the `bin` of an empty environment that imports the packages of this one.
+
+    For each list of requirements, Ray copies the whole environment that it was started from.
+    """
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    (packages / "tests.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "bin"
 
 
 @dataclass
@@ -54,7 +67,8 @@ def ray_head(prefix=(), **variables):
     require_ray()
     folder, port = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp")), free_port()
     head = RayHead(f"http://127.0.0.1:{port}", secrets.token_hex(16))
-    env = {**os.environ, **quiet_variables(folder), "PATH": f"{BIN}:{os.environ['PATH']}"}
+    programs = _thin_environment(folder / "venv")
+    env = {**os.environ, **quiet_variables(folder), "PATH": f"{programs}:{os.environ['PATH']}"}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": head.token, **variables}
     ports = {"port": free_port(), "dashboard-port": port, "ray-client-server-port": free_port()}
     ports |= {
@@ -64,7 +78,9 @@ def ray_head(prefix=(), **variables):
     }
     command = [
         *prefix,
-        BIN / "ray",
+        programs / "python",
+        "-m",
+        "ray.scripts.scripts",
         "start",
         "--head",
         "--block",

@@ -16,8 +16,12 @@ bash .ci/retry.sh "$cluster" up &
 starting=$!
 cp -r deployments notebook_platform_tests pyproject.toml "$work"
 "$uv" venv --quiet --python /usr/bin/python3.11 "$work/venv"
-"$uv" pip install --quiet --python "$work/venv/bin/python" --compile-bytecode \
-  --constraint requirements.lock --reinstall-package notebook-platform ".[spark,ray]" pytest pytest-timeout
+install() {
+  "$uv" pip install --quiet --python "$work/venv/bin/python" --compile-bytecode \
+    --constraint requirements.lock --reinstall-package notebook-platform ".[spark,ray]" pytest pytest-timeout "$@"
+}
+# `make install` has filled uv's cache. Online, a mirror that sends no ETag makes uv fetch and build PySpark again.
+install --offline 2>/dev/null || install
 # Pods have no network. Their image would hold these jars.
 NBP_SPARK_CACHE=$work/venv/spark XDG_CACHE_HOME=$work/tmp/cache \
   bash .ci/retry.sh "$work/venv/bin/nbp" spark prepare --no-archive

@@ -57,12 +57,17 @@ def trouble_logged(run: dg.DagsterRun) -> Iterator[None]:
 
 
 def settle(
-    project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, *, may_resume: bool
+    project: Project,
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    *,
+    may_resume: bool,
+    is_observed: bool = True,
 ) -> None:
     """Puts a run that has no worker back into the queue, or ends it and tells its observers."""
     try:
         if run.status is not _Status.QUEUED:
-            _settle(project, instance, run, may_resume)
+            _settle(project, instance, run, may_resume, is_observed)
     except Exception as error:
         now = instance.get_run_by_id(run.run_id)
         if is_outage(error) or now is None:
@@ -76,7 +81,11 @@ def settle(
 
 
 def _settle(
-    project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun, may_resume: bool
+    project: Project,
+    instance: dg.DagsterInstance,
+    run: dg.DagsterRun,
+    may_resume: bool,
+    is_observed: bool,
 ) -> None:
     history = History(instance, run)
     _recover_tasks(project, history)
@@ -96,6 +105,8 @@ def _settle(
             instance.report_run_failed(run, _why_failed(project, history))
     elif run.status is not _Status.CANCELED:
         _fail_started_tasks(project, history)
+    if not is_observed:
+        return
     result = run_result(instance, run.run_id)
     for name in history.workflows or filter(None, [run.tags.get(tags.WORKFLOW)]):
         with suppress(NbpError):

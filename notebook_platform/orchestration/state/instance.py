@@ -76,7 +76,6 @@ def has_own_instance(project: Project) -> bool:
 
 def open_instance(project: Project) -> dg.DagsterInstance:
     """Returns the instance in DAGSTER_HOME, or else the project's own, made on first use."""
-    speedups.apply()
     folder = instance_folder(project)
     try:
         if not folder.exists():
@@ -89,7 +88,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
                 if not (folder / "dagster.yaml").exists():
                     settings = yaml.safe_dump(default_settings(), sort_keys=False)
                     write_file(folder / "dagster.yaml", _HEADER + settings)
-            instance = instance_from_folder(folder, _settings(folder))
+            instance = instance_in(folder)
         # Reading history needs no identity, so a project that cannot be written to goes without.
         with suppress(OSError):
             if state_folder(project.root).exists():
@@ -101,6 +100,12 @@ def open_instance(project: Project) -> dg.DagsterInstance:
         ) from None
     except (dg.DagsterInvalidConfigError, yaml.YAMLError) as error:
         raise NbpError(f"{folder / 'dagster.yaml'} has a mistake. Correct it.\n{error}") from None
+
+
+def instance_in(folder: Path) -> dg.DagsterInstance:
+    """Opens the instance in a folder, with defaults for the settings that it leaves out."""
+    speedups.apply()
+    return instance_from_folder(folder, _settings(folder))
 
 
 def _settings(folder: Path) -> dict[str, Any]:

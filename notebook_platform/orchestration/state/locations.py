@@ -87,6 +87,22 @@ def project_of(served: Project, instance: dg.DagsterInstance, run: dg.DagsterRun
     return find_project(Path(other)) if other else served
 
 
+def hand_over(instance: dg.DagsterInstance, former_root: str, project: Project) -> None:
+    """Gives a restored project its original's location, and leaves the other projects none."""
+    if members := _members(instance):
+        identity = note_identity(project, instance)
+        related = [one for one in members if one.id == identity.id]
+        found = [one for one in related or members if one.root == former_root] or related
+        # The others keep their places in the list, since a key prefix is such a place.
+        for member in members:
+            if found and member is found[0]:
+                member.root, member.id, member.run = str(project.root), identity.id, None
+            else:
+                member.location, member.id, member.run = None, "", None
+        text = dump_record({"projects": [member.model_dump() for member in members]})
+        instance.daemon_cursor_storage.set_cursor_values({_KEY: text})
+
+
 def _members(instance: dg.DagsterInstance) -> list[_Member]:
     text = instance.daemon_cursor_storage.get_cursor_values({_KEY}).get(_KEY)
     stored = load_record(text, "The instance's list of projects", NbpError) if text else {}

@@ -7,7 +7,7 @@ from notebook_platform_tests.projects import Sandbox
 
 # No test may reach the developer's own instance or project, phone home, or ask a cloud for
 # credentials.
-for inherited in ("DAGSTER_HOME", "NBP_PROJECT", "MLFLOW_TRACKING_URI"):
+for inherited in ("DAGSTER_HOME", "NBP_PROJECT", "NBP_URL", "NBP_TOKEN", "MLFLOW_TRACKING_URI"):
     os.environ.pop(inherited, None)
 os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",

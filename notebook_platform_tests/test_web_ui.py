@@ -71,6 +71,7 @@ def browser(ui):
         context.route(
             lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort()
         )
+        assert context.request.get(ui.link).ok
         yield context
         chromium.close()
 

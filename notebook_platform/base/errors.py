@@ -50,6 +50,18 @@ class NbpError(Exception):
     """A mistake that the user can fix. The message names the place, the cause and the remedy."""
 
 
+class NotFound(NbpError):
+    """What was named does not exist."""
+
+
+class Conflict(NbpError):
+    """What was asked for does not fit the present state, as when a run has already ended."""
+
+
+class Forbidden(NbpError):
+    """Whoever asked lacks the role for it."""
+
+
 class TaskError(NbpError):
     """A mistake that fails the task in which it is raised."""
 

@@ -1,12 +1,11 @@
 """Defines `nbp logs`."""
 
-import shutil
 import sys
 from collections.abc import Iterable
 
 import click
 
-from notebook_platform.cli.shared import json_option, platform, print_json
+from notebook_platform.cli.shared import json_option, platform_or_server, print_json
 from notebook_platform.service.logs import AttemptLog, PrintedText
 
 
@@ -19,7 +18,7 @@ def logs_command(run: str, task: str | None, follow: bool, as_json: bool) -> Non
     """Print what a run's tasks, or one of them, printed in each attempt."""
     if follow and as_json:
         raise click.UsageError("--json prints one document, so leave out --follow.")
-    runs = platform().runs
+    runs = platform_or_server().runs
     if follow:
         _print_live(runs.follow(run, task))
     result = runs.show(run)
@@ -30,8 +29,7 @@ def logs_command(run: str, task: str | None, follow: bool, as_json: bool) -> Non
     for log in logs:
         if task is None or len(logs) > 1:
             _print_heading(log)
-        with log.file.open("rb") as text:
-            shutil.copyfileobj(text, sys.stdout.buffer)
+        sys.stdout.buffer.writelines(log.pieces())
         sys.stdout.buffer.flush()
     for name, ended in result.tasks.items():
         if task in (None, name) and ended.error_code and (task or ended.state.is_failure):

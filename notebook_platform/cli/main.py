@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from notebook_platform.access import local_via
 from notebook_platform.base.collector import spare_lasting_objects
 from notebook_platform.base.errors import NbpError
 
@@ -25,7 +26,10 @@ COMMANDS = {
     "logs": ("logs", "Print what a run's tasks printed."),
     "debug": ("debug", "Open a notebook that stands where a task's attempt stood."),
     "report": ("runs", "Write a run's report as one HTML page."),
-    "dev": ("project", "Start the web UI and the scheduler, on loopback."),
+    "serve": ("serve", "Run the web UI, the API and the scheduler for a team."),
+    "dev": ("serve", "Run the same with a developer's defaults."),
+    "tokens": ("tokens", "List, create and revoke API tokens."),
+    "audit": ("audit", "Show who changed what, and when."),
     "schedule": ("schedule", "Add, list and change schedules."),
     "functions": ("workflows", "List the functions that formulas can use."),
     "publish": ("workflows", "Make a numbered snapshot of a workflow."),
@@ -83,3 +87,4 @@ class Commands(click.Group):
 def main(project: Path | None) -> None:
     """Run notebooks as production workflows."""
     spare_lasting_objects()
+    local_via.set("cli")

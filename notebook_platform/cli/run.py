@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from notebook_platform.cli.remote_progress import RemoteProgress
 from notebook_platform.cli.results import detail, elapsed, print_ending
 from notebook_platform.cli.shared import (
     given_project_folder,
@@ -15,12 +16,16 @@ from notebook_platform.cli.shared import (
     platform,
     print_json,
     print_table,
+    server,
     styled_state,
 )
 from notebook_platform.registry.states import RunState, TaskState
 from notebook_platform.service import discovery
 from notebook_platform.service.checks import warnings_in
 from notebook_platform.service.runs import SHORT_ID, Foreground, Run, RunResult
+
+if TYPE_CHECKING:
+    from notebook_platform.service.remote import RemotePlatform
 
 
 class _Terminal(Foreground):
@@ -51,8 +56,10 @@ class _Terminal(Foreground):
 @json_option
 def run_command(target: str, as_json: bool, **options: Any) -> None:
     """Run a workflow or one notebook to its end. Exits with 1 if the run does not succeed."""
+    if remote := server():
+        return _finish(_followed(remote, remote.runs.start(target, **options)), as_json)
     found, target = discovery.for_run(given_project_folder(), Path(), target)
-    _finish(found.runs.start(target, **options, foreground=_Terminal()), as_json)
+    return _finish(found.runs.start(target, **options, foreground=_Terminal()), as_json)
 
 
 @click.command()
@@ -64,7 +71,13 @@ def run_command(target: str, as_json: bool, **options: Any) -> None:
 @json_option
 def repair_command(run: str, as_json: bool, **options: Any) -> None:
     """Rerun what failed or never ran, and decide all downstream of it afresh."""
-    _finish(platform().runs.repair(run, **options, foreground=_Terminal()), as_json)
+    if remote := server():
+        return _finish(_followed(remote, remote.runs.repair(run, **options)), as_json)
+    return _finish(platform().runs.repair(run, **options, foreground=_Terminal()), as_json)
+
+
+def _followed(remote: "RemotePlatform", run: Run) -> Run:
+    return remote.runs.wait(run, RemoteProgress(remote.runs.url_of(run)).show)
 
 
 def _finish(run: Run, as_json: bool) -> None:

@@ -15,7 +15,7 @@ from notebook_platform.cli.results import (
 )
 from notebook_platform.cli.shared import (
     json_option,
-    platform,
+    platform_or_server,
     print_json,
     print_table,
     styled_state,
@@ -41,7 +41,7 @@ def runs_command(words: tuple[str, ...], limit: int, packages: bool, as_json: bo
 
 
 def _list(workflow: str | None, limit: int, as_json: bool) -> None:
-    runs = platform().runs
+    runs = platform_or_server().runs
     try:
         results = runs.list(workflow, limit=limit)
     except NbpError:
@@ -72,7 +72,7 @@ def _list(workflow: str | None, limit: int, as_json: bool) -> None:
 
 
 def _show(run: str, packages: bool, as_json: bool) -> None:
-    result = platform().runs.show(run)
+    result = platform_or_server().runs.show(run)
     if as_json:
         print_json(result)
         return
@@ -94,7 +94,7 @@ def _show(run: str, packages: bool, as_json: bool) -> None:
 @json_option
 def cancel_command(run: str, as_json: bool) -> None:
     """Stop a run, and wait until its tasks' processes are gone."""
-    result = platform().runs.cancel(run)
+    result = platform_or_server().runs.cancel(run)
     if as_json:
         print_json(result)
     else:
@@ -113,5 +113,5 @@ def cancel_command(run: str, as_json: bool) -> None:
 @json_option
 def report_command(run: str, output: Path | None, hide_code: bool, as_json: bool) -> None:
     """Write a run's graph, timeline, values and notebooks as one HTML page."""
-    report = platform().runs.report(run, output, hide_code=hide_code)
+    report = platform_or_server().runs.report(run, output, hide_code=hide_code)
     print_json(report) if as_json else click.echo(f"Wrote {report.file}")

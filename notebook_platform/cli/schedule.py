@@ -14,9 +14,10 @@ from notebook_platform.cli.shared import (
     json_option,
     pairs_option,
     parameters_option,
-    platform,
+    platform_or_server,
     print_json,
     print_table,
+    server,
 )
 from notebook_platform.service import discovery
 from notebook_platform.service.schedules import (
@@ -59,7 +60,7 @@ def schedule_options(command: Command) -> Command:
 
 @click.group("schedule")
 def schedule_command() -> None:
-    """Add, list and change schedules. They run while `nbp dev` does.
+    """Add, list and change schedules. They run while `nbp serve` or `nbp dev` does.
 
     list, pause, resume, delete and history also apply to triggers.
     """
@@ -80,9 +81,9 @@ def add_command(target: str, name: str | None, paused: bool, as_json: bool, **op
     nbp schedule add notebooks/report.ipynb --every day --at 06:00
     nbp schedule add daily_sales --name weekly --cron "0 6 * * MON" -p limit=500
     """
-    found = discovery.for_schedule(given_project_folder(), Path(), target)
+    found = server() or discovery.for_schedule(given_project_folder(), Path(), target)
     added = found.schedules.add(target, ScheduleChanges(**options), name, paused)
-    _announce("Added", added, found.root, as_json)
+    _announce("Added", added, as_json)
 
 
 @schedule_command.command("edit")
@@ -95,20 +96,20 @@ def edit_command(
     workflow: str, name: str | None, unset: tuple[str, ...], as_json: bool, **options: Any
 ) -> None:
     """Change a schedule. What is not given stays, as do the file's comments and order."""
-    changed = platform().schedules.edit(workflow, ScheduleChanges(**options), name, unset)
-    _announce("Changed", changed, platform().root, as_json)
+    changed = platform_or_server().schedules.edit(workflow, ScheduleChanges(**options), name, unset)
+    _announce("Changed", changed, as_json)
 
 
-def _announce(verb: str, one: ScheduleDetails, root: Path, as_json: bool) -> None:
+def _announce(verb: str, one: ScheduleDetails, as_json: bool) -> None:
     _warn(one.warnings)
     if as_json:
         print_json(one)
         return
-    click.echo(f"{verb} {_label(one)}, in {one.file.relative_to(root)}.\n{one.when}.")
+    click.echo(f"{verb} {_label(one)}, in {_in_project(one.file)}.\n{one.when}.")
     if one.paused:
         click.echo("It is paused. `nbp schedule resume` turns it on.")
     elif one.next_run:
-        click.echo(f"Next run: {_shown(one.next_run)}, if `nbp dev` is running.")
+        click.echo(f"Next run: {_shown(one.next_run)}, if a server is running.")
 
 
 @schedule_command.command("clone")
@@ -117,12 +118,12 @@ def _announce(verb: str, one: ScheduleDetails, root: Path, as_json: bool) -> Non
 @json_option
 def clone_command(workflow: str, name: str | None, as_json: bool) -> None:
     """Copy a workflow with its parameters, schedules and triggers, all paused."""
-    clone = platform().schedules.clone(workflow, name)
+    clone = platform_or_server().schedules.clone(workflow, name)
     _warn(clone.warnings)
     if as_json:
         print_json(clone)
         return
-    click.echo(f'Wrote "{clone.workflow}", paused, to {clone.file.relative_to(platform().root)}.')
+    click.echo(f'Wrote "{clone.workflow}", paused, to {_in_project(clone.file)}.')
     for old, new in clone.outputs.items():
         click.echo(f"An output has one writer, so what its code calls {old} is stored as {new}.")
 
@@ -133,12 +134,12 @@ def clone_command(workflow: str, name: str | None, as_json: bool) -> None:
 @json_option
 def delete_command(workflow: str, name: str | None, as_json: bool) -> None:
     """Remove a schedule or a trigger. The workflow and its runs stay."""
-    deleted = platform().schedules.delete(workflow, name)
+    deleted = platform_or_server().schedules.delete(workflow, name)
     _warn(deleted.warnings)
     if as_json:
         print_json(deleted)
     else:
-        file = deleted.file.relative_to(platform().root)
+        file = _in_project(deleted.file)
         click.echo(f"Deleted {_label(deleted)}. The workflow stays in {file}.")
 
 
@@ -148,7 +149,7 @@ def delete_command(workflow: str, name: str | None, as_json: bool) -> None:
 @json_option
 def pause_command(workflow: str, name: str | None, as_json: bool) -> None:
     """Turn off a workflow's schedules and triggers, or the one named. Runs under way go on."""
-    _print_switched("Paused", platform().schedules.pause(workflow, name), as_json)
+    _print_switched("Paused", platform_or_server().schedules.pause(workflow, name), as_json)
 
 
 @schedule_command.command("resume")
@@ -157,7 +158,7 @@ def pause_command(workflow: str, name: str | None, as_json: bool) -> None:
 @json_option
 def resume_command(workflow: str, name: str | None, as_json: bool) -> None:
     """Turn them on. What fell due during the pause is not made up."""
-    _print_switched("Resumed", platform().schedules.resume(workflow, name), as_json)
+    _print_switched("Resumed", platform_or_server().schedules.resume(workflow, name), as_json)
 
 
 def _print_switched(verb: str, schedules: Sequence[ScheduleDetails], as_json: bool) -> None:
@@ -174,7 +175,7 @@ def _print_switched(verb: str, schedules: Sequence[ScheduleDetails], as_json: bo
 @json_option
 def list_command(target: str | None, as_json: bool) -> None:
     """List schedules and triggers, with their next and last run."""
-    schedules = platform().schedules.list(target)
+    schedules = platform_or_server().schedules.list(target)
     if as_json:
         print_json(schedules)
     elif schedules:
@@ -205,7 +206,7 @@ def _schedule_row(one: ScheduleDetails) -> tuple[str, ...]:
 @json_option
 def next_command(workflow: str, as_json: bool, **options: Any) -> None:
     """Show the next fire times of a workflow's schedules, or of the one named."""
-    found = platform().schedules.next(workflow, **options, check_paused=not as_json)
+    found = platform_or_server().schedules.next(workflow, **options, check_paused=not as_json)
     if found.paused:
         click.echo("Paused. These are the times that it would fire at.", err=True)
     if as_json:
@@ -224,13 +225,13 @@ def next_command(workflow: str, as_json: bool, **options: Any) -> None:
 @json_option
 def history_command(workflow: str, name: str | None, limit: int, as_json: bool) -> None:
     """Show the runs that were started, and why a trigger started none."""
-    history = platform().schedules.history(workflow, name, limit=limit)
+    history = platform_or_server().schedules.history(workflow, name, limit=limit)
     if as_json:
         print_json(history)
     elif history:
         print_table(("Due", "Name", "State", "Run", "Window", "Note"), map(_history_row, history))
     else:
-        click.echo("Nothing has been started yet. Schedules and triggers run while `nbp dev` does.")
+        click.echo("Nothing has been started yet. Schedules and triggers run while a server does.")
 
 
 def _history_row(one: HistoryEntry) -> tuple[object, ...]:
@@ -240,6 +241,11 @@ def _history_row(one: HistoryEntry) -> tuple[object, ...]:
 
 def _label(one: ScheduleDetails | DeletedSchedule) -> str:
     return f'the {one.kind} "{one.name}" of "{one.workflow}"'
+
+
+def _in_project(file: Path) -> Path:
+    """Returns a workflow file's path from its project's root, which may be on a server."""
+    return file.relative_to(next(one.parent for one in file.parents if one.name == "workflows"))
 
 
 def _warn(warnings: Sequence[str]) -> None:

@@ -1,15 +1,19 @@
 """All commands share these options, the lookup of the project, and the printers."""
 
-import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from pydantic import BaseModel
 
-from notebook_platform.base.json_values import json_value
+from notebook_platform.base.errors import NbpError
+from notebook_platform.registry.project import PROJECT_VARIABLE, TOKEN_VARIABLE, URL_VARIABLE
 from notebook_platform.service import Platform
+from notebook_platform.service.json_text import json_text
+
+if TYPE_CHECKING:
+    from notebook_platform.service.remote import RemotePlatform
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -50,23 +54,43 @@ def given_project_folder() -> Path | None:
     return folder
 
 
-def platform() -> Platform:
+def checkout() -> Platform:
+    """Returns the project here, for a command that needs only its files."""
     return Platform(given_project_folder(), Path())
 
 
+def server() -> "RemotePlatform | None":
+    """Returns the server that `NBP_URL` and `NBP_TOKEN` name, unless `-C` names a project."""
+    url, token = os.environ.get(URL_VARIABLE, "").strip(), os.environ.get(TOKEN_VARIABLE)
+    if not url or token is None or given_project_folder():
+        return None
+    # A CI job whose secret is missing must not run the workflow in its own checkout.
+    if not token.strip():
+        raise NbpError(
+            "NBP_TOKEN is empty. Set it to a token, or unset it to work on this project."
+        )
+    from notebook_platform.service.remote import RemotePlatform
+
+    return RemotePlatform(url, token.strip())
+
+
+def platform_or_server() -> "Platform | RemotePlatform":
+    return server() or checkout()
+
+
+def platform() -> Platform:
+    """Returns the project here, for a command that uses its history or its data."""
+    if not os.environ.get(PROJECT_VARIABLE) and server():
+        command = click.get_current_context().find_root().invoked_subcommand
+        raise NbpError(
+            f"NBP_URL and NBP_TOKEN name a server, and `nbp {command}` works only in a project's "
+            f"own folder. Use the server's API, or for the project here write `nbp -C . {command}`."
+        )
+    return checkout()
+
+
 def print_json(document: Any) -> None:
-    text = json.dumps(document, indent=2, ensure_ascii=False, default=_as_data)
-    if "NaN" in text or "Infinity" in text:
-        # JSON has no such numbers, so they become text, as in a SQL task's result.
-        data = json.loads(text, parse_constant=lambda word: json_value(float(word)))
-        text = json.dumps(data, indent=2, ensure_ascii=False)
-    click.echo(text)
-
-
-def _as_data(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        return value.model_dump()
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+    click.echo(json_text(document, indent=2))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from notebook_platform.base.text import counted
-from notebook_platform.cli.shared import json_option, platform, print_json
+from notebook_platform.cli.shared import checkout, json_option, print_json
 from notebook_platform.registry.findings import Diagnostic, Severity
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.HINT: "cyan"}
@@ -31,7 +31,7 @@ def validate_command(strict: bool, fetch: bool, style: str, as_json: bool) -> No
     """Report every mistake in the registry and its code. Exits with 2 if there is an error."""
     if as_json and style != "text":
         raise click.UsageError("Give either --json or --format.")
-    opened = platform()
+    opened = checkout()
     result = opened.workflows.validate(strict=strict, fetch=fetch)
     if as_json:
         print_json(result)

@@ -6,6 +6,7 @@ import click
 
 from notebook_platform.base.text import counted
 from notebook_platform.cli.shared import (
+    checkout,
     json_option,
     pairs_option,
     platform,
@@ -24,13 +25,13 @@ from notebook_platform.service.workflows import ParameterPreview, Workflows, Wor
 @json_option
 def list_command(as_json: bool) -> None:
     """List the workflows, broken ones too."""
-    workflows = platform().workflows.list()
+    workflows = checkout().workflows.list()
     if as_json:
         print_json(workflows)
     elif workflows:
         print_table(("WORKFLOW", "TASKS", "STARTS", "DESCRIPTION"), map(_summary_row, workflows))
     else:
-        click.echo(f"There is no workflow in {platform().root / 'workflows'}.")
+        click.echo(f"There is no workflow in {checkout().root / 'workflows'}.")
 
 
 def _summary_row(one: WorkflowSummary) -> tuple[object, ...]:
@@ -46,10 +47,10 @@ def _summary_row(one: WorkflowSummary) -> tuple[object, ...]:
 def show_command(name: str, as_mermaid: bool, as_json: bool) -> None:
     """Show a workflow's graph, parameters and schedules. Formulas are previewed as of now."""
     if as_mermaid:
-        diagram = platform().workflows.diagram(name)
+        diagram = checkout().workflows.diagram(name)
         print_json(diagram) if as_json else click.echo(diagram.mermaid)
         return
-    workflow = platform().workflows.show(name)
+    workflow = checkout().workflows.show(name)
     if as_json:
         print_json(workflow)
         return
@@ -96,7 +97,7 @@ def _notes(task: Task) -> str:
 @json_option
 def explain_command(name: str, assume: dict[str, str], as_json: bool) -> None:
     """Say which tasks would run, and why, taking each that runs as a success. Runs nothing."""
-    result = platform().workflows.explain(name, assume)
+    result = checkout().workflows.explain(name, assume)
     if as_json:
         print_json(result)
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import dagster as dg
 from dagster._core.events import ASSET_CHECK_EVENTS, ASSET_EVENTS
@@ -9,19 +10,23 @@ from dagster._core.events import ASSET_CHECK_EVENTS, ASSET_EVENTS
 from notebook_platform.runtime.integrations.patches import Patch, apply, require
 
 _DROPPED = ASSET_EVENTS | ASSET_CHECK_EVENTS
+_dropping = WeakKeyDictionary[dg.DagsterInstance, set[str]]()
 
 
 def drop_asset_events(instance: dg.DagsterInstance, run_id: str) -> None:
     """Drops those of a run that this process and its forks would store through the instance."""
     require(dg.DagsterInstance, "should_store_event")
-    before = instance.should_store_event
+    if instance not in _dropping:
+        # A server would otherwise add a call to the chain for each scratch run that it queues.
+        _dropping[instance] = run_ids = set[str]()
+        stock = instance.should_store_event
 
-    def should_store(event: dg.EventLogEntry) -> bool:
-        return not (event.run_id == run_id and event.dagster_event_type in _DROPPED) and before(
-            event
-        )
+        def should_store(event: dg.EventLogEntry) -> bool:
+            is_dropped = event.run_id in run_ids and event.dagster_event_type in _DROPPED
+            return not is_dropped and stock(event)
 
-    instance.should_store_event = should_store  # type: ignore[method-assign]
+        instance.should_store_event = should_store  # type: ignore[method-assign]
+    _dropping[instance].add(run_id)
 
 
 def plan_no_assets(is_wanted: Callable[[Mapping[str, Any]], bool]) -> None:

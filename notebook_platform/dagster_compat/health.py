@@ -1,5 +1,7 @@
 """Asks a code server whether its location has loaded, and an instance whether its daemon works."""
 
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import dagster as dg
@@ -80,11 +82,18 @@ class TickLog(Instigators):
         return root_cause(ticks[0].error) if has_failed else None
 
 
-def silent_daemons(instance: dg.DagsterInstance, since: float) -> list[str]:
-    """Returns the parts of the daemon that have sent no heartbeat since a timestamp."""
+def silent_daemons(
+    instance: dg.DagsterInstance, since: float, patience: Mapping[str, float] | None = None
+) -> list[str]:
+    """Returns the parts of the daemon that have sent no heartbeat since a timestamp.
+
+    A part that `patience` names is also silent after that many seconds without one.
+    """
     statuses = get_daemon_statuses(instance, instance.get_required_daemon_types())
+    limits = {name: time.time() - seconds for name, seconds in (patience or {}).items()}
     return sorted(
         name
         for name, status in statuses.items()
-        if status.last_heartbeat is None or status.last_heartbeat.timestamp < since
+        if status.last_heartbeat is None
+        or status.last_heartbeat.timestamp < max(since, limits.get(name, since))
     )

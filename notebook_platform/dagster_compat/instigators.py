@@ -134,6 +134,11 @@ class Instigators:
             return None, None
         return data.cursor, data.last_sensor_start_timestamp
 
+    def has_failed(self, name: str) -> bool:
+        """Returns whether the latest tick that has ended failed."""
+        ticks = self._ticks(name, 1, TickStatus.SUCCESS, TickStatus.SKIPPED, TickStatus.FAILURE)
+        return any(tick.status is TickStatus.FAILURE for tick in ticks)
+
     def failures(self, name: str, limit: int) -> list[tuple[datetime, str]]:
         """Returns the time and the root cause of each of the latest ticks that failed."""
         ticks = self._ticks(name, limit, TickStatus.FAILURE) if name in self._states else []

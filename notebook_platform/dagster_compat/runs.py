@@ -35,6 +35,7 @@ def root_cause(error: SerializableErrorInfo | None) -> str:
 def create_run(
     instance: dg.DagsterInstance,
     job: ReconstructableJob,
+    definition: dg.JobDefinition | None = None,
     *,
     run_id: str,
     location: str,
@@ -43,13 +44,14 @@ def create_run(
     steps: Sequence[str] | None,
     parent: dg.DagsterRun | None,
 ) -> dg.DagsterRun:
-    definition = job.get_definition()
+    """Stores a run. A server gives the job's definition, since Dagster's cache of it goes stale."""
+    definition = definition or job.get_definition()
     root_id = (parent.root_run_id or parent.run_id) if parent else None
     if parent:
         tags = {**tags, "dagster/parent_run_id": parent.run_id, "dagster/root_run_id": str(root_id)}
     return instance.create_run_for_job(
         definition,
-        api.create_execution_plan(job, run_config, steps),
+        api.create_execution_plan(definition, run_config, steps),
         run_id=run_id,
         run_config=run_config,
         tags={**definition.run_tags, **tags},

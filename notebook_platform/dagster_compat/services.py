@@ -54,10 +54,10 @@ class Services:
             *("--workspace", str(self._workspace), "--log-level", self._log_level),
         ]
 
-    def web_server(self, host: str, port: int) -> list[str]:
+    def web_server(self, host: str, port: int, prefix: str) -> list[str]:
         return [
             *(*_PYTHON, "notebook_platform.server", *self._common),
-            *("--host", host, "--port", str(port)),
+            *("--host", host, "--port", str(port), "--path-prefix", prefix),
             *("--workspace", str(self._workspace), "--dagster-log-level", self._log_level),
         ]
 

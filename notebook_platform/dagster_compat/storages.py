@@ -13,11 +13,8 @@ from dagster._core.storage.schedules.schema import ScheduleStorageSqlMetadata
 from dagster._core.storage.schedules.sqlite.sqlite_schedule_storage import SqliteScheduleStorage
 
 EVENTS_TABLE = "event_logs"
-TABLES = [
-    table.name
-    for metadata in (RunStorageSqlMetadata, SqlEventLogStorageMetadata, ScheduleStorageSqlMetadata)
-    for table in metadata.sorted_tables
-]
+_SCHEMAS = (RunStorageSqlMetadata, SqlEventLogStorageMetadata, ScheduleStorageSqlMetadata)
+TABLES = list(dict.fromkeys(table.name for one in _SCHEMAS for table in one.sorted_tables))
 """Dagster's tables, each after those that it refers to."""
 
 

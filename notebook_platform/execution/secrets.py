@@ -54,7 +54,8 @@ def _declared(project: Project) -> Iterator[tuple[str, str]]:
     """Yields each secret of platform.yaml after its name, which is empty for a sure credential."""
     platform, metastore = project.platform, project.platform.spark.metastore
     holders = [platform.destinations, platform.heartbeat, platform.accounts, platform.compute]
-    sources = [("", one) for one in secret_sources([*holders, metastore and metastore.password])]
+    others = [platform.access, metastore and metastore.password]
+    sources = [("", one) for one in secret_sources([*holders, *others])]
     environments = platform.environments.values()
     for scopes in (platform.secrets, *(one.secrets for one in environments)):
         for scope, keys in scopes.items():

@@ -10,7 +10,6 @@ import dagster as dg
 from notebook_platform.base.errors import ErrorCode, NbpError, TaskError, suggest
 from notebook_platform.dagster_compat.runs import run_config_of
 from notebook_platform.execution.secrets import without_secrets
-from notebook_platform.orchestration.context.run_config import SETTINGS_SUFFIX
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.environments import ActiveEnvironment, find_environment
 from notebook_platform.outputs.errors import shortened
@@ -20,6 +19,7 @@ from notebook_platform.outputs.manifest import Version, Write
 from notebook_platform.outputs.publisher import Draft
 from notebook_platform.outputs.reader import Tables, empty_folder, table_of
 from notebook_platform.registry.loader import workflows_mentioning
+from notebook_platform.registry.names import SETTINGS_SUFFIX
 from notebook_platform.registry.project import Project, find_project
 
 IO_MANAGER_KEY = "managed_outputs"

@@ -94,6 +94,13 @@ def default_environment(platform: Platform) -> str | None:
     return next((name for name in names if platform.environments[name].default), None)
 
 
+def environment_or_default(project: Project, name: str | None) -> str | None:
+    """Returns the name, else the default one, else `None`, as when platform.yaml has a mistake."""
+    if name or project.platform_file.errors:
+        return name or None
+    return default_environment(project.platform)
+
+
 def find_environment(project: Project, name: str | None = None) -> ActiveEnvironment:
     platform = project.platform
     names = environment_names(platform)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.errors import NotFound, suggest
 from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.registry import published
 from notebook_platform.registry.checks import (
@@ -135,7 +135,7 @@ def workflow_file(project: Project, name: str, *, quickly: bool = False) -> Work
         if file.document is None and declares.search(_text_of(file.file)):
             return file
     hint = suggest(name, map(name_of, loaded))
-    raise NbpError(f'There is no workflow "{name}" in {project.workflows_folder}. {hint}')
+    raise NotFound(f'There is no workflow "{name}" in {project.workflows_folder}. {hint}')
 
 
 def load_workflow(project: Project, name: str) -> Workflow:

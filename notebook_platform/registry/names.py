@@ -5,6 +5,9 @@ import keyword
 import re
 import unicodedata
 
+SETTINGS_SUFFIX = "_settings"
+"""Ends the key of each workflow's settings resource."""
+
 # Dagster reserves these for its own use in job and op names.
 _RESERVED = frozenset(
     "context conf config meta arg_dict dict input_arg_dict output_arg_dict int str float bool "  # noqa: SIM905
@@ -30,3 +33,10 @@ def safe_name(name: str) -> str:
 def step_key(workflow: str, task: str) -> str:
     """Returns a task's op name, which Dagster needs to be unique in the whole project."""
     return f"{safe_name(workflow)}__{safe_name(task)}"
+
+
+def settings_key(workflow_name: str) -> str:
+    """Returns the key of the resource that holds a workflow's run config."""
+    key = safe_name(workflow_name) + SETTINGS_SUFFIX
+    # Dagster needs an identifier here. No safe name has two underscores in a row, so none clashes.
+    return f"workflow__{key}" if key[0].isdigit() else key

@@ -13,6 +13,8 @@ from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.parser import Parsed, parse_platform
 
 PROJECT_VARIABLE = "NBP_PROJECT"
+URL_VARIABLE = "NBP_URL"
+TOKEN_VARIABLE = "NBP_TOKEN"
 _STATE = ".nbp"
 
 

@@ -1,1 +1,1 @@
-"""This package serves Dagster's web application behind a gate that keeps other web pages out."""
+"""This package serves Dagster's web application and our API, behind one gate."""

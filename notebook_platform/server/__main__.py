@@ -1,16 +1,13 @@
 """`python -m notebook_platform.server` takes the same options as `dagster-webserver`."""
 
-from starlette.middleware import Middleware
+import sys
 
-from notebook_platform.dagster_compat.webserver import Additions, run_webserver
-from notebook_platform.server.addresses import Addresses
-from notebook_platform.server.gate import NOTEBOOK_HEADERS, Gate, check_graphql
+from notebook_platform.base.errors import NbpError
+from notebook_platform.dagster_compat.webserver import run_webserver
+from notebook_platform.server.application import build_additions
 
 if __name__ == "__main__":
-    run_webserver(
-        Additions(
-            middleware=[Middleware(Gate, Addresses())],
-            check_graphql=check_graphql,
-            notebook_headers=NOTEBOOK_HEADERS,
-        )
-    )
+    try:
+        run_webserver(build_additions)
+    except NbpError as error:
+        sys.exit(str(error))

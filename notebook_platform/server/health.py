@@ -1,4 +1,4 @@
-"""Tells the user of `nbp dev` whether schedules can fire, each time that changes."""
+"""Tells whoever runs the server whether schedules can fire, each time that changes."""
 
 import threading
 import time

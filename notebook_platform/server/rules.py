@@ -1,9 +1,10 @@
-"""Decides which requests the server refuses. Each rule returns a refusal, or None."""
+"""Judges requests and addresses. A rule for refusing returns a refusal, or None."""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -87,6 +88,30 @@ def graphql_refusal(method: str, content_type: str, queries: Iterable[str]) -> H
     )
 
 
+def without_prefix(path: str, prefix: str) -> str:
+    """Returns a request's path below the prefix, whether or not a proxy has taken that off."""
+    return (path.removeprefix(prefix) or "/") if f"{path}/".startswith(f"{prefix}/") else path
+
+
+def own_page(place: str) -> str:
+    """Returns a path to go back to after signing in, unless it would lead to another site."""
+    return place if re.match(r"/(?![/\\])", place) and place.isprintable() else "/"
+
+
+def public_origin(urls: Iterable[str]) -> str | None:
+    """Returns the scheme, host and port of the first URL that is not on loopback."""
+    for url in urls:
+        if (origin := _origin_of(url)) and not _is_loopback(origin.name):
+            return f"{origin.scheme}://{urlsplit(url).netloc}"
+    return None
+
+
+def is_behind_tls(host: str, urls: Iterable[str]) -> bool:
+    """Returns whether a request with this Host header is for one of the URLs that have HTTPS."""
+    names = [origin.name for origin in _origins(urls) if origin.scheme == "https"]
+    return bool(names and (target := _origin_of(f"http://{host}")) and target.name in names)
+
+
 def _only_reads(query: str) -> bool:
     try:
         definitions = parse(query).definitions
@@ -100,6 +125,7 @@ def _origins(urls: Iterable[str]) -> list[_Origin]:
     return [origin for origin in map(_origin_of, urls) if origin]
 
 
+@lru_cache(maxsize=256)
 def _origin_of(url: str) -> _Origin | None:
     with suppress(ValueError):
         parts = urlsplit(url)

@@ -1,7 +1,8 @@
 """Defines the base classes of the services and of the models that they return."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from notebook_platform.access.roles import Action, Actor, Subject, local_actor
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.json_values import native_value, strict_json_value
 from notebook_platform.registry.project import Project
@@ -19,6 +21,8 @@ from notebook_platform.registry.values import to_text
 
 if TYPE_CHECKING:
     import dagster as dg
+
+    from notebook_platform.access.audit import Act
 
 T = TypeVar("T")
 Undumped = Annotated[T, Field(exclude=True)]
@@ -42,12 +46,28 @@ class Service:
 
     root: Path
     working_folder: Path
+    actor: Actor = field(default_factory=local_actor)
+    """Each call is checked against this one's roles, and logged under its name."""
+    open_instance: "dg.DagsterInstance | None" = None
+    """A server keeps one instance open for all its calls."""
 
     @property
     def _project(self) -> Project:
         return Project(self.root)
 
-    def _instance(self) -> "dg.DagsterInstance":
+    def _acting(self, action: Action, target: str | None = None) -> "AbstractContextManager[Act]":
+        from notebook_platform.access.audit import acting
+
+        return acting(self._project, self.actor, action, target)
+
+    def _subject(self, workflow: str | None, environment: str | None) -> Subject:
+        from notebook_platform.outputs.environments import environment_or_default
+
+        return Subject(workflow, environment_or_default(self._project, environment))
+
+    def _instance(self) -> "AbstractContextManager[dg.DagsterInstance]":
+        if self.open_instance:
+            return nullcontext(self.open_instance)
         # Importing Dagster takes a second, which only the calls that need it should pay.
         from notebook_platform.orchestration.state.instance import open_instance
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from notebook_platform.access.roles import ANY, Action, Subject
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.compute.ledger import usage
 from notebook_platform.compute.overrides import from_config, from_pairs
@@ -61,7 +62,13 @@ class ComputeQuotas(Service):
 
         with self._instance() as instance, closing(ledger_store(instance, project)) as store:
             claims = store.current()
-        return [ResourceUsage(**usage(name, resource, claims)) for name, resource in resources]
+        found = [ResourceUsage(**usage(name, resource, claims)) for name, resource in resources]
+        for one in found:
+            for tasks in (one.running, one.waiting):
+                tasks[:] = (
+                    task for task in tasks if self.actor.may(Action.VIEW, Subject(task.workflow))
+                )
+        return found
 
     def show(
         self, workflow: str, task: str | None = None, *, compute: Mapping[str, Any] = EMPTY
@@ -71,6 +78,7 @@ class ComputeQuotas(Service):
 
         project = self._project
         loaded = load_workflow(project, workflow)
+        self.actor.require(Action.VIEW, Subject(loaded.name, ANY))
         if task is not None and task not in loaded.task_by_name:
             hint = suggest(task, loaded.task_by_name)
             raise NbpError(f'Workflow "{loaded.name}" has no task "{task}". {hint}')

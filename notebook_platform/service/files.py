@@ -1,11 +1,14 @@
 """Lists, copies and removes the files in `dbfs:/` and its volumes."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
+from notebook_platform.access.audit import Act
+from notebook_platform.access.roles import Action
 from notebook_platform.base.errors import NbpError
 from notebook_platform.outputs.scratch import find_to_look_at
 from notebook_platform.runtime.dbutils import files
@@ -53,7 +56,7 @@ class Files(Service):
 
     def make_folder(self, path: str, *, environment: str | None = None) -> FileEntry:
         """Makes a folder and its parents, such as a volume that a job takes for granted."""
-        with _explained():
+        with self._writing(f"make {path}", environment):
             local, address = _stored(self._storage(environment), path)
             local.mkdir(parents=True, exist_ok=True)
             return _entry(local, address)
@@ -63,7 +66,7 @@ class Files(Service):
     ) -> FileEntry:
         """Removes a file or a folder, and returns what it was."""
         storage = self._storage(environment)
-        with _explained():
+        with self._writing(f"remove {path}", environment):
             local, address = _stored(storage, path)
             _require(local, address)
             if local.is_dir() and not recursive and any(local.iterdir()):
@@ -83,8 +86,10 @@ class Files(Service):
     ) -> "Copies":
         """Copies a file, or a folder's contents. Nothing is written if one would be replaced."""
         storage = self._storage(environment)
-        with _explained():
+        with self._writing(f"copy to {target}", environment) as act:
             start, end = (self._address(storage, path) for path in (source, target))
+            if not end.startswith("dbfs:"):
+                act.changes_nothing()
             if not (start.startswith("dbfs:") or end.startswith("dbfs:")):
                 raise NbpError(
                     f"{source} and {target} are both on this machine. Start one with dbfs:/."
@@ -105,6 +110,16 @@ class Files(Service):
                 for one, new in pairs
                 if not one.is_dir()
             ]
+
+    @contextmanager
+    def _writing(self, what: str, environment: str | None) -> Iterator[Act]:
+        # A mistaken address may hold a password, or a signature in its query.
+        with (
+            self._acting(Action.WRITE_FILES, re.sub(r"(?<=://).*", "...", what)) as act,
+            _explained(),
+        ):
+            act.on(self._subject(None, environment))
+            yield act
 
     def _storage(self, environment: str | None) -> Storage:
         return Storage(find_to_look_at(self._project, environment).files_root)

@@ -3,14 +3,14 @@
 import codecs
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import computed_field
 
-from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.errors import NotFound, suggest
 from notebook_platform.orchestration.state.results import RunResult, TaskResult
 from notebook_platform.registry.project import Project
 from notebook_platform.service.base import ServiceModel
@@ -27,7 +27,15 @@ class AttemptLog(ServiceModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def text(self) -> str:
-        return self.file.read_text("utf-8", "replace")
+        return b"".join(self.pieces()).decode("utf-8", "replace")
+
+    def pieces(self, start: int = 0) -> Iterator[bytes]:
+        """Yields the bytes from `start` to where the log ends now."""
+        with suppress(FileNotFoundError), self.file.open("rb") as file:
+            end = self.file.stat().st_size
+            file.seek(start)
+            while file.tell() < end and (piece := file.read(_PIECE_BYTES)):
+                yield piece
 
 
 class PrintedText(ServiceModel):
@@ -40,7 +48,7 @@ def logs_of(project: Project, result: RunResult, task: str | None) -> list[Attem
     from notebook_platform.execution.attempt import LOG_FILE
 
     if task is not None and task not in result.tasks:
-        raise NbpError(f'The run has no task "{task}". {suggest(task, result.tasks)}')
+        raise NotFound(f'The run has no task "{task}". {suggest(task, result.tasks)}')
     logs = []
     for name in result.tasks if task is None else [task]:
         if run_id := result.tasks[name].run_id:
@@ -65,17 +73,16 @@ class _Tail:
 
     def read(self) -> Iterator[PrintedText]:
         """Yields what the file has gained. What it gains meanwhile waits for the other logs."""
-        with suppress(FileNotFoundError), self.log.file.open("rb") as file:
-            end = self.log.file.stat().st_size
-            file.seek(self.position)
-            while self.position < end and (piece := file.read(_PIECE_BYTES)):
-                self.position += len(piece)
-                if text := self.decoder.decode(piece):
-                    yield PrintedText(task=self.log.task, attempt=self.log.attempt, text=text)
+        for piece in self.log.pieces(self.position):
+            self.position += len(piece)
+            if text := self.decoder.decode(piece):
+                yield PrintedText(task=self.log.task, attempt=self.log.attempt, text=text)
 
 
 def followed(
-    project: Project, results: Iterable[RunResult], task: str | None
+    results: Iterable[RunResult],
+    find_logs: Callable[[RunResult, str], Iterable[AttemptLog]],
+    task: str | None,
 ) -> Iterator[PrintedText]:
     """Yields each log's new text whenever there is a new result, until the task or run ends."""
     tails: dict[Path, _Tail] = {}
@@ -85,7 +92,7 @@ def followed(
         # A queued run may not list its tasks yet.
         for name in result.tasks if task is None or not result.tasks else [task]:
             if name not in drained or drained[name] != result.tasks[name]:
-                for log in logs_of(project, result, name):
+                for log in find_logs(result, name):
                     yield from tails.setdefault(log.file, _Tail(log)).read()
                 if result.tasks[name].state.is_final:
                     drained[name] = result.tasks[name]

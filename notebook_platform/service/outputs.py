@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.access.roles import ANY, Action, Subject
+from notebook_platform.base.errors import Conflict, NbpError, NotFound, suggest
 from notebook_platform.outputs.catalog import Catalog
 from notebook_platform.outputs.check_results import CheckResult
 from notebook_platform.outputs.environments import environment_names, find_environment
@@ -17,6 +18,7 @@ from notebook_platform.outputs.input_folders import lasting_folder
 from notebook_platform.outputs.manifest import Version
 from notebook_platform.outputs.reader import Tables, table_of
 from notebook_platform.outputs.scratch import find_to_look_at
+from notebook_platform.outputs.sql_text import identifier
 from notebook_platform.registry.loader import load_registry
 from notebook_platform.registry.models.outputs import Retention
 from notebook_platform.registry.values import Argument
@@ -125,13 +127,14 @@ class Outputs(Service):
         for key in {*found, *catalog.names()}:
             if latest := catalog.latest(key):
                 found[key] = PublishedOutput(**_facts(latest), environment=place)
-        return [found[key] for key in sorted(found)]
+        listed = (found[key] for key in sorted(found))
+        return [one for one in listed if self.actor.may(Action.VIEW, Subject(one.workflow, place))]
 
     def show(
         self, name: str, version: int | None = None, *, environment: str | None = None
     ) -> OutputDetails:
         """Returns a version's columns, windows and checks, and all the versions that are kept."""
-        catalog = self._catalog(environment)
+        catalog = self._catalog(environment, name)
         state = catalog.with_schema(catalog.state_at(_version(catalog, name, version)))
         found, holder = state.version, _holder(catalog, state.version)
         return OutputDetails(
@@ -148,7 +151,7 @@ class Outputs(Service):
         self, name: str, version: int | None = None, *, environment: str | None = None
     ) -> OutputPath:
         """Returns a local folder that holds one whole version."""
-        catalog = self._catalog(environment)
+        catalog = self._catalog(environment, name)
         found = _version(catalog, name, version)
         folder = lasting_folder(table_of(catalog, found, catalog.state_at(found).writes).folder)
         return OutputPath(name=found.name, version=found.number, path=folder)
@@ -157,13 +160,19 @@ class Outputs(Service):
         self, name: str, to: int | None = None, *, environment: str | None = None
     ) -> Rollback:
         """Publishes an earlier version's data again: by default, that before the current data."""
-        catalog = Catalog(find_environment(self._project, environment))
-        current = _version(catalog, name)
-        before = _version_before(catalog, current)
-        if to is None and before < 1:
-            raise NbpError(f'"{current.name}" holds its first version, so there is no earlier one.')
-        to = before if to is None else to
-        version = catalog.roll_back(name, to)
+        with self._acting(Action.ROLL_BACK, name) as act:
+            catalog = Catalog(find_environment(self._project, environment))
+            act.on(Subject(ANY, catalog.environment.name))
+            act.on(_subject_of(catalog, name))
+            current = _version(catalog, name)
+            before = _version_before(catalog, current)
+            if to is None and before < 1:
+                raise Conflict(
+                    f'"{current.name}" holds its first version, so there is no earlier one.'
+                )
+            to = before if to is None else to
+            act.entry.detail = f"to version {to}"
+            version = catalog.roll_back(name, to)
         from notebook_platform.orchestration.io_manager import report_rollback
 
         with self._instance() as instance:
@@ -179,6 +188,18 @@ class Outputs(Service):
         environment: str | None = None,
     ) -> Rows:
         """Runs SQL on the outputs, as a SQL task would, and returns its last statement's rows."""
+        # SQL can read any file that this process can.
+        self.actor.require(Action.ADMINISTER)
+        return self._query(sql, parameters, limit, environment)
+
+    def rows(self, name: str, *, limit: int = 100, environment: str | None = None) -> Rows:
+        """Returns the first rows of an output's current version."""
+        stored = _version(self._catalog(environment, name), name).name
+        return self._query(f"SELECT * FROM {identifier(stored)}", EMPTY, limit, environment)
+
+    def _query(
+        self, sql: str, parameters: Mapping[str, Any], limit: int, environment: str | None
+    ) -> Rows:
         from notebook_platform.sql.session import SqlSession
 
         require_positive(limit=limit)
@@ -212,7 +233,10 @@ class Outputs(Service):
         environments = [find_environment(project, name) for name in names]
         from notebook_platform.orchestration.runs.retention import find_garbage
 
-        with self._instance() as instance:
+        with self._acting(Action.CLEAN) as act, self._instance() as instance:
+            act.on()
+            if dry_run:
+                act.changes_nothing()
             deleted = [
                 Deletion(kind=one.kind, path=one.place, bytes=one.size)
                 for one in find_garbage(project, instance, retention, environments, dry_run=dry_run)
@@ -220,13 +244,22 @@ class Outputs(Service):
             ]
         return Cleanup(dry_run=dry_run, retention=retention, deleted=deleted)
 
-    def _catalog(self, environment: str | None) -> Catalog:
-        return Catalog(find_to_look_at(self._project, environment))
+    def _catalog(self, environment: str | None, name: str | None = None) -> Catalog:
+        """Returns an environment's catalog, if the actor may see it, and the named output."""
+        catalog = Catalog(find_to_look_at(self._project, environment))
+        self.actor.require(Action.VIEW, Subject(ANY, catalog.environment.name))
+        if name is not None:
+            self.actor.require(Action.VIEW, _subject_of(catalog, name))
+        return catalog
+
+
+def _subject_of(catalog: Catalog, name: str) -> Subject:
+    return Subject(_version(catalog, name).workflow, catalog.environment.name)
 
 
 def _version(catalog: Catalog, name: str, number: int | None = None) -> Version:
     if (latest := catalog.latest(name)) is None:
-        raise NbpError(
+        raise NotFound(
             f'No output "{name}" has been published in the environment '
             f'"{catalog.environment.name}". {suggest(name, catalog.names())}'
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from notebook_platform.access.roles import Action, Subject
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.execution.packages.resolution import (
     Resolution,
@@ -119,7 +120,8 @@ class Packages(Service):
         """Installs the newest versions that suit. A task with an `error` keeps those it had."""
         from notebook_platform.execution.packages.resolving import Refresh
 
-        with ExitStack() as stack:
+        with self._acting(Action.REFRESH_PACKAGES, task) as act, ExitStack() as stack:
+            act.on(Subject(workflow))
             rows, refresh = list(self._rows(stack, workflow, task, environment)), Refresh()
             before = [row.resolutions() for row in rows]
             for row in rows:

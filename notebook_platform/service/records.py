@@ -1,19 +1,22 @@
 """Gathers the records of a run's attempts, also for the tasks that a repair kept."""
 
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
-import dagster as dg
-
-from notebook_platform.orchestration.state.attempt_records import RunRecords, read_records
 from notebook_platform.orchestration.state.results import RunResult
 from notebook_platform.registry.names import step_key
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import TaskState
+from notebook_platform.service.run_models import Run
+
+if TYPE_CHECKING:
+    import dagster as dg
 
 
-def records_of(project: Project, instance: dg.DagsterInstance, result: RunResult) -> RunRecords:
-    """Returns a run's records by the keys of `result.tasks`."""
-    read, found = cache(partial(read_records, project, instance)), RunRecords()
+def with_records(project: Project, instance: "dg.DagsterInstance", result: RunResult) -> Run:
+    from notebook_platform.orchestration.state.attempt_records import read_records
+
+    read, found = cache(partial(read_records, project, instance)), Run.model_validate(result)
     for name, task in result.tasks.items():
         if not task.run_id:
             continue
@@ -29,7 +32,7 @@ def records_of(project: Project, instance: dg.DagsterInstance, result: RunResult
                 repeated = {one.item_key for one in records} | {None}
                 earlier = read(run_id).attempts.get(step, ())
                 records[:0] = (one for one in earlier if one.item_key not in repeated)
-        found.attempts[name] = records
+        found.tasks[name].records = records
         for record in records:
             pythons = read(record.run_id).pythons
             for key in (record.python, *record.called_pythons.values()):

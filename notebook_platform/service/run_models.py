@@ -21,3 +21,8 @@ class Run(RunResult):
     tasks: dict[str, RunTask] = {}  # type: ignore[assignment]
     pythons: dict[str, PythonEnvironment] = {}
     """The environments that the tasks' records name, by id."""
+
+
+class RunSummary(Run):
+    tasks: Undumped[dict[str, RunTask]] = {}
+    pythons: Undumped[dict[str, PythonEnvironment]] = {}

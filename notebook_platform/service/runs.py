@@ -4,68 +4,44 @@ import datetime
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial, wraps
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
-from pydantic import PlainSerializer
-
-from notebook_platform.base.errors import NbpError
+from notebook_platform.access.roles import ANY, Action, Subject
+from notebook_platform.base.errors import Conflict, NbpError
 from notebook_platform.execution.processes.warm_kernels import warm_kernels, warm_up
 from notebook_platform.orchestration.runs.worker_process import WorkerProcess
 from notebook_platform.orchestration.state.provenance import AttemptRecord as AttemptRecord
-from notebook_platform.orchestration.state.provenance import PythonEnvironment
 from notebook_platform.orchestration.state.results import RunResult as RunResult
 from notebook_platform.orchestration.state.results import TaskResult as TaskResult
-from notebook_platform.registry.loader import load_workflow, workflow_file
-from notebook_platform.registry.models.workflow import Workflow
-from notebook_platform.registry.names import safe_name
-from notebook_platform.registry.states import RunState
-from notebook_platform.registry.values import to_text
-from notebook_platform.registry.windows import window_key, windows_from_to
+from notebook_platform.registry.loader import workflow_file
+from notebook_platform.service.backfills import BackfillResult, run_backfill
 from notebook_platform.service.base import (
     EMPTY,
     Service,
-    ServiceModel,
     T,
-    Undumped,
-    as_parameters,
-    as_texts,
     require_positive,
 )
 from notebook_platform.service.debug import DebugNotebook, write_debug_notebook
+from notebook_platform.service.launches import planned_repair, planned_run, run_acted_on, stored_run
 from notebook_platform.service.logs import AttemptLog, PrintedText, followed, logs_of
+from notebook_platform.service.records import with_records
+from notebook_platform.service.report_files import ReportFile, write_report
+from notebook_platform.service.requests import BackfillRequest, RepairRequest, RunRequest
 from notebook_platform.service.run_models import SHORT_ID as SHORT_ID
 from notebook_platform.service.run_models import Run as Run
+from notebook_platform.service.run_models import RunSummary
 from notebook_platform.service.run_models import RunTask as RunTask
 
 if TYPE_CHECKING:
     import dagster as dg
 
+    from notebook_platform.access.audit import Act
+    from notebook_platform.orchestration.runs.start import RunPlan
     from notebook_platform.service.diff.models import RunDiff
 
 P = ParamSpec("P")
-
-
-class RunSummary(Run):
-    tasks: Undumped[dict[str, RunTask]] = {}
-    pythons: Undumped[dict[str, PythonEnvironment]] = {}
-
-
-class BackfillResult(ServiceModel):
-    workflow: str
-    state: RunState | None
-    """A dry run has no state."""
-    windows: list[str]
-    runs: list[Run]
-    taken_back: dict[str, int] = {}
-    """For each output that a replay takes back, the version that it had before."""
-    errors: Undumped[dict[str, str]]
-    """Says, by window, why a worker process gave no run."""
-
-
-class ReportFile(ServiceModel):
-    run_id: str
-    file: Annotated[Path, PlainSerializer(lambda file: file.absolute())]
 
 
 class Foreground:
@@ -103,15 +79,6 @@ def _in_worker(method: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def _require_ingestion(workflow: Workflow, names: Collection[str]) -> None:
-    chosen = (task for task in workflow.tasks if not names or task.name in names)
-    if not any(task.spec.is_incremental(output) for task in chosen for output in task.outputs):
-        raise NbpError(
-            f'No task of this run of "{workflow.name}" ingests only what is new, so there is '
-            "nothing to start afresh. Name the workflow that has the task."
-        )
-
-
 class Runs(Service):
     """A run is named by its id, or by a unique prefix of it.
 
@@ -139,39 +106,22 @@ class Runs(Service):
         A `scratch` run reads the real data, and publishes, triggers and alerts nothing. With
         `afresh`, ingestions forget their cursors and the files that they took.
         """
-        from notebook_platform.service.compute import compute_config
-        from notebook_platform.service.targets import open_target
-
-        target, parameters = str(target), as_parameters(parameters)
-        tasks = [tasks] if isinstance(tasks, str) else tasks
-        texts = as_texts(parameters)
-        pinned = None if version is None else str(version)
-        with open_target(
-            self._project, self.working_folder, target, texts, tasks, pinned
-        ) as chosen:
-            project, workflow = chosen.project, chosen.workflow
-            window = window_key(workflow, to_text(date)) if date else None
-            if afresh:
-                _require_ingestion(workflow, tasks)
-            if compute:
-                compute = compute_config(project, workflow, compute, self.working_folder)
-            from notebook_platform.orchestration.runs.start import start_run
-            from notebook_platform.orchestration.state import tags
-
-            run_tags = {tags.PARTITION: window, tags.ALONE: chosen.notebook, tags.VERSION: pinned}
-            run_tags[tags.AFRESH] = "true" if afresh else None
-            with self._instance() as instance:
-                start = partial(
-                    start_run,
-                    *(project, instance, workflow),
-                    parameters=parameters,
-                    environment=environment,
-                    compute=compute,
-                    tags={key: value for key, value in run_tags.items() if value},
-                    tasks=tasks,
-                    scratch=scratch,
-                )
-                return self._with_records(instance, foreground.execute(start))
+        request = RunRequest.model_construct(
+            parameters=parameters,
+            tasks=[tasks] if isinstance(tasks, str) else list(tasks),
+            date=date,
+            environment=environment,
+            compute=compute,
+            version=version,
+            scratch=scratch,
+            afresh=afresh,
+        )
+        with (
+            self._acting(Action.START) as act,
+            planned_run(self, act, str(target), request) as plan,
+            self._instance() as instance,
+        ):
+            return self._execute(instance, act, plan, foreground)
 
     @_in_worker
     def repair(
@@ -186,20 +136,23 @@ class Runs(Service):
 
         Requirements get the versions that the run had, or with `current_packages` a new run's.
         """
-        from notebook_platform.orchestration.runs.lookup import find_run
-        from notebook_platform.orchestration.runs.start import repaired_workflow, start_repair
-        from notebook_platform.orchestration.state.tags import CURRENT_PACKAGES
-        from notebook_platform.service.targets import check_parameters
+        request = RepairRequest.model_construct(
+            parameters=parameters, current_packages=current_packages
+        )
+        with self._acting(Action.REPAIR, run) as act, self._instance() as instance:
+            plan = planned_repair(self, act, instance, run, request)
+            return self._execute(instance, act, plan, foreground)
 
-        project, parameters = self._project, as_parameters(parameters)
-        with self._instance() as instance:
-            run_id = find_run(project, instance, run)
-            check_parameters(*repaired_workflow(project, instance, run_id), as_texts(parameters))
-            tags = {CURRENT_PACKAGES: "true"} if current_packages else {}
-            start = partial(
-                start_repair, project, instance, run_id, parameters=parameters, tags=tags
-            )
-            return self._with_records(instance, foreground.execute(start))
+    def _execute(
+        self, instance: "dg.DagsterInstance", act: "Act", plan: "RunPlan", foreground: Foreground
+    ) -> Run:
+        from notebook_platform.orchestration.runs.start import execute
+
+        act.entry.target = plan.run_id
+        act.record()
+        return with_records(
+            self._project, instance, foreground.execute(partial(execute, instance, plan))
+        )
 
     @_in_worker
     def backfill(
@@ -219,73 +172,36 @@ class Runs(Service):
 
         `replay` first takes the outputs that build on themselves back to before the range.
         """
-        from notebook_platform.outputs.catalog import Catalog
-        from notebook_platform.outputs.environments import find_environment
-        from notebook_platform.service.targets import check_parameters
-
-        project, parameters = self._project, as_parameters(parameters)
-        workflow = load_workflow(project, name)
-        if replay and missing:
-            raise NbpError("A replay runs every window of its range, so leave out --missing.")
-        spans = windows_from_to(workflow, to_text(first), to_text(last))
-        active = find_environment(project, environment)
-        check_parameters(project, workflow, as_texts(parameters))
-        from notebook_platform.orchestration.io_manager import report_rollback
-        from notebook_platform.orchestration.runs.backfills import Backfill
-        from notebook_platform.orchestration.runs.replay import WindowOrder, check_start
-
-        catalog = Catalog(active)
-        order = WindowOrder(catalog, workflow)
-        plan = order.plan_replay(spans[0], spans[-1]) if replay else {}
-        if plan:
-            check_start(project, workflow, parameters, active.name)
-        results: dict[str, RunResult] = {}
-        errors = {}
-        with self._instance() as instance:
-            backfill = Backfill(instance, active, workflow, parameters)
-            keys = [
-                span.key
-                for span in spans
-                if not missing or order.is_taken_back(span) or not backfill.has_succeeded(span.key)
-            ]
-            for version in () if dry_run else order.take_back(plan, spans[0]):
-                report_rollback(instance, catalog, version)
-            at_once = 1 if order.is_needed else min(workflow.max_concurrent_runs, len(keys))
-            if not dry_run and at_once > 1:
-                start = partial(self.start, workflow.name, parameters, environment=active.name)
-                start = partial(start, foreground=Foreground())
-                for key, outcome in backfill.run_side_by_side(keys, start):
-                    foreground.window_ended(key, outcome)
-                    if isinstance(outcome, str):
-                        errors[key] = outcome
-                    else:
-                        results[key] = outcome
-            elif not dry_run:
-                results.update(
-                    backfill.run_in_turn(keys, foreground.execute, stops_at_failure=order.is_needed)
-                )
-            runs = [self._with_records(instance, results[key]) for key in keys if key in results]
-        is_done = sum(run.state is RunState.SUCCESS for run in runs) == len(keys)
-        state = None if dry_run else RunState.SUCCESS if is_done else RunState.FAILED
-        return BackfillResult(
-            workflow=workflow.name,
-            state=state,
-            windows=keys,
-            runs=runs,
-            errors=errors,
-            taken_back={name: had for name, (had, _) in plan.items()},
+        request = BackfillRequest.model_construct(
+            first=first,
+            last=last,
+            parameters=parameters,
+            environment=environment,
+            missing=missing,
+            dry_run=dry_run,
         )
+        with self._acting(Action.BACKFILL) as act:
+            start = partial(self.start, foreground=Foreground())
+            return run_backfill(self, act, name, request, foreground, start, replay=replay)
 
-    def list(self, workflow: str | None = None, *, limit: int = 20) -> Sequence[RunSummary]:
-        """Returns the latest runs, newest first."""
+    def list(
+        self, workflow: str | None = None, *, limit: int = 20, before: str | None = None
+    ) -> Sequence[RunSummary]:
+        """Returns the latest runs, or those before the one with that whole id, newest first."""
         from notebook_platform.orchestration.runs.lookup import recent_runs
+        from notebook_platform.orchestration.state.history import History
+        from notebook_platform.orchestration.state.subjects import may_see
 
         require_positive(limit=limit)
+        project = self._project
+        self.actor.require(Action.VIEW, Subject(workflow or ANY, ANY))
         with self._instance() as instance:
-            results = recent_runs(self._project, instance, workflow, limit)
-        if workflow and not results:
+            runs = recent_runs(project, instance, workflow, limit, before)
+            seen = islice(filter(partial(may_see, self.actor, project, instance), runs), limit)
+            results = [History(instance, run).result(run.status) for run in seen]
+        if workflow and not results and not before:
             # A mistyped name is an error, but a deleted workflow's history is not.
-            workflow_file(self._project, workflow)
+            workflow_file(project, workflow)
         return [RunSummary.model_validate(result) for result in results]
 
     def show(self, run: str) -> Run:
@@ -306,31 +222,41 @@ class Runs(Service):
             return Comparison(project, instance, show).of_runs(*runs)
 
     def _shown(self, instance: "dg.DagsterInstance", run: str) -> Run:
-        from notebook_platform.orchestration.runs.lookup import find_result
         from notebook_platform.orchestration.state.history import relocated
         from notebook_platform.orchestration.state.identity import former_roots
 
-        result = find_result(self._project, instance, run)
+        result = self._result(instance, run)
         former, root = former_roots(self._project), str(self.root)
         for name, task in result.tasks.items():
             result.tasks[name] = relocated(task, former, root)
-        return self._with_records(instance, result)
+        return with_records(self._project, instance, result)
 
-    def _with_records(self, instance: "dg.DagsterInstance", result: RunResult) -> Run:
-        from notebook_platform.service.records import records_of
+    def _result(self, instance: "dg.DagsterInstance", run: str) -> RunResult:
+        from notebook_platform.orchestration.state.history import run_result
+        from notebook_platform.orchestration.state.subjects import run_subjects
 
-        run, records = Run.model_validate(result), records_of(self._project, instance, result)
-        run.pythons = records.pythons
-        for name, attempts in records.attempts.items():
-            run.tasks[name].records = attempts
-        return run
+        project = self._project
+        found = stored_run(project, instance, run)
+        if not self.actor.may(Action.VIEW):
+            self.actor.require(Action.VIEW, *run_subjects(project, instance, found))
+        return run_result(instance, found.run_id)
 
     def cancel(self, run: str) -> Run:
         """Stops a run, and waits until its tasks' processes are gone."""
         from notebook_platform.orchestration.runs.lookup import cancel_run
 
-        with self._instance() as instance:
-            return self._with_records(instance, cancel_run(self._project, instance, run))
+        project = self._project
+        with self._acting(Action.CANCEL, run) as act, self._instance() as instance:
+            run_id = run_acted_on(project, act, instance, run).run_id
+            return with_records(project, instance, cancel_run(project, instance, run_id))
+
+    def delete(self, run: str) -> None:
+        """Removes a run that has ended from the history. What it published stays."""
+        with self._acting(Action.DELETE_RUN, run) as act, self._instance() as instance:
+            found = run_acted_on(self._project, act, instance, run)
+            if not found.is_finished:
+                raise Conflict(f"The run {found.run_id} has not ended. Cancel it first.")
+            instance.delete_run(found.run_id)
 
     def logs(self, run: str | Run, task: str | None = None) -> Sequence[AttemptLog]:
         """Returns what a run's tasks, or one of them, printed in each attempt."""
@@ -342,7 +268,8 @@ class Runs(Service):
 
         project = self._project
         with self._instance() as instance:
-            yield from followed(project, results_until_ended(project, instance, run), task)
+            results = results_until_ended(project, instance, self._result(instance, run).run_id)
+            yield from followed(results, partial(logs_of, project), task)
 
     def debug(
         self,
@@ -355,24 +282,20 @@ class Runs(Service):
         """Writes a notebook that stands where an attempt stood, by default the one that failed."""
         return write_debug_notebook(self, run, task, iteration, attempt)
 
+    def report_page(self, run: str, *, hide_code: bool = False) -> str:
+        """Returns a run as one HTML page."""
+        from notebook_platform.reports.page import report_of
+
+        with self._instance() as instance:
+            result = self._result(instance, run)
+            recorded = instance.get_run_by_id(result.run_id)
+        return report_of(self._project, result, recorded.tags if recorded else {}, hide_code).html()
+
     def report(
         self, run: str, output: str | Path | None = None, *, hide_code: bool = False
     ) -> ReportFile:
         """Writes a run as one HTML page, to a file or into a folder."""
-        from notebook_platform.orchestration.runs.lookup import find_result
-        from notebook_platform.reports.page import report_of
-
         with self._instance() as instance:
-            result = find_result(self._project, instance, run)
-            recorded = instance.get_run_by_id(result.run_id)
-        html = report_of(self._project, result, recorded.tags if recorded else {}, hide_code).html()
-        page = self.working_folder / (output or "")
-        if page.is_dir():
-            page /= f"report-{safe_name(result.workflow)}-{result.run_id[:SHORT_ID]}.html"
-        try:
-            page.parent.mkdir(parents=True, exist_ok=True)
-            page.write_text(html, "utf-8", errors="replace")
-        except OSError as error:
-            cause = f"Cannot write {page}: {error.strerror}."
-            raise NbpError(f"{cause} Name another with -o.") from None
-        return ReportFile(run_id=result.run_id, file=page)
+            result = self._result(instance, run)
+        html = self.report_page(result.run_id, hide_code=hide_code)
+        return write_report(result, html, self.working_folder / (output or ""))

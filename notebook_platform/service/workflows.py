@@ -1,16 +1,18 @@
 """Lists, shows, validates, explains, publishes and imports workflows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from notebook_platform.access.roles import ANY, Action, Subject
 from notebook_platform.base.errors import ErrorCode
 from notebook_platform.registry import diagram, simulation
 from notebook_platform.registry.findings import Diagnostic, Severity
 from notebook_platform.registry.formulas import Formula
 from notebook_platform.registry.functions import FUNCTIONS
-from notebook_platform.registry.loader import WorkflowFile, load_registry, load_workflow, name_of
+from notebook_platform.registry.loader import WorkflowFile, load_registry, name_of, workflow_file
 from notebook_platform.registry.models.schedules import Schedule, Trigger
 from notebook_platform.registry.models.workflow import Task, Workflow
 from notebook_platform.registry.states import TaskState
@@ -130,11 +132,14 @@ class FormulaFunction(ServiceModel):
 class Workflows(Service):
     def list(self) -> Sequence[WorkflowSummary]:
         """Returns every workflow, broken ones too."""
-        return [self._summary(file) for file in load_registry(self._project).files]
+        files = load_registry(self._project).files
+        return [self._summary(file) for file in files if self._may_see(name_of(file))]
 
     def definition(self, name: str) -> Workflow:
         """Returns a workflow as its file defines it. A mistake in the file is an error."""
-        return load_workflow(self._project, name)
+        file = workflow_file(self._project, name)
+        self.actor.require(Action.VIEW, Subject(name_of(file), ANY))
+        return file.require()
 
     def show(self, name: str) -> WorkflowDetails:
         """Returns a workflow's tasks, parameters and schedules, with formulas computed for now."""
@@ -163,6 +168,8 @@ class Workflows(Service):
 
         project = self._project
         registry = load_registry(project)
+        seen = tuple(file for file in registry.files if self._may_see(name_of(file)))
+        registry = replace(registry, files=seen)
         found = validate(project, registry, fetch=fetch)
         failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
         valid = not any(one.severity in failing for one in found)
@@ -184,8 +191,11 @@ class Workflows(Service):
         from notebook_platform.service.version_packages import record_packages
         from notebook_platform.sources.publisher import publish
 
-        name = self.definition(name).name
-        snapshot = publish(self._project, name, message)
+        with self._acting(Action.PUBLISH) as act:
+            name = self.definition(name).name
+            act.on(Subject(name))
+            snapshot = publish(self._project, name, message)
+            act.entry.target = f"version {snapshot.number}"
         warnings = list(record_packages(self._project, name, snapshot, on_notice))
         return _published(name, snapshot).model_copy(update={"warnings": warnings})
 
@@ -208,7 +218,12 @@ class Workflows(Service):
         from notebook_platform.importers.databricks.importer import import_jobs
 
         path = self.working_folder / path
-        done = import_jobs(self._project, path, target=target, variables=variables, overwrite=force)
+        with self._acting(Action.IMPORT, str(path)) as act:
+            act.on()
+            done = import_jobs(
+                self._project, path, target=target, variables=variables, overwrite=force
+            )
+            act.on(*(Subject(job.name) for job in done.imported))
         jobs = [
             ImportedJob(name=job.name, file=job.file, notes=map(str, job.notes))
             for job in done.imported
@@ -236,6 +251,9 @@ class Workflows(Service):
             )
             for function in FUNCTIONS.values()
         ]
+
+    def _may_see(self, name: str) -> bool:
+        return self.actor.may(Action.VIEW, Subject(name, ANY))
 
     def _summary(self, file: WorkflowFile) -> WorkflowSummary:
         workflow = None if file.errors else file.require()

@@ -24,6 +24,7 @@ from notebook_platform.validation import (
     sources,
     table_triggers,
 )
+from notebook_platform.validation.access import check_access
 from notebook_platform.validation.environments import check_environments
 from notebook_platform.validation.git_code import fetched
 from notebook_platform.validation.python_code import check_python
@@ -46,6 +47,7 @@ def validate(
     for file in _checked(project, files, fetch):
         found.extend(file.diagnostics)
     found.extend(check_environments(project, files, CodeReader(project)))
+    found.extend(check_access(project))
     return list(dict.fromkeys(found))
 
 

@@ -34,7 +34,7 @@ def options(command, arguments):
 def test_dagsters_commands_accept_every_option(services, tmp_path):
     code = options(start_command, services.code_server(tmp_path)[4:])
     daemon = options(daemon_command, services.daemon()[4:])
-    web = options(dagster_webserver, services.web_server("127.0.0.1", 4321)[4:])
+    web = options(dagster_webserver, services.web_server("127.0.0.1", 4321, "")[4:])
     assert (code["socket"], code["location_name"]) == (services.socket, "team")
     assert (web["host"], web["port"]) == ("127.0.0.1", 4321)
     assert code["instance_ref"] == daemon["instance_ref"] == web["instance_ref"]

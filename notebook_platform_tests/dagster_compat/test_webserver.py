@@ -1,17 +1,20 @@
 """These tests hold what `dagster_compat.webserver` assumes of Dagster's web server."""
 
 import sys
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
 import uvicorn
+from dagster_graphql.schema import create_schema
 from dagster_webserver.webserver import DagsterWebserver
+from graphql import GraphQLObjectType
 from starlette.middleware import Middleware
 from starlette.routing import Mount
 
 from notebook_platform.dagster_compat.webserver import Additions, run_webserver, webserver_class
 
-ADDITIONS = Additions([Middleware(lambda app: app)], lambda request: None, {})
+ADDITIONS = Additions([Middleware(lambda app: app)], [], Mock())
 
 
 def test_the_stock_command_serves_our_application(monkeypatch):
@@ -20,24 +23,43 @@ def test_the_stock_command_serves_our_application(monkeypatch):
     monkeypatch.setattr("dagster_webserver.cli.configure_loggers", lambda **options: None)
     monkeypatch.setattr(sys, "argv", ["server", "--empty-workspace", "-p", "4321"])
     with dg.instance_for_test(), pytest.raises(SystemExit, match="0"):
-        run_webserver(ADDITIONS)
+        run_webserver(lambda host: ADDITIONS)
     [(app, options)] = served
     assert options["port"] == 4321
     assert app.user_middleware[0] is ADDITIONS.middleware[0]
 
 
-def test_dagster_has_no_route_that_the_gate_was_not_written_for():
-    routes = webserver_class(ADDITIONS)(None).build_routes()
+def test_dagster_has_no_route_that_the_roles_were_not_written_for():
+    routes = webserver_class(lambda host: ADDITIONS)(None).build_routes()
     routes = [one for one in routes if not isinstance(one, Mount) and one.name != "root_static"]
-    ours = [one.path for one in routes if one.endpoint.__module__ == Additions.__module__]
-    assert ours == ["/graphql", "/notebook", "/dagit/notebook"]
-    assert {one.path.split("/")[1] for one in routes if one.path not in ours} == {
-        *("", "{path:path}", "server_info", "dagit_info", "logs", "download_debug"),
-        *("report_asset_materialization", "report_asset_check", "report_asset_observation"),
+    stock = [one for one in routes if one.endpoint.__module__ != Additions.__module__]
+    assert [one.name for one in stock] == [*["webserver_info_endpoint"] * 2, "graphql-ws"]
+
+
+def test_queries_name_runs_logs_and_backfills_only_by_the_arguments_that_are_checked():
+    schema = create_schema().graphql_schema
+    roots = (schema.query_type, schema.subscription_type)
+    arguments = {name for root in roots for field in root.fields.values() for name in field.args}
+    named = {
+        name
+        for name in arguments
+        if any(word in name.lower() for word in ("run", "log", "backfill"))
+    }
+    assert named == {"runId", "logKey", "backfillId", "runConfigData"}
+    # An event is hidden by its run's id.
+    events = [
+        one
+        for one in schema.type_map.values()
+        if one.name.endswith("Event") and isinstance(one, GraphQLObjectType)
+    ]
+    assert {one.name for one in events if "runId" not in one.fields} == {
+        "InstigationEvent",
+        "MissingRunIdErrorEvent",
+        "LocationStateChangeEvent",
     }
 
 
 def test_a_missing_method_stops_the_server(monkeypatch):
     monkeypatch.delattr(DagsterWebserver, "download_notebook")
     with pytest.raises(RuntimeError, match="download_notebook"):
-        webserver_class(ADDITIONS)
+        webserver_class(lambda host: ADDITIONS)

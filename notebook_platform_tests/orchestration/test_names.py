@@ -10,11 +10,11 @@ from dagster._core.definitions.utils import DISALLOWED_NAMES
 from dagster._core.remote_representation.external_data import RepositorySnap
 
 from notebook_platform.orchestration import automation
-from notebook_platform.orchestration.context.run_config import run_config, settings_key
+from notebook_platform.orchestration.context.run_config import run_config
 from notebook_platform.orchestration.defs import jobs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.registry.loader import load_registry
-from notebook_platform.registry.names import safe_name, step_key
+from notebook_platform.registry.names import safe_name, settings_key, step_key
 from notebook_platform_tests.projects import parameters, states
 
 # Dagster's snapshot reads a property that Dagster itself has deprecated.

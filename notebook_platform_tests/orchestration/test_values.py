@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from notebook_platform.orchestration.context.run_config import settings_key
 from notebook_platform.orchestration.state.instance import instance_folder
+from notebook_platform.registry.names import settings_key
 from notebook_platform_tests.projects import parameters
 
 WORKFLOW = """

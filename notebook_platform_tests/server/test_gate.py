@@ -76,7 +76,12 @@ def test_a_websocket_opens_only_for_the_uis_own_pages(ui):
     def opened(origin):
         url = f"{ui.url.replace('http', 'ws')}/graphql"
         return connect(
-            url, origin=origin, subprotocols=["graphql-ws"], proxy=None, open_timeout=120
+            url,
+            origin=origin,
+            subprotocols=["graphql-ws"],
+            proxy=None,
+            open_timeout=120,
+            additional_headers=ui.headers,
         )
 
     for origin in (None, ui.url, f"https://{PUBLIC}"):

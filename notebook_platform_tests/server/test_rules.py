@@ -1,7 +1,8 @@
 import pytest
 
-from notebook_platform.server.addresses import Addresses
+from notebook_platform.server import rules
 from notebook_platform.server.rules import WEBSOCKET, graphql_refusal, host_refusal, origin_refusal
+from notebook_platform.server.settings import Settings
 
 URLS = ["https://Notebooks.example.com/ui", "https://bücher.example:8443", "http://[", "no-scheme"]
 
@@ -108,10 +109,7 @@ def test_a_post_must_be_json():
 
 def test_the_addresses_follow_platform_yaml(sandbox, monkeypatch):
     monkeypatch.delenv("NBP_URL", raising=False)
-    monkeypatch.setenv("NBP_PROJECT", str(sandbox.root / "missing"))
-    addresses = Addresses(max_age=0)
-    assert addresses.urls() == []
-    monkeypatch.setenv("NBP_PROJECT", str(sandbox.root))
+    settings = Settings(sandbox.root, max_age=0)
     for text, urls in [
         ("url: [", []),
         ("limits: {}", []),
@@ -121,7 +119,44 @@ def test_the_addresses_follow_platform_yaml(sandbox, monkeypatch):
         ("", []),
     ]:
         sandbox.write("platform.yaml", text)
-        assert addresses.urls() == urls
+        assert settings.urls == urls
     sandbox.write("platform.yaml", "url: https://a.example")
     monkeypatch.setenv("NBP_URL", "http://127.0.0.1:4000")
-    assert addresses.urls() == ["https://a.example", "http://127.0.0.1:4000"]
+    assert settings.urls == ["https://a.example", "http://127.0.0.1:4000"]
+
+
+def test_a_mistake_in_platform_yaml_neither_widens_a_rule_nor_keeps_a_removed_one(sandbox):
+    settings = Settings(sandbox.root, max_age=0)
+    rule = "access: {roles: [{role: admin, users: [ada], %s}]}"
+    for text, limits in [
+        (rule % "environment: dev", []),
+        (rule % "environments: dev", [("dev",)]),
+        (rule % "environment: dev", [("dev",)]),
+        (rule % "environments: []", [("dev",)]),
+        (rule % "environments: null", [("dev",)]),
+        (rule % "environments: [dev]" + "\naccess: {}", [("dev",)]),
+        ("access: [", [("dev",)]),
+        (rule % "environments: test" + "\nlimitz: 1", [("test",)]),
+        ("access: {}\nlimitz: 1", []),
+    ]:
+        sandbox.write("platform.yaml", text)
+        assert [one.environments for one in settings.access.roles] == limits, text
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["//other.example", "/\\other.example", "https://other.example", "/\t/other.example", ""],
+)
+def test_a_sign_in_returns_to_no_other_site(place):
+    assert rules.own_page(place) == "/"
+
+
+def test_a_path_is_the_same_with_and_without_its_prefix():
+    for path, below in {
+        "/nbp": "/",
+        "/nbp/runs": "/runs",
+        "/runs": "/runs",
+        "/nbpx": "/nbpx",
+    }.items():
+        assert rules.without_prefix(path, "/nbp") == below
+        assert rules.without_prefix(path, "") == path

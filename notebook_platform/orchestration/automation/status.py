@@ -70,6 +70,23 @@ class Status:
             )
         return found
 
+    def lateness(self, workflow: str, schedule: Schedule, now: datetime) -> float:
+        """Returns the seconds that its latest run started late, or that one has been overdue."""
+        name = dagster_name(workflow, schedule.name)
+        if (progress := self._stored.progress(name)) and progress.turned_on.timestamp():
+            served = max(progress.turned_on, progress.last_tick)
+            if progress.crons != crons_of(schedule) or not self._stored.has_failed(name):
+                served = max(served, progress.last_checked)
+            if (due := next(schedule.times_after(served), now)) < now:
+                return (now - due).total_seconds()
+        started_by = dg.RunsFilter(tags={"dagster/schedule_name": name})
+        records = own_runs(self._project, self._instance, started_by)
+        for record in islice((one for one in records if not one.dagster_run.parent_run_id), 1):
+            if text := record.dagster_run.tags.get(tags.TRIGGER_TIME):
+                started = record.start_time or record.end_time or now.timestamp()
+                return max(0, started - datetime.fromisoformat(text).timestamp())
+        return 0
+
     def history(
         self, workflow: str, automation: Schedule | Trigger, limit: int
     ) -> list[Occurrence]:

@@ -102,7 +102,7 @@ def _reload_or_log(reload: Callable[[], object]) -> None:
 
 
 def _queue_left_runs(project: Project, instance: dg.DagsterInstance) -> None:
-    """Queues the runs that a tick made and then failed to queue, which Dagster does not retry."""
+    """Queues the runs that a tick or the API made and failed to queue. Dagster would not."""
     if not isinstance(instance.run_coordinator, dg.QueuedRunCoordinator):
         return
     left = dg.RunsFilter(
@@ -111,11 +111,11 @@ def _queue_left_runs(project: Project, instance: dg.DagsterInstance) -> None:
     for record in list(own_runs(project, instance, left)):
         run = record.dagster_run
         # A re-execution inherits the tags of a tick's run.
-        if (
-            "dagster/run_key" in run.tags
-            and tags.TRIGGER_TYPE in run.tags
-            and not run.parent_run_id
-        ):
+        is_a_ticks = {
+            "dagster/run_key",
+            tags.TRIGGER_TYPE,
+        } <= run.tags.keys() and not run.parent_run_id
+        if is_a_ticks or run.tags.get(tags.REQUEST, "").startswith(run.run_id):
             enqueue(instance, run)
 
 

@@ -18,7 +18,7 @@ from notebook_platform.registry.environment_parameters import declared_in, offer
 from notebook_platform.registry.formulas import evaluate_parameters
 from notebook_platform.registry.models.parameters import Parameter
 from notebook_platform.registry.models.workflow import Workflow
-from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.names import settings_key
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.references import render
 from notebook_platform.registry.scalars import Plain, json_data
@@ -31,9 +31,6 @@ from notebook_platform.registry.values import (
     untyped_argument,
 )
 from notebook_platform.validation.launch import check_launch_names
-
-SETTINGS_SUFFIX = "_settings"
-"""Ends the key of each workflow's settings resource."""
 
 CONFIG_TYPES = {
     ValueType.INTEGER: int,
@@ -55,13 +52,6 @@ class LoadedWorkflow:
     """Why the file cannot run. `workflow` is then a stand-in, whose only task reports this."""
     is_published: bool = False
     """The file is a version's, so its runs may have been launched with other parameters' types."""
-
-
-def settings_key(workflow_name: str) -> str:
-    """Returns the key of the resource that holds a workflow's run config."""
-    key = safe_name(workflow_name) + SETTINGS_SUFFIX
-    # Dagster needs an identifier here. No safe name has two underscores in a row, so none clashes.
-    return f"workflow__{key}" if key[0].isdigit() else key
 
 
 def run_config(

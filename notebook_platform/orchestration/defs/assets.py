@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from notebook_platform.orchestration.context.run_config import LoadedWorkflow, settings_key
+from notebook_platform.orchestration.context.run_config import LoadedWorkflow
 from notebook_platform.orchestration.defs.partitions import asset_ins, partitions_of
 from notebook_platform.orchestration.features import dagstermill, managed_outputs, output_checks
 from notebook_platform.orchestration.features.settings import Settings
@@ -14,7 +14,7 @@ from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.tasks.op import TASK_OUTPUT, execute_task, task_key
 from notebook_platform.orchestration.tasks.runners import runner_of
 from notebook_platform.registry.models.workflow import Task
-from notebook_platform.registry.names import safe_name, step_key
+from notebook_platform.registry.names import safe_name, settings_key, step_key
 
 
 def build_assets(loaded: LoadedWorkflow, zones: Mapping[str, str]) -> list[dg.AssetsDefinition]:

@@ -72,6 +72,10 @@ def build_definitions(
 def build_job(project: Project, name: str) -> dg.JobDefinition:
     """Returns one workflow's job, and reads no other workflow."""
     file = workflow_file(pinned_workflow.as_this_worker_sees(project, safe_name(name)), name)
+    return job_of_file(project, file)
+
+
+def job_of_file(project: Project, file: WorkflowFile) -> dg.JobDefinition:
     return _Builder(Project(project.root), file, {}, automated=False).built.job
 
 

@@ -36,6 +36,7 @@ class Backfill:
     environment: ActiveEnvironment
     workflow: Workflow
     parameters: Mapping[str, str]
+    user: str
 
     def has_succeeded(self, key: str) -> bool:
         """Returns whether the window's last run of all tasks in this environment succeeded."""
@@ -67,7 +68,7 @@ class Backfill:
             environment=self.environment.name,
         )
         for key in keys:
-            result = follow(partial(start, tags={tags.PARTITION: key}))
+            result = follow(partial(start, tags={tags.PARTITION: key, tags.USER: self.user}))
             yield key, result
             if result.state is RunState.CANCELED or (
                 stops_at_failure and result.state is not RunState.SUCCESS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from notebook_platform.base.errors import NbpError
+from notebook_platform.base.errors import Conflict, NbpError, NotFound
 from notebook_platform.orchestration.runs.dead_workers import close_abandoned_runs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.history import History, run_result
@@ -15,6 +15,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState
 
 _CANCEL_SECONDS = 60
+_PAGE = 200
 _Status = dg.DagsterRunStatus
 
 
@@ -27,7 +28,7 @@ def find_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> str
         run_id for run_id in instance.get_run_ids() if prefix and run_id.startswith(prefix.lower())
     ]
     if not matches:
-        raise NbpError(f'No run\'s id starts with "{prefix}". `nbp runs` lists them.')
+        raise NotFound(f'No run\'s id starts with "{prefix}". `nbp runs` lists them.')
     if len(matches) > 1:
         listed = ", ".join(matches[:5])
         raise NbpError(f'{len(matches)} runs start with "{prefix}": {listed}. Give more of the id.')
@@ -54,11 +55,18 @@ def results_until_ended(
 
 
 def recent_runs(
-    project: Project, instance: dg.DagsterInstance, workflow: str | None, limit: int
-) -> list[RunResult]:
+    project: Project,
+    instance: dg.DagsterInstance,
+    workflow: str | None,
+    page: int,
+    before: str | None,
+) -> Iterator[dg.DagsterRun]:
+    """Yields the runs before the one with that id, latest first. It reads a page at a time."""
     close_abandoned_runs(project, instance)
     wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow}) if workflow else None
-    return [run_result(instance, run_id) for run_id in instance.get_run_ids(wanted, limit=limit)]
+    while runs := instance.get_runs(wanted, cursor=before, limit=page):
+        yield from runs
+        before, page = runs[-1].run_id, _PAGE
 
 
 def last_success_before(project: Project, instance: dg.DagsterInstance, run_id: str) -> str:
@@ -89,7 +97,7 @@ def cancel_run(project: Project, instance: dg.DagsterInstance, prefix: str) -> R
     run_id = find_run(project, instance, prefix)
     run = instance.get_run_by_id(run_id)
     if run is None or run.is_finished:
-        raise NbpError(f"The run {run_id} has already ended.")
+        raise Conflict(f"The run {run_id} has already ended. There is nothing to cancel.")
     if run.status in (_Status.QUEUED, _Status.NOT_STARTED):
         instance.report_run_canceling(run)
         instance.report_run_canceled(run)

@@ -5,7 +5,6 @@ from typing import Any
 
 import dagster as dg
 
-from notebook_platform.orchestration.context.run_config import settings_key
 from notebook_platform.orchestration.features.run_queue import job_tags
 from notebook_platform.orchestration.state.scratch_runs import (
     SCRATCH,
@@ -17,6 +16,7 @@ from notebook_platform.orchestration.state.scratch_runs import (
 from notebook_platform.outputs import scratch
 from notebook_platform.outputs.retention import Garbage, local_garbage
 from notebook_platform.registry.models.workflow import Workflow
+from notebook_platform.registry.names import settings_key
 from notebook_platform.registry.project import Project
 
 

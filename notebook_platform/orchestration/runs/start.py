@@ -1,15 +1,17 @@
-"""Starts runs and repairs with this process as their worker, so that no daemon is needed."""
+"""Plans runs and repairs, and executes them in this process, so that no daemon is needed."""
 
 import uuid
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import dagster as dg
 
-from notebook_platform.base.errors import ErrorCode, NbpError, suggest
+from notebook_platform.base.errors import Conflict, ErrorCode, NbpError, suggest
 from notebook_platform.dagster_compat.asset_events import drop_asset_events
-from notebook_platform.dagster_compat.runs import create_run, execute_run
+from notebook_platform.dagster_compat.runs import ReconstructableJob, create_run, execute_run
 from notebook_platform.orchestration.context import pinned_workflow
 from notebook_platform.orchestration.context.run_config import (
     as_launch_value,
@@ -44,9 +46,35 @@ from notebook_platform.sources.published_workflows import workflow_at
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
 
+@dataclass(frozen=True)
+class RunPlan:
+    """A run whose input has been checked, and which is yet to be stored."""
+
+    project: Project
+    workflow: Workflow
+    run_id: str
+    config: Mapping[str, Any]
+    tags: Mapping[str, str]
+    tasks: Collection[str]
+    parent: dg.DagsterRun | None = None
+
+
 def start_run(
+    project: Project, instance: dg.DagsterInstance, workflow: Workflow, **options: Any
+) -> RunResult:
+    """Executes a run to its end. The options are those of `plan_run`."""
+    return execute(instance, plan_run(project, workflow, **options))
+
+
+def start_repair(
+    project: Project, instance: dg.DagsterInstance, run_id: str, **options: Any
+) -> RunResult:
+    """Executes a repair to its end. The options are those of `plan_repair`."""
+    return execute(instance, plan_repair(project, instance, run_id, **options))
+
+
+def plan_run(
     project: Project,
-    instance: dg.DagsterInstance,
     workflow: Workflow,
     *,
     parameters: Mapping[str, Any] = _NONE,
@@ -56,7 +84,7 @@ def start_run(
     tasks: Collection[str] = (),
     run_id: str | None = None,
     scratch: bool = False,
-) -> RunResult:
+) -> RunPlan:
     for name in set(tasks) - workflow.task_by_name.keys():
         hint = suggest(name, workflow.task_by_name)
         raise NbpError(f'"{workflow.name}" has no task "{name}". {hint}')
@@ -66,10 +94,10 @@ def start_run(
     config = run_config(workflow, parameters, named, dict(compute))
     if workflow.window and PARTITION not in tags:
         tags = {**tags, PARTITION: str(windows.default_key(workflow))}
+    run_id = run_id or str(uuid.uuid4())
     if scratch:
-        run_id = run_id or str(uuid.uuid4())
         tags = {**tags, SCRATCH: run_id}
-    return _execute(project, instance, workflow, config, tags, tasks, None, run_id)
+    return RunPlan(project, workflow, run_id, config, tags, tasks)
 
 
 def require_parameters(workflow: Workflow, parameters: Mapping[str, Any]) -> None:
@@ -95,7 +123,7 @@ def repaired_workflow(
     return project, workflow_at(project, name, version_of(project, instance, {}, run_id))
 
 
-def start_repair(
+def plan_repair(
     project: Project,
     instance: dg.DagsterInstance,
     run_id: str,
@@ -103,16 +131,16 @@ def start_repair(
     parameters: Mapping[str, Any] = _NONE,
     tags: Mapping[str, str] = _NONE,
     repair_id: str | None = None,
-) -> RunResult:
+) -> RunPlan:
     project, workflow = repaired_workflow(project, instance, run_id)
     parent = latest_repair(instance, run_id)
     past = History(instance, parent)
     result = past.result(parent.status)
     if not result.state.is_final:
-        raise NbpError(f"The run {parent.run_id} has not ended. Wait for it, or cancel it.")
+        raise Conflict(f"The run {parent.run_id} has not ended. Wait for it, or cancel it.")
     if result.state is RunState.SUCCESS:
         repaired = f", whose repair is {parent.run_id}," if parent.run_id != run_id else ""
-        raise NbpError(f"The run {run_id}{repaired} succeeded, so there is nothing to repair.")
+        raise Conflict(f"The run {run_id}{repaired} succeeded, so there is nothing to repair.")
     while not past.workflows and past.earlier:
         past = past.earlier
     known = past.result(past.run.status).tasks
@@ -122,7 +150,7 @@ def start_repair(
     }
     tasks = workflow.with_descendants(unfinished) - unselected
     if not any(one.state.is_failure for one in known.values()) and not tasks:
-        raise NbpError(f"Every task of the run {run_id} succeeded, so there is nothing to repair.")
+        raise Conflict(f"Every task of the run {run_id} succeeded, so there is nothing to repair.")
     if not tasks:
         raise NbpError(f'What failed is no longer in "{workflow.name}". Start a new run.')
 
@@ -149,9 +177,8 @@ def start_repair(
     lasting.pop(run_tags.CURRENT_PACKAGES, None)
     if layer := layer_of(instance, parent):
         lasting[SCRATCH] = layer
-    return _execute(
-        project, instance, workflow, config, lasting | dict(tags), tasks, parent, repair_id
-    )
+    repair_id = repair_id or str(uuid.uuid4())
+    return RunPlan(project, workflow, repair_id, config, lasting | dict(tags), tasks, parent)
 
 
 def latest_repair(instance: dg.DagsterInstance, run_id: str) -> dg.DagsterRun:
@@ -166,42 +193,53 @@ def latest_repair(instance: dg.DagsterInstance, run_id: str) -> dg.DagsterRun:
     return run
 
 
-def _execute(
-    project: Project,
+def pin_workflow(instance: dg.DagsterInstance, plan: RunPlan) -> Path | None:
+    """Gives the run its version's file. Returns the folder to load from, if not `workflows/`."""
+    project, parent = plan.project, plan.parent
+    version = version_of(project, instance, plan.tags, parent.run_id if parent else None)
+    if plan.workflow.called_workflows and version is None:
+        refuse_cycles(project, plan.workflow)
+    return (
+        pin_version(project, plan.run_id, plan.workflow.name, version) or project.pinned_workflows
+    )
+
+
+def store_run(
     instance: dg.DagsterInstance,
-    workflow: Workflow,
-    config: Mapping[str, Any],
-    tags: Mapping[str, str],
-    tasks: Collection[str],
-    parent: dg.DagsterRun | None,
-    run_id: str | None,
-) -> RunResult:
-    version = version_of(project, instance, tags, parent.run_id if parent else None)
-    if workflow.called_workflows and version is None:
-        refuse_cycles(project, workflow)
-    run_id = run_id or str(uuid.uuid4())
+    plan: RunPlan,
+    job: ReconstructableJob,
+    definition: dg.JobDefinition | None = None,
+) -> dg.DagsterRun:
+    config, tags = plan.config, plan.tags
     if SCRATCH in tags:
-        config, tags = as_scratch(project, workflow, config, tags)
-        drop_asset_events(instance, run_id)
-    pinned = pin_version(project, run_id, workflow.name, version) or project.pinned_workflows
-    job = job_in(project, pinned, workflow.name)
-    identity = {} if run_tags.waiting_caller(run_id, tags) else {run_tags.FROM_CLI: run_id}
+        config, tags = as_scratch(plan.project, plan.workflow, config, tags)
+        drop_asset_events(instance, plan.run_id)
+    try:
+        return create_run(
+            instance,
+            job,
+            definition,
+            run_id=plan.run_id,
+            location=location_of(plan.project, instance).name,
+            run_config=config,
+            tags=tags,
+            steps=[step_key(plan.workflow.name, name) for name in plan.tasks] or None,
+            parent=plan.parent,
+        )
+    except dg.DagsterInvalidConfigError as error:
+        raise NbpError("\n".join(found.message for found in error.errors)) from None
+
+
+def execute(instance: dg.DagsterInstance, plan: RunPlan) -> RunResult:
+    """Stores a run, and executes it with this process as its worker."""
+    run_id = plan.run_id
+    job = job_in(plan.project, pin_workflow(instance, plan), plan.workflow.name)
+    identity = {} if run_tags.waiting_caller(run_id, plan.tags) else {run_tags.FROM_CLI: run_id}
     # The command shows progress itself.
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-    with dead_workers.watched(project, instance, run_id):
-        try:
-            run = create_run(
-                instance,
-                job,
-                run_id=run_id,
-                location=location_of(project, instance).name,
-                run_config={**config, **quiet},
-                tags={**tags, **identity},
-                steps=[step_key(workflow.name, name) for name in tasks] or None,
-                parent=parent,
-            )
-        except dg.DagsterInvalidConfigError as error:
-            raise NbpError("\n".join(found.message for found in error.errors)) from None
+    plan = replace(plan, config={**plan.config, **quiet}, tags={**plan.tags, **identity})
+    with dead_workers.watched(plan.project, instance, run_id):
+        run = store_run(instance, plan, job)
         try:
             execute_run(instance, job, run)
         except Exception as error:

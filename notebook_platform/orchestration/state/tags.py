@@ -47,6 +47,11 @@ CALL_KEY = ".dagster/nbp_part"
 COMMIT = "nbp/commit."
 """Starts the tags that record a run's commits. The connection and its `ref`, if any, follow."""
 
+USER = "user"
+"""Who launched the run. The web UI shows it under "Launched by"."""
+REQUEST = ".dagster/nbp_request"
+"""On a run that the API queued: its id, a colon, and the digest of what was asked for."""
+
 RUN_AS = "nbp/run_as"
 """The account that the run used."""
 

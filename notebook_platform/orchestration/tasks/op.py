@@ -16,7 +16,6 @@ from notebook_platform.execution.secrets import redactor_of
 from notebook_platform.orchestration.context.run_config import (
     LoadedWorkflow,
     run_context_of,
-    settings_key,
     with_parameters,
 )
 from notebook_platform.orchestration.context.run_context import RunContext
@@ -40,7 +39,7 @@ from notebook_platform.orchestration.tasks.outcomes import outcome_of, result_li
 from notebook_platform.orchestration.tasks.retries import should_retry
 from notebook_platform.orchestration.tasks.runners import run_task, runner_of
 from notebook_platform.registry.models.workflow import Task
-from notebook_platform.registry.names import safe_name
+from notebook_platform.registry.names import safe_name, settings_key
 from notebook_platform.registry.states import TaskState
 
 TASK_OUTPUT = "task"

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from notebook_platform.registry.models.access import Access
 from notebook_platform.registry.models.alerts import Destination, Heartbeat
 from notebook_platform.registry.models.base import Many, Model, Name
 from notebook_platform.registry.models.compute import ComputeResource
@@ -55,7 +56,9 @@ class Platform(Model):
 
     url: str = Field(default_factory=lambda: os.environ.get("NBP_URL", "http://127.0.0.1:3000"))
     """The address of the web UI, for links in alerts and for `{{workspace.url}}`. The web server
-    answers only requests for loopback and for this host. By default the address of `nbp dev`."""
+    answers only requests for loopback and for this host. By default the address of the server."""
+    access: Access = Field(default_factory=Access)
+    """Who may sign in to the server, and with which role."""
     compute: dict[Name, ComputeResource] = {}
     """Compute resources and their quotas."""
     git: dict[Name, GitConnection] = {}

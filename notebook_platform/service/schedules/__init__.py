@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import model_serializer
 
+from notebook_platform.access.roles import Action, Subject
 from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.runs.occurrence import Occurrence
 from notebook_platform.registry.editor import registry_lock
@@ -25,6 +26,7 @@ from notebook_platform.service.schedules.changes import ScheduleChanges as Sched
 from notebook_platform.service.schedules.selection import Entry, entries_of, only
 
 if TYPE_CHECKING:
+    from notebook_platform.access.audit import Act
     from notebook_platform.orchestration.automation.status import Status
 
 
@@ -83,9 +85,9 @@ class Schedules(Service):
     def list(self, workflow: str | None = None) -> Sequence[ScheduleDetails]:
         """Returns schedules and triggers, with their next and last run."""
         if workflow:
-            entries = selection.named(self._project, self.working_folder, workflow)
+            entries = self._seen(selection.named(self._project, self.working_folder, workflow))
         else:
-            entries = selection.all_entries(self._project)
+            entries = [one for one in selection.all_entries(self._project) if self._may_see(one)]
         with self._status_if_any() as status:
             return [_details(status, entry) for entry in entries]
 
@@ -93,16 +95,20 @@ class Schedules(Service):
         self, target: str, changes: ScheduleChanges, name: str | None = None, paused: bool = False
     ) -> ScheduleDetails:
         """Adds a schedule to a workflow, or schedules a notebook as a new workflow."""
-        keys, parameters = changes.schedule_keys(), changes.parameter_values()
-        if not keys.keys() & KINDS:
-            raise NbpError(
-                "Say when, with --every, --cron or --once. For example: --every day --at 06:00"
-            )
-        require_future(keys)
-        keys |= {"paused": True} if paused else {}
-        with registry_lock(project := self._project):
+        with (
+            self._acting(Action.ADD_SCHEDULE, name) as act,
+            registry_lock(project := self._project),
+        ):
+            keys, parameters = changes.schedule_keys(), changes.parameter_values()
+            if not keys.keys() & KINDS:
+                raise NbpError(
+                    "Say when, with --every, --cron or --once. For example: --every day --at 06:00"
+                )
+            require_future(keys)
+            keys |= {"paused": True} if paused else {}
             notebook = selection.notebook_at(project, self.working_folder, target)
             if file := files.workflow_for(project, target, notebook, name):
+                self._check_changes(act, name_of(file), changes, changes.environment)
                 taken = [entry.automation.name for entry in entries_of(project, file)]
                 usual = notebook.stem if notebook else keys.get("every", "default")
                 name = name or files.unused_name(usual, taken)
@@ -111,8 +117,10 @@ class Schedules(Service):
             else:
                 assert notebook
                 name = name or notebook.stem
+                act.on(Subject(name))
                 editor = files.notebook_workflow(project, notebook, name, parameters)
                 path = files.free_file(project.workflows_folder, name)
+            act.entry.target = name
             editor.append("schedules", {"name": name, **keys})
             changes.apply_to_workflow(editor)
             warnings = files.save_checked(project, path, editor.text, file)
@@ -127,16 +135,22 @@ class Schedules(Service):
         unset: Sequence[str] = (),
     ) -> ScheduleDetails:
         """Changes a schedule, and removes the keys in `unset`. The rest of the file stays."""
-        keys, parameters = changes.schedule_keys(), changes.parameter_values()
-        if not (unset or keys or parameters or changes.compute or changes.alert):
-            raise NbpError("There is nothing to change. Give an option, such as --at 07:00.")
-        with registry_lock(project := self._project):
+        with (
+            self._acting(Action.EDIT_SCHEDULE, name) as act,
+            registry_lock(project := self._project),
+        ):
+            keys, parameters = changes.schedule_keys(), changes.parameter_values()
+            if not (unset or keys or parameters or changes.compute or changes.alert):
+                raise NbpError("There is nothing to change. Give an option, such as --at 07:00.")
             entries = self._entries(workflow, name)
             if not (schedules := [one for one in entries if one.kind == "schedule"]):
                 first = entries[0]
                 trigger = f'the trigger "{first.automation.name}" of "{first.workflow.name}"'
                 raise NbpError(f"That is {trigger}. Edit a trigger in {first.file.file}.")
             entry = only(schedules)
+            self._act_on(act, [entry])
+            kept = None if "environment" in unset else entry.automation.environment
+            self._check_changes(act, entry.workflow.name, changes, changes.environment or kept)
             entry.file.require()
             require_future({"timezone": entry.automation.timezone} | keys)
             editor = files.editor_for(entry.file)
@@ -153,7 +167,7 @@ class Schedules(Service):
 
     def clone(self, workflow: str, name: str | None = None) -> Clone:
         """Copies a workflow with its parameters, schedules and triggers, all paused."""
-        with registry_lock(project := self._project):
+        with self._acting(Action.CLONE, name) as act, registry_lock(project := self._project):
             try:
                 file = workflow_file(project, workflow)
             except NbpError:
@@ -163,6 +177,8 @@ class Schedules(Service):
             if name in taken:
                 raise NbpError(f'Another workflow is named "{name}". Choose another --name.')
             name = name or files.unused_name(f"Clone of {original.name}", taken)
+            act.entry.target = name
+            act.on(Subject(original.name), Subject(name))
             editor = files.editor_for(file)
             editor.put_first("name", name)
             entries = entries_of(project, file)
@@ -179,8 +195,12 @@ class Schedules(Service):
 
     def delete(self, workflow: str, name: str | None = None) -> DeletedSchedule:
         """Removes a schedule or a trigger. The workflow and its runs stay."""
-        with registry_lock(project := self._project):
+        with (
+            self._acting(Action.DELETE_SCHEDULE, name) as act,
+            registry_lock(project := self._project),
+        ):
             entry = only(self._entries(workflow, name))
+            self._act_on(act, [entry])
             entry.file.require()
             editor = files.editor_for(entry.file)
             editor.remove(editor.item(entry.path))
@@ -209,7 +229,7 @@ class Schedules(Service):
         Without `check_paused`, a lone schedule counts as on, which spares importing Dagster.
         """
         require_positive(count=count)
-        named = selection.named(self._project, self.working_folder, workflow, name)
+        named = self._seen(selection.named(self._project, self.working_folder, workflow, name))
         entries = running = [one for one in named if one.kind == "schedule"]
         for entry in entries:
             entry.file.require()
@@ -234,7 +254,7 @@ class Schedules(Service):
     ) -> Sequence[HistoryEntry]:
         """Returns the runs that were started, and why a trigger started none, latest first."""
         require_positive(limit=limit)
-        entries, found = self._entries(workflow, name), []
+        entries, found = self._seen(self._entries(workflow, name)), []
         with self._status_if_any() as status:
             if status:
                 for entry in entries:
@@ -245,6 +265,35 @@ class Schedules(Service):
 
     def _entries(self, workflow: str, name: str | None) -> Sequence[Entry]:
         return selection.of_one_workflow(self._project, self.working_folder, workflow, name)
+
+    def _subject_of(self, entry: Entry) -> Subject:
+        return self._subject(entry.workflow.name, entry.automation.environment)
+
+    def _may_see(self, entry: Entry) -> bool:
+        return self.actor.may(Action.VIEW) or self.actor.may(Action.VIEW, self._subject_of(entry))
+
+    def _seen(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Returns the entries that the actor may see, and refuses if all are hidden."""
+        seen = [entry for entry in entries if self._may_see(entry)]
+        if entries and not seen:
+            self.actor.require(Action.VIEW, self._subject_of(entries[0]))
+        return seen
+
+    def _act_on(self, act: "Act", entries: Sequence[Entry]) -> None:
+        act.entry.target = ", ".join(entry.automation.name for entry in entries)
+        act.on(*map(self._subject_of, entries))
+
+    def _check_changes(
+        self, act: "Act", workflow: str, changes: ScheduleChanges, environment: str | None
+    ) -> None:
+        from notebook_platform.service.launch_roles import check_launch
+
+        names = {*changes.parameters, *changes.formulas}
+        check_launch(
+            self._project, act, self._subject(workflow, environment), names, changes.version
+        )
+        if changes.compute or changes.alert:
+            act.on(Subject(workflow))
 
     def _saved(self, file: Path, name: str) -> Entry:
         entries = entries_of(self._project, load_file(self._project, file))
@@ -259,15 +308,20 @@ class Schedules(Service):
             return _details(status, entry, warnings)
 
     def _turn(self, workflow: str, name: str | None, *, on: bool) -> Sequence[ScheduleDetails]:
-        entries = self._entries(workflow, name)
-        with self._status() as status:
-            for entry in entries:
-                status.turn(entry.workflow.name, entry.automation, on=on)
-            return [_details(status, entry) for entry in entries]
+        with self._acting(Action.RESUME if on else Action.PAUSE, name or workflow) as act:
+            self._act_on(act, entries := self._entries(workflow, name))
+            with self._status() as status:
+                for entry in entries:
+                    status.turn(entry.workflow.name, entry.automation, on=on)
+                return [_details(status, entry) for entry in entries]
 
     def _status_if_any(self) -> AbstractContextManager["Status | None"]:
         # A project that has never run anything is spared importing Dagster.
-        has_history = os.environ.get("DAGSTER_HOME") or (self._project.state / "dagster").exists()
+        has_history = (
+            self.open_instance
+            or os.environ.get("DAGSTER_HOME")
+            or (self._project.state / "dagster").exists()
+        )
         return self._status() if has_history else nullcontext()
 
     @contextmanager

@@ -12,7 +12,13 @@ from notebook_platform.notebooks.formats.reader import read_notebook
 from notebook_platform.notebooks.parameters.defaults import Default, declared_defaults
 from notebook_platform.registry.editor import Editor, inline, save
 from notebook_platform.registry.findings import Diagnostic, RegistryError
-from notebook_platform.registry.loader import Registry, WorkflowFile, load_file, workflow_file
+from notebook_platform.registry.loader import (
+    Registry,
+    WorkflowFile,
+    load_file,
+    name_of,
+    workflow_file,
+)
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.scalars import Plain, SpelledNumber
@@ -25,6 +31,13 @@ _TYPES: dict[type | None, ValueType] = {
     **{kind: type_of(kind()) for kind in (str, int, float, bool)},
     **dict.fromkeys((list, dict, tuple, set), ValueType.JSON),
 }
+
+
+class RefusedEdit(RegistryError):
+    """The text was not saved, so its mistakes have no place in any file yet."""
+
+    def __str__(self) -> str:
+        return "\n".join([*map(_without_place, self.diagnostics), "Nothing was changed."])
 
 
 def editor_for(file: WorkflowFile) -> Editor:
@@ -40,10 +53,12 @@ def save_checked(
     before: WorkflowFile | None = None,
     *,
     lenient: bool = False,
+    name: str | None = None,
 ) -> list[str]:
     """Saves a workflow file unless it has a new mistake, and returns its new warnings.
 
     With `lenient`, a mistake that only reading the notebooks finds is returned and not refused.
+    With `name`, a text that gives the workflow another is refused.
     """
     with TemporaryDirectory() as folder:
         draft = Path(folder) / file.relative_to(project.workflows_folder)
@@ -53,7 +68,11 @@ def save_checked(
     known = {one.message for one in check_deeply(project, before).diagnostics} if before else set()
     fresh = [found for found in checked.diagnostics if found.message not in known]
     if refused := loaded.errors or [one for one in fresh if one in checked.errors and not lenient]:
-        raise NbpError("\n".join([*map(_without_place, refused), "Nothing was changed."]))
+        raise RefusedEdit(refused)
+    if name not in (None, name_of(loaded)):
+        raise NbpError(
+            f'The text is of the workflow "{name_of(loaded)}". Write `name: {inline(name)}`.'
+        )
     save(file, text)
     return [f"{found.severity}: {_without_place(found)}" for found in fresh]
 

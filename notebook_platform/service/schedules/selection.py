@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from notebook_platform.base.errors import NbpError, suggest
+from notebook_platform.base.errors import NbpError, NotFound, suggest
 from notebook_platform.notebooks.formats.reader import find_notebook
 from notebook_platform.registry import last_valid
 from notebook_platform.registry.checks.schedules import automations
@@ -72,7 +72,7 @@ def named(project: Project, here: Path, target: str, name: str | None = None) ->
             file.require()
     if name is not None and not any(one.automation.name == name for one in found):
         hint = suggest(name, (one.automation.name for one in found))
-        raise NbpError(f'"{target}" has no schedule or trigger "{name}". {hint}')
+        raise NotFound(f'"{target}" has no schedule or trigger "{name}". {hint}')
     return [one for one in found if name in (None, one.automation.name)]
 
 
@@ -85,7 +85,7 @@ def of_one_workflow(project: Project, here: Path, target: str, name: str | None)
     """Returns the entries that are named, and refuses none or those of several workflows."""
     found = named(project, here, target, name)
     if not found:
-        raise NbpError(
+        raise NotFound(
             f'"{target}" has no schedule. `nbp schedule add` makes one; `nbp runs` has past runs.'
         )
     if len(workflows := dict.fromkeys(one.workflow.name for one in found)) > 1:

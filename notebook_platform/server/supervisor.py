@@ -1,12 +1,14 @@
 """Runs the code server, the daemon and the web UI as one service on this machine."""
 
+import errno
 import os
+import re
 import signal
 import socket
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +17,7 @@ from urllib.parse import urlsplit
 import dagster as dg
 import psutil
 
+from notebook_platform.access.tokens import given_token, owners_token
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import try_lock
 from notebook_platform.dagster_compat.health import LocationProbe
@@ -28,12 +31,22 @@ from notebook_platform.orchestration.state.instance import (
 )
 from notebook_platform.orchestration.state.locations import location_of
 from notebook_platform.orchestration.state.ownership import own_runs
-from notebook_platform.registry.project import PROJECT_VARIABLE, Project
+from notebook_platform.registry.environment_secrets import secret_sources
+from notebook_platform.registry.models.platform import Platform
+from notebook_platform.registry.project import (
+    PROJECT_VARIABLE,
+    TOKEN_VARIABLE,
+    URL_VARIABLE,
+    Project,
+)
 from notebook_platform.server.health import HealthMonitor
+from notebook_platform.server.rules import public_origin
+from notebook_platform.server.settings import Settings
 
-HOST = "127.0.0.1"
+_WEB_SERVER = "web server"
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _DEFAULT_PORT = 3000
-_MAX_DEATHS, _DEATHS_SECONDS = 5, 120
+_MAX_DEATHS, _DEATHS_SECONDS, _REST_SECONDS = 5, 120, 10
 _Status = dg.DagsterRunStatus
 # It ends the services if this process is killed outright: its input then closes.
 _GUARD = ("/bin/sh", "-c", 'trap "" INT TERM HUP; read -r _; kill "$@" 2>/dev/null', "guard")
@@ -43,10 +56,31 @@ class ServiceDiedError(Exception):
     """One of the three processes did not start, or keeps ending."""
 
 
-class DevServer:
-    def __init__(self, project: Project, port: int | None, say: Callable[[str], None]) -> None:
-        self._project, self._port, self._say = project, port or _port_of(project), say
-        self._url = f"http://{HOST}:{self._port}"
+class Supervisor:
+    """Restarts a process that dies. If they keep dying, it gives up or slows down."""
+
+    def __init__(
+        self,
+        project: Project,
+        say: Callable[[str], None],
+        *,
+        host: str,
+        port: int | None,
+        prefix: str | None,
+        gives_up: bool,
+    ) -> None:
+        self._project, self._say, self._gives_up = project, say, gives_up
+        self._settings = Settings(project.root)
+        urls = self._settings.urls
+        self._host, self._port = host, port or _port_of(urls)
+        self._prefix = _checked_prefix(
+            urlsplit(urls[0]).path if prefix is None and urls else prefix
+        )
+        self._own_host = _EVERY_ADDRESS.get(host, host)
+        shown = f"[{self._own_host}]" if ":" in self._own_host else self._own_host
+        self._url = f"http://{shown}:{self._port}{self._prefix}"
+        self._ended: dict[str, float] = {}
+        """Says when each process that has died is to be started again."""
         self._stop = threading.Event()
         self._is_impatient = False
         self._processes: dict[str, psutil.Popen] = {}
@@ -63,6 +97,7 @@ class DevServer:
             instance = stack.enter_context(open_instance(self._project))
             stack.enter_context(self._only_one())
             self._check_port()
+            token = owners_token(self._project)
             # A socket's path may hold about 100 bytes, which a deep TMPDIR would exceed.
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="nbp-", dir="/tmp")))
             location = location_of(self._project, instance).name
@@ -77,14 +112,25 @@ class DevServer:
             if not self._wait_until(lambda: services.is_code_served() or probe.has_failed()):
                 return
             self._start("daemon", services.daemon())
-            self._start("web server", services.web_server(HOST, self._port))
+            self._start(_WEB_SERVER, services.web_server(self._host, self._port, self._prefix))
             if self._wait_until(self._is_listening):
                 self._say(f"Serving {self._url}. Ctrl-C stops.")
+                self._say(self._how_to_sign_in(token))
                 done = threading.Event()
                 stack.callback(done.set)
                 # A probe can take minutes, which must not hold up a restart or a stop.
                 threading.Thread(target=monitor.watch, args=(self._say, done), daemon=True).start()
                 self._wait_until(lambda: False, restarts=True)
+
+    def _how_to_sign_in(self, token: str) -> str:
+        public = public_origin(self._settings.urls)
+        url = f"{public}{self._prefix}" if public else self._url
+        # Whoever reads a service's log must not get a token that its owner keeps elsewhere.
+        if self._settings.access.oidc:
+            return f"People sign in at {url}/ through {self._settings.access.oidc.issuer}."
+        if given_token():
+            return f"Sign in at {url}/ with the token in {TOKEN_VARIABLE}."
+        return f"Sign in with {self._url}/?token={token}"
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._is_impatient = self._stop.is_set()
@@ -96,23 +142,27 @@ class DevServer:
         with (folder / ".nbp-dev.lock").open("a") as lock:
             if not try_lock(lock):
                 raise NbpError(
-                    f"Another `nbp dev` is using {folder}, and two would start each run twice. "
-                    "Use that one, or stop it first."
+                    f"Another `nbp dev` or `nbp serve` is using {folder}, and two would start "
+                    "each run twice. Use that one, or stop it first."
                 )
             yield
 
     def _check_port(self) -> None:
         try:
-            socket.create_server((HOST, self._port)).close()
+            family = socket.AF_INET6 if ":" in self._host else socket.AF_INET
+            socket.create_server((self._host, self._port), family=family).close()
         except OSError as error:
-            cause = os.strerror(error.errno or 0)
+            if error.errno in (errno.EADDRINUSE, errno.EACCES):
+                cause = f"Cannot use port {self._port}: {os.strerror(error.errno)}."
+                raise NbpError(f"{cause} Choose one with --port.") from None
             raise NbpError(
-                f"Cannot use port {self._port}: {cause}. Choose one with --port."
+                f'"{self._host}" is no address of this machine. Give --host one, or 0.0.0.0.'
             ) from None
 
     def _is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, self._port)) == 0
+        with suppress(OSError), socket.create_connection((self._own_host, self._port)):
+            return True
+        return False
 
     def _start(self, name: str, command: list[str]) -> None:
         variables = {
@@ -121,37 +171,54 @@ class DevServer:
             "DAGSTER_DISABLE_TELEMETRY": "1",
             # Dagster would delete the switches of the instance's other projects after 12 hours.
             "DAGSTER_SCHEDULE_ORPHANED_STATE_RETENTION_SECONDS": str(10**10),
-            "NBP_URL": self._url,
+            URL_VARIABLE: os.environ.get(URL_VARIABLE) or self._url,
         }
+        # A task could read the variables of the processes above it.
+        withheld = set() if name == _WEB_SERVER else self._credential_variables()
+        inherited = {key: value for key, value in os.environ.items() if key not in withheld}
         self._started[name] = time.time()
         # In a session of its own, Ctrl-C does not reach it, and things stop in order.
         self._processes[name] = process = psutil.Popen(
             command,
             cwd=self._project.root,
-            env=os.environ | variables,
+            env=inherited | variables,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
         guard = [*_GUARD, str(process.pid)]
         self._guards[name] = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
 
+    def _credential_variables(self) -> set[str | None]:
+        platform = self._project.platform_file.partial or Platform()
+        rest = platform.model_copy(update={"access": None})
+        own, needed = (
+            {one.env for one in secret_sources(part)} for part in (platform.access, rest)
+        )
+        return {TOKEN_VARIABLE} | (own - needed)
+
     def _wait_until(self, condition: Callable[[], bool], *, restarts: bool = False) -> bool:
         """Waits until the condition holds. Returns `False` if the server is stopped first."""
         while not self._stop.wait(0.2):
             for name, process in list(self._processes.items()):
-                if process.poll() is None:
-                    continue
-                ending = f"The {name} ended with code {process.returncode}."
-                now = time.monotonic()
-                self._deaths = [at for at in self._deaths if now - at < _DEATHS_SECONDS] + [now]
-                if not restarts or len(self._deaths) > _MAX_DEATHS:
-                    raise ServiceDiedError(ending)
-                self._say(f"{ending} Starting it again.")
-                self._dismiss_guard(name)
-                self._start(name, list(process.args))
+                if process.poll() is not None and name not in self._ended:
+                    self._ended[name] = self._note_death(name, process.returncode, restarts)
+                if self._ended.get(name, float("inf")) <= time.monotonic():
+                    del self._ended[name]
+                    self._start(name, list(process.args))
             if condition():
                 return True
         return False
+
+    def _note_death(self, name: str, code: int, restarts: bool) -> float:
+        """Returns when to start the process again, or raises."""
+        ending, now = f"The {name} ended with code {code}.", time.monotonic()
+        self._deaths = [at for at in self._deaths if now - at < _DEATHS_SECONDS] + [now]
+        keeps_dying = len(self._deaths) > _MAX_DEATHS
+        if not restarts or (keeps_dying and self._gives_up):
+            raise ServiceDiedError(ending)
+        self._say(f"{ending} Starting it again{f' in {_REST_SECONDS} seconds' * keeps_dying}.")
+        self._dismiss_guard(name)
+        return now + _REST_SECONDS * keeps_dying
 
     def _dismiss_guard(self, name: str) -> None:
         guard = self._guards.pop(name)
@@ -160,7 +227,7 @@ class DevServer:
 
     def _shut_down(self, instance: dg.DagsterInstance) -> None:
         self._say("Stopping.")
-        self._end("daemon", "web server")
+        self._end("daemon", _WEB_SERVER)
         self._end("code server")
         for name in list(self._guards):
             self._dismiss_guard(name)
@@ -195,10 +262,17 @@ class DevServer:
             time.sleep(0.1)
 
 
-def _port_of(project: Project) -> int:
-    address = urlsplit(project.platform.url)
+def _port_of(urls: Sequence[str]) -> int:
+    address = urlsplit(urls[0] if urls else "")
     is_local = address.hostname in ("127.0.0.1", "localhost")
     return address.port if is_local and address.port else _DEFAULT_PORT
+
+
+def _checked_prefix(given: str | None) -> str:
+    prefix = "".join(f"/{part}" for part in (given or "").split("/") if part)
+    if not re.fullmatch(r"(/[\w~@-][\w.~@-]*)*", prefix, re.ASCII):
+        raise NbpError(f'"{given}" cannot be the path to serve under. Write one like /nbp.')
+    return prefix
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,4 +1,4 @@
-# One image for the web UI, the daemon, runs, tasks and Spark executors.
+# One image for the server, runs, tasks and Spark executors.
 # Build it from the repository's root:  docker build -f deployments/Dockerfile -t notebook-platform .
 FROM python:3.11-slim-bookworm
 
@@ -23,3 +23,5 @@ RUN if pip show --quiet pyspark; then nbp spark prepare --no-archive; fi
 ENV DAGSTER_HOME=/opt/dagster NBP_PROJECT=/project HOME=/tmp
 USER 1000:1000
 WORKDIR /project
+EXPOSE 3000
+CMD ["nbp", "serve", "--host", "0.0.0.0", "--port", "3000"]

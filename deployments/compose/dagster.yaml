@@ -7,7 +7,7 @@ storage:
       username: dagster
       password: {env: DAGSTER_PG_PASSWORD}
 
-# Every container must see these, so they are on the project's volume.
+# These must outlast the container, so they are on the project's volume.
 local_artifact_storage:
   module: notebook_platform.dagster_compat.instances
   class: LocalArtifactStorage
@@ -17,7 +17,7 @@ compute_logs:
   class: LocalComputeLogManager
   config: {base_dir: /project/.nbp/dagster/logs}
 
-# Runs execute beside the daemon, and are resumed if its container is recreated.
+# Runs execute beside the server, and are resumed if its container is recreated.
 run_launcher:
   module: notebook_platform.orchestration.run_launcher
   class: NotebookRunLauncher

@@ -1,4 +1,4 @@
-# Set the image below and the storage class in storage.yaml, create the password, then:
+# Set the image below and the storage class in storage.yaml, create the two Secrets, then:
 #   kubectl apply -k deployments/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -10,13 +10,13 @@ resources:
   - storage.yaml
   - network.yaml
   - postgres.yaml
-  - servers.yaml
+  - server.yaml
 
 # dagster.yaml refers to these by name.
 generatorOptions: {disableNameSuffixHash: true}
 configMapGenerator:
   - name: nbp-instance
-    files: [dagster.yaml, workspace.yaml]
+    files: [dagster.yaml]
   - name: nbp-settings
     literals:
       - NBP_IMAGE=registry.example.com/notebook-platform:0.1.0
@@ -25,8 +25,6 @@ configMapGenerator:
       - NBP_PG_PORT=5432
       - NBP_PROJECT=/project
 
-patches:
-  - {path: server-pod.yaml, target: {kind: Deployment}}
 replacements:
   - source: {kind: ConfigMap, name: nbp-settings, fieldPath: data.NBP_IMAGE}
     targets:

@@ -1,4 +1,4 @@
-# Neither the UI nor the code server has a login, so no pod may reach them but those named here.
+# Nothing may reach a pod here but what the rules below allow.
 # `kubectl port-forward` is not subject to these rules.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -16,16 +16,14 @@ spec:
     - from: [{podSelector: {matchLabels: {nbp/database-client: "true"}}}]
       ports: [{port: 5432}]
 ---
+# The server has a login. To admit only your Ingress controller and monitoring, add `from:`.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {name: nbp-code}
+metadata: {name: nbp-server}
 spec:
-  podSelector: {matchLabels: {app: nbp-code}}
+  podSelector: {matchLabels: {app: nbp-server}}
   ingress:
-    - from:
-        - podSelector: {matchLabels: {app: nbp-web}}
-        - podSelector: {matchLabels: {app: nbp-daemon}}
-      ports: [{port: 4000}]
+    - ports: [{port: 3000}]
 ---
 # Spark drivers and executors, which authenticate each other.
 apiVersion: networking.k8s.io/v1

@@ -1,5 +1,5 @@
 # A backstop for a resource of 64 CU and 4 GPUs in platform.yaml. It is 16 CU larger, for the
-# servers, the runs' own pods and tasks that have no compute.
+# server, the runs' own pods and tasks that have no compute.
 apiVersion: v1
 kind: ResourceQuota
 metadata: {name: nbp}

@@ -1,4 +1,4 @@
-# The identity of the servers and of runs' pods. A task's pod has its token only if distributed.
+# The identity of the server and of runs' pods. A task's pod has its token only if distributed.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nbp}

@@ -29,6 +29,7 @@ from notebook_platform_tests.projects import require, wait_for
 
 MANIFESTS = Path(__file__).parents[2] / "deployments" / "kubernetes"
 LIGHT = {"requests": {"cpu": "10m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}}
+LIGHT_SERVER = {**LIGHT, "limits": {"memory": "6Gi"}}
 
 
 def kubectl_command(*arguments):
@@ -69,7 +70,14 @@ def manifests():
 @dataclass
 class Deployment:
     namespace: str
+    token: str
+    stack: ExitStack
     url: str = ""
+
+    def connect(self):
+        """Waits for the server's pod, and forwards a port to it."""
+        slowly(lambda: any(map(_is_ready, self.get("pods", "app=nbp-server"))), "the server")
+        self.url = self.stack.enter_context(_forwarded(self.namespace))
 
     def kubectl(self, *arguments, **options):
         return kubectl("-n", self.namespace, *arguments, **options)
@@ -78,17 +86,21 @@ class Deployment:
         return json.loads(self.kubectl("get", kind, "-l", labels, "-o", "json"))["items"]
 
     def inside(self, *command, **options):
-        return self.kubectl("exec", "-i", "deploy/nbp-code", "--", *command, **options)
+        return self.kubectl("exec", "-i", "deploy/nbp-server", "--", *command, **options)
 
     def json(self, *arguments):
         return json.loads(self.inside("nbp", *arguments, "--json", codes=(0, 1)))
 
     def fetch(self, path, body=None):
-        request = urllib.request.Request(
-            self.url + path, body, {"Content-Type": "application/json"}
-        )
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.token}"}
+        request = urllib.request.Request(self.url + path, body, headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
             return answer.read().decode()
+
+    def api(self, path, **body):
+        return json.loads(
+            self.fetch(f"/api/v1/{path}", json.dumps(body).encode() if body else None)
+        )
 
     def graphql(self, query, **variables):
         body = json.dumps({"query": query, "variables": variables}).encode()
@@ -127,11 +139,12 @@ class Deployment:
     def result(self, run_id):
         query = "query($id: ID!) { runOrError(runId: $id) { ... on Run { endTime } } }"
         slowly(lambda: self.graphql(query, id=run_id)["endTime"], f"run {run_id}")
-        return self.json("runs", "show", run_id)
+        return self.api(f"runs/{run_id}")
 
 
 @contextmanager
-def deployed(project_root):
+def deployed(project_root, **access):
+    """`access` has the server's own secret variables, besides its token."""
     image = os.environ.get("NBP_TEST_IMAGE")
     with ExitStack() as stack:
         namespace, objects = stack.enter_context(manifests())
@@ -143,8 +156,7 @@ def deployed(project_root):
         settings["run_monitoring"]["poll_interval_seconds"] = 3
         objects["ConfigMap", "nbp-settings"]["data"]["NBP_IMAGE"] = image
         objects["PersistentVolumeClaim", "nbp-project"]["spec"]["accessModes"] = ["ReadWriteOnce"]
-        for pod in _server_pods(objects):
-            pod["containers"][0] |= {"image": image, "resources": LIGHT}
+        _server_pod(objects)["containers"][0] |= {"image": image, "resources": LIGHT_SERVER}
         password = secrets.token_hex(12)
         if paths := os.environ.get("NBP_TEST_HOST_PATHS"):
             postgres = stack.enter_context(postgres_server())
@@ -153,26 +165,32 @@ def deployed(project_root):
             stack.callback(kubectl, "delete", "pv", namespace, "--wait=false")
             password = postgres.password
         instance["dagster.yaml"] = yaml.safe_dump(settings)
-        objects["Secret", "nbp-postgres"] = {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": "nbp-postgres", "namespace": namespace},
-            "stringData": {"postgresql-password": password},
-        }
-        deployment = Deployment(namespace)
+        deployment = Deployment(namespace, secrets.token_hex(32), stack)
+        for name, content in {
+            "nbp-postgres": {"postgresql-password": password},
+            "nbp-access": {"NBP_TOKEN": deployment.token, **access},
+        }.items():
+            objects["Secret", name] = {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": name, "namespace": namespace},
+                "stringData": content,
+            }
         stack.callback(deployment.kubectl, "delete", "deploy,job,pod", "--all", "--now")
         apply(objects.values())
-        deployment.kubectl("wait", "--for=condition=Available", "deploy", "--all", "--timeout=5m")
+        deployment.connect()
         _upload(deployment, project_root)
-        deployment.url = stack.enter_context(_forwarded(namespace))
         expected = {file.stem for file in (project_root / "workflows").iterdir()}
         slowly(lambda: deployment.jobs() >= expected, "the code server to notice the project")
         yield deployment
 
 
-def _server_pods(objects):
-    servers = (one for (kind, _), one in objects.items() if kind == "Deployment")
-    return [server["spec"]["template"]["spec"] for server in servers]
+def _server_pod(objects):
+    return objects["Deployment", "nbp-server"]["spec"]["template"]["spec"]
+
+
+def _is_ready(pod):
+    return any(container["ready"] for container in pod["status"].get("containerStatuses", []))
 
 
 def _upload(deployment, root):
@@ -185,7 +203,7 @@ def _upload(deployment, root):
 
 @contextmanager
 def _forwarded(namespace):
-    command = kubectl_command("-n", namespace, "port-forward", "deploy/nbp-web", ":3000")
+    command = kubectl_command("-n", namespace, "port-forward", "service/nbp-server", ":3000")
     with tempfile.NamedTemporaryFile("r") as log, subprocess.Popen(command, stdout=log) as process:
         try:
             said = Path(log.name).read_text
@@ -213,8 +231,6 @@ def _borrow_the_host(namespace, objects, launcher, paths, postgres, folder):
         "PATH": f"{Path(sys.executable).parent}:/usr/bin",
         "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
-    instance = objects["ConfigMap", "nbp-instance"]["data"]
-    instance["workspace.yaml"] = instance["workspace.yaml"].replace("nbp-code", "127.0.0.1")
     claim = objects["PersistentVolumeClaim", "nbp-project"]["spec"]
     claim |= {"storageClassName": "", "volumeName": namespace}
     objects["PersistentVolume", namespace] = {
@@ -227,14 +243,12 @@ def _borrow_the_host(namespace, objects, launcher, paths, postgres, folder):
             "hostPath": {"path": str(folder / "project")},
         },
     }
-    for pod in _server_pods(objects):
-        pod |= {"hostNetwork": True, "volumes": pod["volumes"] + volumes}
-        (container,) = pod["containers"]
-        container["volumeMounts"] += mounts
-        container["args"] = [word.replace("0.0.0.0", "127.0.0.1") for word in container["args"]]
-        for probe in container.get("readinessProbe", {}).values():
-            if isinstance(probe, dict):
-                probe["host"] = "127.0.0.1"
+    pod = _server_pod(objects)
+    pod |= {"hostNetwork": True, "volumes": pod["volumes"] + volumes}
+    (container,) = pod["containers"]
+    container["volumeMounts"] += mounts
+    container["args"] = [word.replace("0.0.0.0", "127.0.0.1") for word in container["args"]]
+    container["readinessProbe"]["httpGet"]["host"] = "127.0.0.1"
     launcher["run_k8s_config"]["pod_spec_config"]["hostNetwork"] = True
     launcher["volumes"] += volumes
     launcher["volume_mounts"] += mounts

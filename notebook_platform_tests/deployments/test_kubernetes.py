@@ -2,13 +2,15 @@ import json
 import sqlite3
 import zipfile
 from contextlib import closing
+from dataclasses import replace
+from urllib.error import HTTPError
 
 import nbformat
 import pytest
 
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform_tests.deployments.cluster import apply, deployed, kubectl, manifests, slowly
-from notebook_platform_tests.projects import states
+from notebook_platform_tests.projects import free_port, states
 
 pytestmark = pytest.mark.kubernetes
 
@@ -24,6 +26,7 @@ connections: {shop: "sqlite:///shop.db"}
 accounts:
   reporting: {service_account: reporting}
 """
+OIDC_SECRET = "known-to-the-server-alone"
 LIMITS = """
 import os
 from pathlib import Path
@@ -38,7 +41,9 @@ assert shared.f_blocks * shared.f_frsize >= limit
 
 
 def write_project(sandbox):
-    sandbox.write("platform.yaml", PLATFORM)
+    # No provider listens there, which must stop neither the server nor a run.
+    oidc = f"issuer: 'http://127.0.0.1:{free_port()}', client_id: nbp, client_secret: {{env: OIDC_SECRET}}"
+    sandbox.write("platform.yaml", PLATFORM + f"access: {{oidc: {{{oidc}}}}}")
     sandbox.notebook(
         "extract.ipynb",
         LIMITS,
@@ -159,7 +164,7 @@ def fake_gpus():
 @pytest.fixture(scope="module")
 def cluster(module_sandbox, fake_gpus):
     write_project(module_sandbox)
-    with deployed(module_sandbox.root) as deployment:
+    with deployed(module_sandbox.root, OIDC_SECRET=OIDC_SECRET) as deployment:
         deployment.kubectl("create", "serviceaccount", "reporting")
         yield deployment
 
@@ -230,7 +235,9 @@ def test_the_web_ui_shows_a_notebook_that_a_pod_executed(cluster, sales):
 def test_a_repair_starts_pods_only_for_what_is_left(cluster, sales):
     repair = cluster.json("repair", sales["run_id"], "-p", "mended=yes")
     assert (repair["state"], states(repair)["page"]) == ("SUCCESS", "EXCLUDED")
-    assert set(pods_by_task(cluster, repair["run_id"])) == {"check"}
+    pods = pods_by_task(cluster, repair["run_id"])
+    assert set(pods) == {"check"}
+    assert "NBP_TOKEN" not in str(pods), "this worker is in the server's pod, and has the token"
     assert cluster.get("pods", "nbp/task=upload"), "a child workflow's task has a pod too"
 
 
@@ -263,8 +270,15 @@ def test_refused_unschedulable_and_killed_pods_are_reported_as_that(cluster):
     assert all(resource["cu"]["used"] == 0 for resource in cluster.json("compute"))
 
 
-def start_napping(cluster, compute=None):
-    run_id = cluster.launch("sleepy", compute)
+def test_the_server_is_closed_without_its_token(cluster):
+    stranger = replace(cluster, token="wrong")
+    for ask in (stranger.jobs, lambda: stranger.api("workflows/sleepy/runs", parameters={})):
+        with pytest.raises(HTTPError, match="401") as refusal:
+            ask()
+        refusal.value.close()
+
+
+def once_asleep(cluster, run_id):
     slowly(lambda: f"asleep-nbp-nap-{run_id[:8]}" in cluster.inside("ls", "/project"), "the nap")
     return run_id
 
@@ -273,8 +287,42 @@ def wait_until_no_task_pod_is_left(cluster, run_id):
     slowly(lambda: not cluster.get("pods", f"dagster/run-id={run_id},nbp/job"), "the pods to go")
 
 
-def test_cancelling_ends_the_pod_and_keeps_the_notebook(cluster):
-    run_id = start_napping(cluster)
+@pytest.fixture(scope="module")
+def napping(cluster):
+    """A run that the next three tests share. The last one ends it."""
+    return once_asleep(cluster, cluster.api("workflows/sleepy/runs", parameters={})["run_id"])
+
+
+def test_a_run_from_the_api_gets_pods_without_the_servers_secrets(cluster, napping):
+    pods = cluster.get("pods", f"dagster/run-id={napping}")
+    assert len(pods) == 2, "the run's and the task's"
+    private = ("NBP_TOKEN", cluster.token, OIDC_SECRET)
+    assert all(text in cluster.inside("env") for text in private)
+    for pod in pods:
+        variables = cluster.kubectl("exec", pod["metadata"]["name"], "--", "env")
+        assert "NBP_PROJECT=" in variables
+        assert not [text for text in private if text in variables + json.dumps(pod)]
+    assert not cluster.inside(
+        "grep", "-rlF", *(f"-e{text}" for text in private[1:]), "/project", codes=(1,)
+    )
+
+
+def test_a_run_outlives_the_server(cluster, napping):
+    def running():
+        pods = cluster.get("pods", f"dagster/run-id={napping}")
+        return {pod["metadata"]["uid"] for pod in pods if pod["status"]["phase"] == "Running"}
+
+    before = running()
+    cluster.kubectl("scale", "deploy/nbp-server", "--replicas=0")
+    slowly(lambda: not cluster.get("pods", "app=nbp-server"), "the server to stop")
+    cluster.kubectl("scale", "deploy/nbp-server", "--replicas=1")
+    cluster.connect()
+    assert cluster.api(f"runs/{napping}")["state"] == "RUNNING"
+    assert len(before) == 2 and running() == before
+
+
+def test_cancelling_ends_the_pod_and_keeps_the_notebook(cluster, napping):
+    run_id = napping
     cluster.inside("nbp", "cancel", run_id)
     run = cluster.result(run_id)
     assert (run["state"], states(run)) == ("CANCELED", {"nap": "CANCELED"})
@@ -285,7 +333,7 @@ def test_cancelling_ends_the_pod_and_keeps_the_notebook(cluster):
 
 
 def test_a_killed_run_worker_leaves_no_pod_and_no_share(cluster):
-    run_id = start_napping(cluster, {"resource": "light", "size": "medium"})
+    run_id = once_asleep(cluster, cluster.launch("sleepy", {"resource": "light", "size": "medium"}))
     assert [resource["cu"]["used"] for resource in cluster.json("compute")] == [0, 2, 0, 0, 0, 0]
     (worker,) = cluster.get("pods", f"dagster/run-id={run_id},!nbp/job")
 

@@ -8,6 +8,7 @@ from notebook_platform.backup.manifest import Manifest
 from notebook_platform.orchestration.runs import abandoned_runs
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.identity import note_identity
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.orchestration.state.locations import hand_over
 from notebook_platform.registry.project import Project
 
@@ -32,9 +33,10 @@ def take_over(project: Project, instance: dg.DagsterInstance, manifest: Manifest
     message = f"The project was restored from its backup of {manifest.taken:%F %T} UTC."
     for run in runs:
         instance.report_engine_event(message, run)
-        if tags.PROJECT in run.tags:
-            instance.add_run_tags(run.run_id, {tags.PROJECT: str(project.root)})
-        if not _awaits_scheduler(run):
+        if str(project.root) != manifest.root and _would_load_original(run):
+            reason = "The run would load its definitions from where the original has them."
+            instance.report_run_failed(run, reason)
+        elif not _awaits_scheduler(run):
             # The original may still run it. Resuming it would share its id, and so its pods, and
             # the observers would end its pods and its runs on an MLflow server.
             abandoned_runs.settle(project, instance, run, may_resume=False, is_observed=False)
@@ -43,6 +45,17 @@ def take_over(project: Project, instance: dg.DagsterInstance, manifest: Manifest
         for run_id in instance.get_run_ids():
             project.run_folder(run_id).mkdir(parents=True, exist_ok=True)
     return [run.run_id for run in runs]
+
+
+def _would_load_original(run: dg.DagsterRun) -> bool:
+    """Returns whether a run that has not begun is of a team's own `Definitions`.
+
+    It names their file, which names the project. Our own module takes the launcher's project.
+    """
+    if run.status in (_Status.STARTED, _Status.CANCELING) or run.job_code_origin is None:
+        return False
+    code = run.job_code_origin.repository_origin.code_pointer
+    return getattr(code, "module", None) != LOCATION_NAME
 
 
 def _awaits_scheduler(run: dg.DagsterRun) -> bool:

@@ -10,7 +10,7 @@ from notebook_platform.service import Platform
 from notebook_platform.service.backups import Backup, Restored
 
 _AFTERWARDS = {
-    "FAILED": "was under way, and is now FAILED. Continue it with `nbp repair {}`.",
+    "FAILED": "had not ended, and is now FAILED. Continue it with `nbp repair {}`.",
     "CANCELED": "was being canceled, and is now CANCELED.",
     "SUCCESS": "had finished its tasks, and is now a SUCCESS.",
     "QUEUED": "is queued, and starts when the scheduler does.",

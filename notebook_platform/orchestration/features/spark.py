@@ -8,6 +8,7 @@ from notebook_platform.orchestration.context import references
 from notebook_platform.orchestration.context.task_context import TaskContext
 from notebook_platform.orchestration.features import compute, managed_outputs, table_writes
 from notebook_platform.orchestration.features.recorder import recorder_of
+from notebook_platform.orchestration.state.identity import former_roots
 from notebook_platform.outputs.spark_host import SparkHost, make_archive
 from notebook_platform.runtime.integrations.spark.writes import MARK_KEY, MARK_PREFIX
 
@@ -31,6 +32,7 @@ def prepare(context: TaskContext, attempt: Attempt) -> None:
             "conf": {MARK_KEY: mark, **common["conf"]},
             "executors": compute.awaited_executors(context),
             "mark": mark,
+            "moves": dict.fromkeys(former_roots(run.project), str(run.project.root)),
             "journal": None if task.keep_writes else str(table_writes.journal_of(context)),
         }
 

@@ -107,6 +107,7 @@ def run(call: Call, statement: Statement, run_query: Callable[[str], Any]) -> An
     with locked(Path(driver.settings["folder"], "copy-into", name)):
         before = _history(call, copy)
         done = loaded_files.loaded(call.spark, detail.location, before)
+        done |= loaded_files.moved(done, driver.settings.get("moves", {}))
         new = [file for file in _listed(call, copy) if copy.is_forced or file not in done]
         rows = 0
         if new:

@@ -5,7 +5,7 @@ forgets old commits, so the lists are also copied to the table's folder.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -53,6 +53,16 @@ def _restored_version(parameters: Mapping[str, Any], history: Sequence[Mapping[s
     time = datetime.fromisoformat(parameters["timestamp"])
     earlier = (commit["version"] for commit in history if commit["timestamp"] <= time)
     return int(next(earlier, history[-1]["version"] - 1))
+
+
+def moved(files: Collection[str], moves: Mapping[str, str]) -> set[str]:
+    """Returns the present addresses of files that were loaded from a project's former folders."""
+    return {
+        f"file:{new}{file.removeprefix(f'file:{old}')}"
+        for old, new in moves.items()
+        for file in files
+        if file.startswith(f"file:{old}/")
+    }
 
 
 def loaded(spark: Any, location: str, history: Sequence[Mapping[str, Any]]) -> set[str]:

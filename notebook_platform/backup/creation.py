@@ -1,6 +1,8 @@
 """Writes a project's backup."""
 
 import os
+import shutil
+import sqlite3
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -142,7 +144,7 @@ class _Backup:
         buckets = list(self._buckets.values())
         capture = Capture(project, instance, self._mirror, self._folders, buckets, work / "runs")
         taken = capture.take(history)
-        self._copy_databases()
+        warnings = self._copy_databases()
         run_ids = history.run_ids()
         location = location_of(project, instance, records=False)
         others = (
@@ -158,6 +160,7 @@ class _Backup:
             storages=self._storages,
             other_runs=others,
             other_locations=list(location.others),
+            warnings=warnings,
         )
         self._add_instance_files(archive, manifest)
         for mirror, place in self._places.items():
@@ -174,21 +177,30 @@ class _Backup:
             )
         return manifest
 
-    def _copy_databases(self) -> None:
+    def _copy_databases(self) -> list[str]:
+        """Returns a warning for each that SQLite cannot read, which must not cost the backup."""
+        warnings = []
         for target, source in self._mirror.databases.items():
             file = Path(source)
             if file.exists() and Path(target).parent.is_dir():
                 discard(Path(target))
-                with sqlite_copies.named_errors(file), closing(sqlite_copies.connect(file)) as live:
-                    sqlite_copies.copy_database(live, Path(target))
+                try:
+                    with closing(sqlite_copies.connect(file)) as live:
+                        sqlite_copies.copy_database(live, Path(target))
+                except sqlite3.Error as error:
+                    shutil.copyfile(file, target)
+                    warnings.append(
+                        f"SQLite could not copy {file}, so only its bytes were: {error}."
+                    )
                 status = file.stat()
                 Path(target).chmod(stat.S_IMODE(status.st_mode) | stat.S_IRUSR)
                 os.utime(target, ns=(status.st_mtime_ns, status.st_mtime_ns))
         # MLflow's database is now later than the moment, and its artifacts must not be behind it.
         for environment in self._environments:
             source = str(environment.folder / "mlflow" / "artifacts")
-            target = self._work / "state" / os.path.relpath(source, self._project.state)
-            self._mirror.update(source, str(target), Kind.PLAIN)
+            held = self._work / "state" / os.path.relpath(source, self._project.state)
+            self._mirror.update(source, str(held), Kind.PLAIN)
+        return warnings
 
     def _other_runs(self, run_ids: list[str]) -> list[str]:
         known = {folder.name for folder in self._project.runs.glob("*")}
@@ -199,7 +211,7 @@ class _Backup:
 
     def _original_places(self) -> dict[str, str]:
         targets = {source: target for source, (target, _) in self._folders.items()}
-        found = {}
+        found: dict[str, str] = {}
         for source, target in (targets | self._mirror.followed).items():
             mirror = next(one for one in self._places if Path(target).is_relative_to(one))
             parts = Path(self._places[mirror], Path(target).relative_to(mirror)).parts

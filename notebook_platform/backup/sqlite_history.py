@@ -18,7 +18,13 @@ from notebook_platform.backup.sqlite_copies import (
 )
 from notebook_platform.dagster_compat.storages import EVENTS_TABLE, USUAL_FILES, SqliteFiles
 
-_ENDED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED)
+_Status = dg.DagsterRunStatus
+_AT_REST = (_Status.QUEUED, _Status.SUCCESS, _Status.FAILURE, _Status.CANCELED)
+_STATUS_EVENTS = (
+    f"FROM {EVENTS_TABLE} WHERE run_id = ? AND dagster_event_type LIKE 'PIPELINE%' "
+    "AND dagster_event_type != 'PIPELINE_DEQUEUED'"
+)
+"""Selects the changes of a run's status, which the shared log has too."""
 
 
 class SqliteHistory(HistoryCopy):
@@ -32,7 +38,7 @@ class SqliteHistory(HistoryCopy):
         self._lockers: list[sqlite3.Connection] = []
         self._readers: dict[Path, sqlite3.Connection] = {}
         self._last_events: dict[str, int] = {}
-        """Where the log of each unfinished run ended. A log only grows, so it is cut there."""
+        """Where the log of each run under way ended. A log only grows, so it is cut there."""
 
     def _lock(self) -> None:
         for file in self._files:
@@ -56,7 +62,8 @@ class SqliteHistory(HistoryCopy):
                 self._readers[file] = connect(file)
                 begin_reading(self._readers[file])
         unfinished = self._readers[self._files.runs].execute(
-            "SELECT run_id FROM runs WHERE status NOT IN (?, ?, ?)", [one.value for one in _ENDED]
+            "SELECT run_id FROM runs WHERE status NOT IN (?, ?, ?, ?)",
+            [one.value for one in _AT_REST],
         )
         self._last_events = {run_id: self._last_event(run_id) for (run_id,) in unfinished}
 
@@ -75,7 +82,7 @@ class SqliteHistory(HistoryCopy):
         ]
 
     def write(self, archive: ArchiveWriter, work: Path, others: Collection[str]) -> list[TableDump]:
-        run_ids, copy = self.run_ids(), work / "history.db"
+        run_ids, queued, copy = self.run_ids(), self._queued(), work / "history.db"
 
         def add(place: Path) -> None:
             archive.add_file(f"{INSTANCE}/{place}", copy)
@@ -93,11 +100,29 @@ class SqliteHistory(HistoryCopy):
                 with closing(connect(file)) as reader:
                     copy_database(reader, copy)
                 if last:
-                    with closing(connect(copy)) as log:
-                        log.execute(f"DELETE FROM {EVENTS_TABLE} WHERE id > ?", [last])
+                    _cut(copy, "id > ?", last)
+                elif run_id in queued:
+                    next_change = f"SELECT id {_STATUS_EVENTS} ORDER BY id LIMIT 1 OFFSET ?"
+                    _cut(copy, f"id >= ({next_change})", run_id, queued[run_id])
             add(USUAL_FILES.events_of(run_id))
         return []
+
+    def _queued(self) -> dict[str, int]:
+        """Returns how often each queued run had changed its status.
+
+        A queue can be too long to open each run's log within a pause.
+        """
+        events, runs = self._readers[self._files.events], self._readers[self._files.runs]
+        found = runs.execute("SELECT run_id FROM runs WHERE status = ?", [_Status.QUEUED.value])
+        count = f"SELECT count(*) {_STATUS_EVENTS}"
+        return {row[0]: events.execute(count, row).fetchone()[0] for row in found}
 
     def close(self) -> None:
         while self._readers:
             self._readers.popitem()[1].close()
+
+
+def _cut(log: Path, condition: str, *arguments: object) -> None:
+    with closing(connect(log)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.execute(f"DELETE FROM {EVENTS_TABLE} WHERE {condition}", arguments)

@@ -10,10 +10,15 @@ def new_database():
     """Makes an empty PostgreSQL database at each call, and gives its address."""
     names = (f"db{number}" for number in count())
     with postgres_server() as server:
+        # Dagster connects for each query, and SCRAM would be half the cost of these tests.
+        login = ("-h", "127.0.0.1", "-p", server.port, "-U", "dagster")
+        change = f"SET password_encryption = md5; ALTER ROLE dagster PASSWORD '{server.password}'"
+        (server.folder / "data/pg_hba.conf").write_text("host all all 127.0.0.1/32 md5\n")
+        server.call("psql", *login, "-c", "SELECT pg_reload_conf()", "-c", change)
 
         def make():
             name = next(names)
-            server.call("createdb", "-h", "127.0.0.1", "-p", server.port, "-U", "dagster", name)
+            server.call("createdb", *login, name)
             return f"{server.url.rpartition('/')[0]}/{name}"
 
         yield make

@@ -215,3 +215,10 @@ def test_a_database_in_use_is_copied_with_just_its_commits(sandbox):
     assert [one.name for one in copy.root.glob("own.*")] == ["own.data"]
     with closing(sqlite3.connect(copy.root / "own.data")) as database:
         assert database.execute("SELECT n FROM t").fetchall() == [(1,)]
+
+
+def test_a_damaged_database_is_taken_as_it_is_and_named(sandbox):
+    file = sandbox.write("broken.db", "SQLite format 3\0" + "x" * 200)
+    copy, restored = copy_of(sandbox)
+    assert (copy.root / "broken.db").read_bytes() == file.read_bytes()
+    assert f"SQLite could not copy {file}" in restored.warnings[0]

@@ -8,12 +8,14 @@ from itertools import count
 
 import dagster as dg
 import pytest
+from dagster._core.remote_origin import RemoteJobOrigin
 from deltalake import DeltaTable
 from pyarrow.parquet import read_table
 
 from notebook_platform.backup import capture, history
 from notebook_platform.backup.sqlite_copies import connect
 from notebook_platform.base.atomic import discard, write_file
+from notebook_platform.dagster_compat.runs import repository_origin
 from notebook_platform.orchestration.state.instance import instance_in, open_instance
 from notebook_platform.outputs.retention import Policy, output_garbage
 from notebook_platform.service import NbpError, Platform
@@ -99,11 +101,17 @@ def test_what_happens_after_the_moment_does_not_reach_the_copy(sandbox, monkeypa
     with open_instance(sandbox.project) as instance:
         run, failed = add_run(instance), add_run(instance, dg.DagsterRunStatus.FAILURE)
         instance.report_engine_event("Before", run)
+        origin = RemoteJobOrigin(repository_origin("here"), "job")
+        queued, change = add_run(instance, remote_job_origin=origin), dg.DagsterEvent
+        instance.report_dagster_event(
+            change("PIPELINE_ENQUEUED", "job", message="In"), queued.run_id
+        )
         journal = sandbox.write(f".nbp/runs/{failed.run_id}/tasks/w/t/writes-0/1.json", "{}")
 
         def take_and_go_on(*arguments):
             moment = take(*arguments)
             instance.report_engine_event("After", run)
+            instance.report_run_canceled(queued)
             add_run(instance)
             publish(catalog, [2])
             Platform(sandbox.root).outputs.clean(keep=1, older_than="0s")
@@ -125,7 +133,11 @@ def test_what_happens_after_the_moment_does_not_reach_the_copy(sandbox, monkeypa
     assert (copy.root / ".nbp/files/watermark").read_text() == "1"
     assert all((copy.root / one.relative_to(sandbox.root)).exists() for one in (landed, journal))
     with open_instance(copy.project) as instance:
-        assert set(instance.get_run_ids()) == {run.run_id, failed.run_id}
+        assert set(instance.get_run_ids()) == {run.run_id, failed.run_id, queued.run_id}
+        assert [one.message[:11] for one in instance.all_logs(queued.run_id)] == [
+            "In",
+            "The project",
+        ]
         messages = [one.message for one in instance.all_logs(run.run_id)]
     assert "Before" in messages and "After" not in messages
     assert restored.warnings == [

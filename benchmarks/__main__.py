@@ -9,13 +9,14 @@ import tempfile
 import time
 import venv
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
-from benchmarks import ingestion, outputs
+from benchmarks import ingestion, outputs, server
 from benchmarks.earlier import at_commit
 from benchmarks.measuring import (
     Command,
@@ -143,14 +144,34 @@ def tick(bench: Bench) -> Iterator[Row]:
         port = probe.getsockname()[1]
     stamps = clock.folder / "stamps"
     stamps.touch()
-    server = Command(clock.folder, ("nbp", "dev", "--port", str(port))).start()
+    dev = Command(clock.folder, ("nbp", "dev", "--port", str(port))).start()
     # The first tick can fall due while the daemon is still starting.
-    while len(delays := stamps.read_text().split()[1:]) < 2 and server.poll() is None:
+    while len(delays := stamps.read_text().split()[1:]) < 2 and dev.poll() is None:
         time.sleep(1)
-    server.terminate()
-    server.wait()
+    dev.terminate()
+    dev.wait()
     delay = statistics.median(map(float, delays))
     yield "From a schedule's tick to the first cell", f"{delay:.3g} s", "", "", ""
+
+
+def api(bench: Bench) -> Iterator[Row]:
+    served = Bench(bench.folder.with_name("served"))
+    with server.serving(served) as (ours, stock):
+        times = server.in_turns([partial(one.ask, server.RUNS_PAGE) for one in (ours, stock)], 500)
+        yield grows("The UI's request for its Runs page, against no gate", *times, 1.05)
+        times = server.in_turns([partial(one.ask, "{version}") for one in (ours, stock)], 2000)
+        yield "The smallest request, likewise", *(f"{one:.3g} s" for one in times), "", ""
+        paths = ("/api/v1/runs", "/api/v1/runs?workflow=served")
+        listings = [partial(ours.send, "GET", path) for path in paths]
+        server.fill_history(served, 500)
+        few = server.in_turns(listings, 40)
+        server.fill_history(served, 50_000)
+        many = server.in_turns(listings, 40)
+        yield grows("Listing runs through the API among 50,000, against 500", many[0], few[0], 1.5)
+        yield grows("The same, for one workflow", many[1], few[1], 1.5)
+        start = partial(ours.send, "POST", "/api/v1/workflows/served/runs")
+        times = server.in_turns([start, stock.launch], 50)
+        yield grows("Starting a run through the API, against Dagster's GraphQL", *times, 1)
 
 
 def windows(bench: Bench) -> Iterator[Row]:
@@ -195,9 +216,9 @@ def spark(bench: Bench) -> Iterator[Row]:
 def ingest(bench: Bench) -> Iterator[Row]:
     # As this process's child, the server would be waited for after each command.
     adopt_orphans(is_on=False)
-    with postgres_server() as server:
+    with postgres_server() as database:
         adopt_orphans()
-        copies = ingestion.Ingestions(Bench(bench.folder.with_name("ingest")), server.url)
+        copies = ingestion.Ingestions(Bench(bench.folder.with_name("ingest")), database.url)
         large, small = copies.ours("large"), copies.ours("small")
         bare = ("ADBC", "ConnectorX", "DuckDB's scanner")
         ours, *theirs = in_turns([large, *(copies.peer(one, "large") for one in bare)], 3)
@@ -233,7 +254,7 @@ def ray(bench: Bench) -> Iterator[Row]:
 
 
 def main() -> None:
-    of_runs = (task, start, team, fan, growth, registry, validate, memory, tick)
+    of_runs = (task, start, team, fan, growth, registry, validate, memory, tick, api)
     groups = {one.__name__: one for one in (*of_runs, windows, checks, merge, spark, ingest, ray)}
     adopt_orphans()
     with tempfile.TemporaryDirectory() as folder:

@@ -76,7 +76,7 @@ class WebUi:
             named = {name.replace("_", "-"): value for name, value in headers.items()}
             connection.request(method, path, body, self.headers | named)
             answer = connection.getresponse()
-            return answer.status, answer.headers, answer.read().decode()
+            return answer.status, answer.headers, answer.read().decode(errors="replace")
 
     def job_names(self):
         assert self.process.poll() is None, "The server has ended"

@@ -14,6 +14,7 @@ from notebook_platform.registry.states import RunState
 from notebook_platform.registry.values import to_text
 from notebook_platform.registry.windows import Span, windows_from_to
 from notebook_platform.service.base import Service, ServiceModel, Undumped, as_parameters, as_texts
+from notebook_platform.service.foreground import Foreground
 from notebook_platform.service.records import with_records
 from notebook_platform.service.requests import BackfillRequest
 from notebook_platform.service.run_models import Run
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from notebook_platform.orchestration.runs.backfills import Backfill
     from notebook_platform.orchestration.runs.replay import WindowOrder
     from notebook_platform.outputs.environments import ActiveEnvironment
-    from notebook_platform.service.runs import Foreground
 
 
 class BackfillResult(ServiceModel):
@@ -79,7 +79,7 @@ def run_backfill(
     act: "Act",
     name: str,
     request: BackfillRequest,
-    foreground: "Foreground",
+    foreground: Foreground,
     start_window: Callable[..., Run],
     *,
     replay: bool,

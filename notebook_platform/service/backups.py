@@ -4,6 +4,9 @@ import os
 from datetime import datetime
 from pathlib import Path
 
+from notebook_platform.access import audit
+from notebook_platform.access.roles import Action, local_actor
+from notebook_platform.registry.project import Project
 from notebook_platform.service.base import Service, ServiceModel
 
 
@@ -48,7 +51,8 @@ class Backups(Service):
 
         path = self.working_folder / Path(file).expanduser()
         path = Path(os.path.realpath(path.parent), path.name)
-        with self._instance() as instance:
+        with self._acting(Action.BACK_UP, str(path)) as act, self._instance() as instance:
+            act.on()
             manifest, files = create_backup(self._project, instance, path)
         return Backup(file=path, files=files, bytes=path.stat().st_size, **dict(manifest))
 
@@ -70,6 +74,8 @@ def restore(
 
     path, root = _whole(file), _whole(folder)
     done = restore_backup(path, root, postgres_url, _whole(dagster_home) if dagster_home else None)
+    entry = audit.entry_by(local_actor(), Action.RESTORE.label, target=str(path))
+    audit.append(Project(root), entry)
     states = {"FAILURE": "FAILED", "NOT_STARTED": "QUEUED"}
     unfinished = [
         UnfinishedRun(

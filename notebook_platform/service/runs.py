@@ -24,6 +24,7 @@ from notebook_platform.service.base import (
     require_positive,
 )
 from notebook_platform.service.debug import DebugNotebook, write_debug_notebook
+from notebook_platform.service.foreground import Foreground as Foreground
 from notebook_platform.service.launches import planned_repair, planned_run, run_acted_on, stored_run
 from notebook_platform.service.logs import AttemptLog, PrintedText, followed, logs_of
 from notebook_platform.service.records import with_records
@@ -42,20 +43,6 @@ if TYPE_CHECKING:
     from notebook_platform.service.diff.models import RunDiff
 
 P = ParamSpec("P")
-
-
-class Foreground:
-    """Makes the calling process the run's worker, for a program that does nothing else.
-
-    The worker forks, takes over SIGINT and SIGTERM, and may write to standard error.
-    """
-
-    def execute(self, start: Callable[[], RunResult]) -> RunResult:
-        """Executes one run. Override it to show progress."""
-        return start()
-
-    def window_ended(self, window: str, outcome: Run | str) -> None:
-        """Receives a backfill's run that had a process of its own, or the reason for none."""
 
 
 _NEW_PROCESS = Foreground()

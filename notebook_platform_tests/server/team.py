@@ -12,7 +12,7 @@ environments:
 """
 WORKFLOW = """
 parameters: {{n: 1}}
-window: {{every: day, start: 2024-01-01, end: 2024-01-03}}
+window: {{every: day, start: 2024-01-01, end: 2024-01-03, timezone: UTC}}
 max_concurrent_runs: 3
 schedules:
   - {{name: in_dev, cron: "0 3 29 2 *", environment: dev}}

@@ -189,7 +189,7 @@ UI = [
     ("operator", "stopSensor", lambda t: {"id": t.state_id("sales__files")}),
     ("operator", "startSensor", lambda t: {"sensorSelector": SENSOR}),
     ("operator", "resetSensor", lambda t: {"sensorSelector": SENSOR}),
-    ("operator", "sensorDryRun", lambda t: {"selectorData": SENSOR}),
+    ("operator", "sensorDryRun", lambda t: {"selectorData": SENSOR, "cursor": None}),
     ("editor", "setSensorCursor", lambda t: {"sensorSelector": SENSOR}),
     ("editor wide", "reportRunlessAssetEvents", lambda t: {"eventParams": {"eventType": "ASSET_OBSERVATION", "assetKey": {"path": ["outside"]}}}),
     ("editor wide", "reportAssetCheckEvaluations", lambda t: {"eventParams": {"assetKey": {"path": ["outside"]}, "checkName": "a", "passed": True}}),
@@ -367,6 +367,12 @@ def test_a_launch_cannot_get_round_its_limits(team, people):
             run_config=config("dev", notebook_parameters={"database": "prod"})
         ),
         "with any code": execution(run_config=config("dev"), **{"nbp/version": "some-branch"}),
+        "into any folder": execution(
+            run_config={
+                "resources": config("dev")["resources"]
+                | {"io_manager": {"config": {"base_dir": "elsewhere"}}}
+            }
+        ),
         "in any pod": execution(run_config=config("dev"), **{"dagster-k8s/config": "{}"}),
         "as another account": execution(
             run_config=config("dev"), **{".dagster/nbp_callers_account": "x"}

@@ -9,11 +9,11 @@ import dagster as dg
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from notebook_platform.base.errors import NbpError
+from notebook_platform.dagster_compat.outages import is_outage
 from notebook_platform.server.api import administration, outputs, runs, schedules, workflows
 from notebook_platform.server.gate import API, MAX_API_BYTES, too_large
 from notebook_platform.server.problems import Problem, response_to, worded
@@ -75,8 +75,8 @@ async def _unrouted(request: Request, error: HTTPException) -> Response:
 
 async def _failed(request: Request, error: Exception) -> Response:
     # The error's own text may hold a password. Starlette logs it.
-    if isinstance(error, OperationalError) or isinstance(error.__cause__, OperationalError):
-        text = "The database does not answer. Try again later; /healthz tells when it is back."
+    if is_outage(error):
+        text = "The database does not answer, or the disk is full. Try again later."
         return worded("Unavailable", request.scope["path"], text).response(
             HTTPStatus.SERVICE_UNAVAILABLE
         )

@@ -1,9 +1,9 @@
 """The routes of runs and backfills."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from notebook_platform.base.errors import NotFound
 from notebook_platform.server.api.shared import (
@@ -22,6 +22,11 @@ from notebook_platform.service.run_models import Run, RunSummary
 from notebook_platform.service.submissions import QueuedBackfill
 
 router = APIRouter(tags=["runs"])
+
+
+def _giving(media_type: str) -> dict[int | str, dict[str, Any]]:
+    # As the route's response class, the type would also be documented for its errors.
+    return {200: {"content": {media_type: {}}}}
 
 
 @router.post("/workflows/{name}/runs", response_model=Run, status_code=201)
@@ -82,7 +87,7 @@ def list_logs(call: Call, run: Name, window: Slice, task: OptionalWord = None) -
     return call.slice(call.platform.runs.logs(run, task), window)
 
 
-@router.get("/runs/{run}/log", response_class=PlainTextResponse)
+@router.get("/runs/{run}/log", response_class=Response, responses=_giving("text/plain"))
 def read_log(
     call: Call,
     run: Name,
@@ -97,7 +102,7 @@ def read_log(
     raise NotFound(f'"{task}" has no log of "{attempt}". The run\'s /logs lists its attempts.')
 
 
-@router.get("/runs/{run}/report", response_class=HTMLResponse)
+@router.get("/runs/{run}/report", response_class=Response, responses=_giving("text/html"))
 def report_run(call: Call, run: Name, hide_code: bool = False) -> Response:
     """Gives the run as one HTML page."""
     page = call.platform.runs.report_page(run, hide_code=hide_code)

@@ -16,6 +16,7 @@ from notebook_platform.base.errors import Forbidden
 from notebook_platform.dagster_compat import graphql_schema
 from notebook_platform.dagster_compat.backfills import PartitionBackfill
 from notebook_platform.orchestration.state import subjects, tags
+from notebook_platform.registry.names import SETTINGS_SUFFIX
 from notebook_platform.server.ui.subjects import Caller
 from notebook_platform.server.ui.tags import Kind, kind_of, tag_lists
 from notebook_platform.service.launch_roles import check_launch
@@ -122,6 +123,8 @@ def _check(
     if workflow is None:
         act.on(EVERYTHING)
         return EVERYTHING
+    if _configures_dagster(config):
+        act.on(needs=Action.ADMINISTER)
     subject = subjects.launch_subject(caller.project, workflow, config)
     version = run_tags.get(tags.VERSION)
     is_inherited = parent is not None and parent.tags.get(tags.VERSION) == version
@@ -130,3 +133,17 @@ def _check(
     names = {name for values in given if isinstance(values, Mapping) for name in values}
     check_launch(caller.project, act, subject, names, None if is_inherited else version)
     return subject
+
+
+def _configures_dagster(config: Mapping[str, Any]) -> bool:
+    """Returns whether a run config sets more than workflows' settings, such as where files go."""
+
+    def has_value(part: Any) -> bool:
+        return any(map(has_value, part.values())) if isinstance(part, Mapping) else part is not None
+
+    rest = {key: part for key, part in config.items() if key != "loggers"}
+    if isinstance(resources := rest.get("resources"), Mapping):
+        rest["resources"] = {
+            k: one for k, one in resources.items() if not str(k).endswith(SETTINGS_SUFFIX)
+        }
+    return has_value(rest)

@@ -12,6 +12,7 @@ from notebook_platform.access.audit import Act, acting
 from notebook_platform.access.roles import ANYTHING, Action
 from notebook_platform.base.errors import Forbidden
 from notebook_platform.dagster_compat import graphql_schema
+from notebook_platform.orchestration.automation import upkeep
 from notebook_platform.registry.project import Project
 from notebook_platform.server.ui.launches import launching
 from notebook_platform.server.ui.subjects import Caller
@@ -37,13 +38,18 @@ def _backfill(caller: Caller, act: Act, arguments: Arguments) -> None:
 
 def _selected(caller: Caller, act: Act, arguments: Arguments) -> None:
     (selector,) = (value for value in arguments.values() if isinstance(value, Mapping))
-    act.entry.target = name = selector.get("scheduleName", selector.get("sensorName"))
-    act.on(caller.of_instigator(selector["repositoryLocationName"], name))
+    name = selector.get("scheduleName", selector.get("sensorName"))
+    _instigators(caller, act, [(selector["repositoryLocationName"], name)])
 
 
 def _stopped(caller: Caller, act: Act, arguments: Arguments) -> None:
-    found = list(graphql_schema.instigators_to_stop(caller.context, arguments))
-    act.entry.target = ", ".join(name for _, name in found)
+    _instigators(caller, act, list(graphql_schema.instigators_to_stop(caller.context, arguments)))
+
+
+def _instigators(caller: Caller, act: Act, found: list[tuple[str, str]]) -> None:
+    act.entry.target = ", ".join(names := [name for _, name in found])
+    if upkeep.NAME in names:
+        act.on(needs=Action.ADMINISTER)
     act.on(*(caller.of_instigator(*one) for one in found))
 
 

@@ -43,6 +43,8 @@ class Reader:
         )
 
     def resolve(self, stock: Any, parent: Any, info: Any, **arguments: Any) -> Any:
+        if info.parent_type is info.schema.mutation_type:
+            return stock(parent, info, **arguments)
         if info.parent_type is info.schema.query_type:
             if not self.sees_arguments(arguments):
                 return self._refused(

@@ -47,11 +47,7 @@ def entry_by(actor: Actor, action: str, **facts: str | None) -> AuditEntry:
 def append(project: Project, entry: AuditEntry) -> None:
     """Adds an entry. One that cannot be stored goes to standard error, and stops no action."""
     entry.time = datetime.now(UTC)
-    texts = {name: one for name in ("target", "detail") if (one := getattr(entry, name))}
-    printable = {
-        name: one[:_TEXT_LENGTH].encode(errors="replace").decode() for name, one in texts.items()
-    }
-    line = dump_record(entry.model_copy(update=printable).model_dump(mode="json")).encode() + b"\n"
+    line = dump_record({name: _storable(one) for name, one in entry}).encode() + b"\n"
     try:
         folder = project.state / "audit"
         folder.mkdir(exist_ok=True)
@@ -65,6 +61,15 @@ def append(project: Project, entry: AuditEntry) -> None:
         # A run must still be stoppable when the disk is full.
         message = "The audit log did not take this entry (%s): %s"
         logging.getLogger(__name__).error(message, error.strerror, line.decode().strip())
+
+
+def _storable(value: object) -> object:
+    # Whoever is refused chooses some of these texts.
+    if isinstance(value, str):
+        return value[:_TEXT_LENGTH].encode(errors="replace").decode()
+    if isinstance(value, list):
+        return list(map(_storable, value))
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def entries(

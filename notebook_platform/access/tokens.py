@@ -50,15 +50,15 @@ def private_secret(project: Project, name: str) -> str:
     """Returns the random text in a file that only this user can read, made on first use."""
     file = access_folder(project) / name
     try:
+        if file.exists() and not os.access(file, os.R_OK):
+            # Another member of a shared project has served it.
+            file = file.with_name(f"{name}.{os.geteuid()}")
         if not file.exists():
             with suppress(FileExistsError):
                 write_file(file, secrets.token_hex(32), mode=0o600, durable=True, exclusive=True)
         text = file.read_text("utf-8").strip()
     except OSError as error:
-        raise NbpError(
-            f"Cannot use {file}: {error.strerror}. Run the server as that file's owner, or delete "
-            "it to have a new one made."
-        ) from None
+        raise NbpError(f"Cannot use {file}: {error.strerror}. Make its folder writable.") from None
     if not text:
         raise NbpError(f"{file} is empty. Delete it, and a new one is made.")
     return text

@@ -11,10 +11,8 @@ from notebook_platform.base.errors import ErrorCode, TaskError
 from notebook_platform.execution.attempt import Attempt
 from notebook_platform.execution.processes.warm_kernels import inherited_variables
 from notebook_platform.registry.environment_secrets import secret_sources
-from notebook_platform.registry.project import TOKEN_VARIABLE
 
 _NEVER_INHERITED = {
-    TOKEN_VARIABLE,
     # These carry the run's config or the instance's, or are dagster-k8s's name for its password.
     "DAGSTER_COMPRESSED_EXECUTE_STEP_ARGS",
     "DAGSTER_EXECUTE_STEP_ARGS",

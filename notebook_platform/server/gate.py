@@ -106,6 +106,10 @@ class Gate:
             refusal = _refusal(
                 path, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "TooLarge", too_large(limit)
             )
+        if not refusal and via == "api" and "\n" in path:
+            # No pattern of a route matches it, not even that of the API as a whole.
+            text = "The path holds a line break. Remove it."
+            refusal = _refusal(path, HTTPStatus.NOT_FOUND, "NotFound", text)
         if refusal:
             await _answer(refusal, scope, receive, send)
         elif scope["type"] == "websocket":

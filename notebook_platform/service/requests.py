@@ -1,10 +1,11 @@
 """The options of a run, a repair and a backfill, as the API takes them in a request's body."""
 
 import datetime
+import json
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from notebook_platform.service.base import ServiceModel
 
@@ -19,6 +20,16 @@ class Request(ServiceModel):
         populate_by_name=True,
         defer_build=False,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_text(cls, data: Any) -> Any:
+        # JSON can spell half of a surrogate pair, which no file or database can hold.
+        try:
+            json.dumps(data, ensure_ascii=False, default=str, skipkeys=True).encode()
+        except UnicodeEncodeError:
+            raise ValueError("It holds half of a character") from None
+        return data
 
 
 class RunRequest(Request):

@@ -102,3 +102,16 @@ def test_changes_are_logged_and_looks_are_not(sandbox):
         ("files.write", "failed", "python", "copy to https://..."),
         ("files.write", "allowed", "python", "copy to dbfs:/a.txt"),
     ]
+
+
+def test_a_task_inherits_neither_the_token_nor_the_clients_secret(sandbox):
+    oidc = "{issuer: 'https://login.example.com', client_id: a, client_secret: {env: OIDC_SECRET}}"
+    sandbox.write("platform.yaml", f"access: {{oidc: {oidc}}}")
+    sandbox.notebook(
+        "a.ipynb",
+        "import os\nassert not {'NBP_TOKEN', 'OIDC_SECRET'} & os.environ.keys()",
+        "assert 'NBP_TOKEN' not in open('/proc/self/environ').read()",
+    )
+    run = sandbox.json("run", "a.ipynb", env={"NBP_TOKEN": "a-token", "OIDC_SECRET": "a-secret"})
+    [entry] = Platform(sandbox.root).audit.list()
+    assert (entry.action, entry.via, entry.target) == ("run.start", "cli", run["run_id"])

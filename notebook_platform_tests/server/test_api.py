@@ -9,7 +9,7 @@ import pytest
 
 from notebook_platform.server.credentials import TRIES_PER_MINUTE
 from notebook_platform.server.gate import MAX_API_BYTES
-from notebook_platform_tests.projects import Sandbox, free_port, wait_for
+from notebook_platform_tests.projects import Sandbox, free_port, states, wait_for
 from notebook_platform_tests.server.team import write_project
 from notebook_platform_tests.web_ui import serving
 
@@ -139,6 +139,27 @@ def test_a_retried_start_gives_the_same_run(ui):
     assert ui.ended(others)["parameters"] == {"n": "1000"}
 
 
+def test_a_number_that_no_float_holds_arrives_whole(ui):
+    run = ui.ended(ui.start("wages", parameters={"n": 10**400}, scratch=True))
+    assert (run["parameters"], bool(run["scratch"])) == ({"n": str(10**400)}, True)
+
+
+def test_an_operator_runs_a_published_version_and_a_start_sees_the_latest_file(ui):
+    file = ui.get("/workflows/wages/file")
+    version = ui.api("POST", "/workflows/wages/versions").json()["version"]
+    text = file["text"].replace("name: count,", "name: renamed,")
+    saved = ui.api(
+        "PUT", "/workflows/wages/file", {"text": text, "revision": file["revision"]}
+    ).json()
+    operator = ui.with_role("pinned", "operator")
+    runs = [operator.start("wages", version=version), operator.start("wages")]
+    ended = [states(ui.ended(run)) for run in runs]
+    assert ui.api(
+        "PUT", "/workflows/wages/file", {"text": file["text"], "revision": saved["revision"]}
+    ).ok
+    assert ended == [{"count": "SUCCESS"}, {"renamed": "SUCCESS"}]
+
+
 def test_errors_have_a_code_a_place_and_a_remedy(ui, module_sandbox):
     def refusal(method, path, body=None, **options):
         answer = ui.api(method, path, body, **options)
@@ -155,6 +176,8 @@ def test_errors_have_a_code_a_place_and_a_remedy(ui, module_sandbox):
     assert refusal("POST", start, {"compute": {"json": "platform.yaml"}})[0] == 422
     assert refusal("POST", start, data={"environment": "prod"}) == (422, "BadInput", "body")
     assert refusal("PUT", start)[0] == 405
+    assert refusal("POST", start, {"version": "\ud800"})[0] == 422
+    assert refusal("GET", "/runs/a%0Ab")[0] == 404
     large = json.dumps({"parameters": {"n": "1" * MAX_API_BYTES}}).encode()
     kind = {"Content-Type": "application/json"}
     for body in (large, iter([large[:10], large[10:]])):

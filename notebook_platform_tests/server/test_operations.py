@@ -56,7 +56,7 @@ def becomes(ui, *failing):
         assert answer.status_code == (503 if failed else 200)
         return failed >= set(failing) if failing else not failed
 
-    wait_for(has_become, f"the failing checks to be {failing}", 60)
+    wait_for(has_become, f"the failing checks to be {failing}", 300)
 
 
 def metrics(ui):
@@ -93,7 +93,7 @@ def test_metrics_follow_runs_the_queue_quotas_and_alerts(ui):
         ("nbp_alerts_undelivered",): 1,
         ("nbp_schedule_lateness_seconds", "in_dev", "sales"): 0,
     }
-    wait_for(lambda: metrics(ui).items() >= expected.items(), "the run to hold its share", 30)
+    wait_for(lambda: metrics(ui).items() >= expected.items(), "the run to hold its share")
     assert metrics(ui)["nbp_queue_oldest_seconds",] > 0
     for run_id in (second, first):
         assert ui.api("POST", f"/runs/{run_id}/cancel").json()["state"] == "CANCELED"

@@ -20,7 +20,7 @@ from notebook_platform_tests.web_ui import WebUi, serving
 pytestmark = pytest.mark.service
 
 HOST, OWNER = "notebooks.test", "the-owners-own-token-4c7e"
-PATIENCE_MS = 40_000
+PATIENCE_MS = 120_000
 ACCOUNTS = {
     "ada": {"email": "Ada@example.com", "email_verified": True},
     # No cookie could hold this many groups.

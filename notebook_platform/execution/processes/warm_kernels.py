@@ -184,8 +184,10 @@ def _read_at_start(env: Mapping[str, str], python: TaskPython = PLATFORMS) -> di
 
 
 def inherited_variables() -> dict[str, str]:
-    """Returns this process's environment variables, with `PYTHONPATH` made absolute."""
+    """Returns this process's variables, without the server's token and with whole paths."""
     env = dict(os.environ)
+    # Neither a task nor the supervisor above it may have this.
+    env.pop("NBP_TOKEN", None)
     if entries := env.get("PYTHONPATH"):
         absolute = (str(Path(entry).absolute()) for entry in entries.split(os.pathsep))
         env["PYTHONPATH"] = os.pathsep.join(absolute)

@@ -1,6 +1,7 @@
 """Writes a workflow's run config, and reads it into a `RunContext`."""
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
@@ -234,6 +235,9 @@ def _config_value(name: str, parameter: Parameter, value: Any) -> Any:
         is_mistaken = default and default.value == argument.value and default.text != argument.text
         if is_mistaken or argument.text != repr(argument.value):
             return _stored(Plain(argument.text))
+    if parameter.takes_fractions and abs(argument.value or 0) > sys.float_info.max:
+        # Dagster would make a float of it.
+        return _stored(Plain(argument.text))
     is_text = parameter.type not in CONFIG_TYPES and argument.value is not None
     return argument.text if is_text else _stored(argument.value)
 

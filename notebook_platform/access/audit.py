@@ -3,7 +3,7 @@
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal
@@ -120,12 +120,23 @@ class Act:
 
 @contextmanager
 def acting(
-    project: Project, actor: Actor, action: Action, target: str | None = None
+    project: Project,
+    actor: Actor,
+    action: Action,
+    target: str | None = None,
+    about: Callable[[], Iterable[Subject]] = tuple,
 ) -> Iterator[Act]:
-    """Refuses an actor who has the action's role nowhere, and logs how the block ends."""
+    """Refuses an actor who has the action's role nowhere, and logs how the block ends.
+
+    The block names its own subjects. `about` gives them for the entry of one that never begins.
+    """
     act = Act(project, actor, action, target)
     try:
-        actor.require(action, ANYTHING)
+        if not actor.may(action, ANYTHING):
+            subjects: Iterable[Subject] = ()
+            with suppress(NbpError):
+                subjects = about()
+            act.on(*subjects, ANYTHING)
         yield act
     except BaseException as error:
         act.record("refused" if isinstance(error, Forbidden) else "failed")

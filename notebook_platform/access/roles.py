@@ -66,7 +66,7 @@ class Subject(NamedTuple):
     environment: str | None = None
 
     def in_words(self) -> str:
-        whole = "workflows" if self.workflow == ANY else "the whole project"
+        whole = "any workflow" if self.workflow == ANY else "the whole project"
         what = f'"{self.workflow}"' if self.workflow else whole
         if self.environment:
             return f'{what} in "{self.environment}"'
@@ -98,8 +98,8 @@ class Actor:
             if not self.may(action, subject):
                 held = "; ".join(map(grant_in_words, self.grants)) or "none"
                 raise Forbidden(
-                    f"{self.name} may not {action.words} {subject.in_words()}, which takes the "
-                    f"role {action.role} there (roles held: {held}). Ask an admin for it."
+                    f"{self.name} may not {action.words} {subject.in_words()}: that takes the "
+                    f"role {action.role} (roles held: {held}). Ask an admin for it."
                 )
 
 

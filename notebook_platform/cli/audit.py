@@ -9,7 +9,7 @@ from notebook_platform.service.audit import AuditEntry, AuditFilter
 
 
 @click.command()
-@click.option("--user", help="A person, `owner`, or `token:NAME`.")
+@click.option("--user", help="A person, a token's name, or `owner`.")
 @click.option("--action", help="An action such as run.start, or a kind such as run.")
 @click.option("--outcome", type=click.Choice(["allowed", "refused", "failed"]))
 @click.option("--workflow", metavar="NAME", help="Only what was done to this workflow.")

@@ -61,17 +61,21 @@ def checkout() -> Platform:
 
 def server() -> "RemotePlatform | None":
     """Returns the server that `NBP_URL` and `NBP_TOKEN` name, unless `-C` names a project."""
-    url, token = os.environ.get(URL_VARIABLE, "").strip(), os.environ.get(TOKEN_VARIABLE)
-    if not url or token is None or given_project_folder():
+    url, token = (os.environ.get(name) for name in (URL_VARIABLE, TOKEN_VARIABLE))
+    # A server gives its tasks NBP_URL and NBP_PROJECT, and no token.
+    is_in_server = token is None and os.environ.get(PROJECT_VARIABLE)
+    if url is None or is_in_server or given_project_folder() or (token is None and not url):
         return None
     # A CI job whose secret is missing must not run the workflow in its own checkout.
-    if not token.strip():
+    if not (token and token.strip() and url.strip()):
+        missing = TOKEN_VARIABLE if url.strip() else URL_VARIABLE
         raise NbpError(
-            "NBP_TOKEN is empty. Set it to a token, or unset it to work on this project."
+            f"{missing} is empty or not set. Set both NBP_URL and NBP_TOKEN to work on a server, "
+            "or unset both to work on this project."
         )
     from notebook_platform.service.remote import RemotePlatform
 
-    return RemotePlatform(url, token.strip())
+    return RemotePlatform(url.strip(), token.strip())
 
 
 def platform_or_server() -> "Platform | RemotePlatform":
@@ -84,7 +88,7 @@ def platform() -> Platform:
         command = click.get_current_context().find_root().invoked_subcommand
         raise NbpError(
             f"NBP_URL and NBP_TOKEN name a server, and `nbp {command}` works only in a project's "
-            f"own folder. Use the server's API, or for the project here write `nbp -C . {command}`."
+            f"own folder. Run it on the server, or for the project here write `nbp -C . {command}`."
         )
     return checkout()
 

@@ -28,6 +28,14 @@ def field_of(value: Any, name: str, info: Any) -> Any:
     return resolver(info) if resolver else getattr(value, name, None)
 
 
+def instigator_of(value: Any, info: Any) -> tuple[str, str]:
+    """Returns the location and the name of a schedule, a sensor, or the state of one."""
+    if type_name(value) == "InstigationState":
+        return field_of(value, "repositoryLocationName", info), field_of(value, "name", info)
+    remote = value._remote_schedule if type_name(value) == "Schedule" else value._remote_sensor
+    return remote.handle.location_name, remote.name
+
+
 def stored_run(value: Any) -> dg.DagsterRun | None:
     return value.dagster_run if type_name(value) == "Run" else None
 

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from notebook_platform.base.errors import Conflict, Forbidden, NbpError, NotFound, TaskError
 from notebook_platform.registry.findings import Diagnostic, RegistryError
 from notebook_platform.service.json_text import json_text
+from notebook_platform.service.remote.connection import ANY_REMEDY
 
 _KINDS = {
     Forbidden: (HTTPStatus.FORBIDDEN, "PermissionDenied"),
@@ -36,10 +37,7 @@ class Problem(BaseModel):
 def worded(code: str, place: str, text: str) -> Problem:
     """Returns the problem of a text whose first sentence is the cause, and the rest the remedy."""
     cause, *remedy = re.split(r"(?<=[.?])\s+(?=[A-Z`])", text, maxsplit=1)
-    return Problem(code=code, place=place, message=cause, remedy="".join(remedy) or DEFAULT_REMEDY)
-
-
-DEFAULT_REMEDY = "Change the request, and send it again."
+    return Problem(code=code, place=place, message=cause, remedy="".join(remedy) or ANY_REMEDY)
 
 
 def response_to(error: NbpError, place: str) -> Response:

@@ -32,7 +32,10 @@ class AuditFilter(Request):
 
     def passes(self, entry: AuditEntry) -> bool:
         return (
-            (self.user or entry.user).lower() == entry.user.lower()
+            (
+                not self.user
+                or entry.user.lower() in (self.user.lower(), f"token:{self.user.lower()}")
+            )
             and self.action in (None, entry.action, entry.action.partition(".")[0])
             and self.outcome in (None, entry.outcome)
             and self.workflow in (None, *entry.workflows)

@@ -1,6 +1,6 @@
 """Defines the base classes of the services and of the models that they return."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from notebook_platform.access.roles import Action, Actor, Subject, local_actor
+from notebook_platform.access.roles import ANY, Action, Actor, Subject, local_actor
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.json_values import native_value, strict_json_value
 from notebook_platform.registry.project import Project
@@ -55,10 +55,30 @@ class Service:
     def _project(self) -> Project:
         return Project(self.root)
 
-    def _acting(self, action: Action, target: str | None = None) -> "AbstractContextManager[Act]":
+    def _acting(
+        self,
+        action: Action,
+        target: str | None = None,
+        about: Callable[[], Iterable[Subject]] = tuple,
+    ) -> "AbstractContextManager[Act]":
         from notebook_platform.access.audit import acting
 
-        return acting(self._project, self.actor, action, target)
+        return acting(self._project, self.actor, action, target, about)
+
+    def _acting_on(
+        self,
+        action: Action,
+        workflow: str,
+        target: str | None = None,
+        environment: str | None = ANY,
+    ) -> "AbstractContextManager[Act]":
+        """Does as `_acting`, for a workflow as the caller has named it."""
+        named = Subject(workflow, ANY)
+        return self._acting(
+            action,
+            target,
+            lambda: [named if environment == ANY else self._subject(workflow, environment)],
+        )
 
     def _subject(self, workflow: str | None, environment: str | None) -> Subject:
         from notebook_platform.outputs.environments import environment_or_default

@@ -1,9 +1,10 @@
 """Checks a run or a repair against its workflow and the actor's roles, and plans it."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from notebook_platform.access.roles import Action, Subject
 from notebook_platform.base.errors import NbpError, NotFound
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
@@ -92,6 +93,17 @@ def stored_run(project: Project, instance: "dg.DagsterInstance", prefix: str) ->
     if run := instance.get_run_by_id(run_id := find_run(project, instance, prefix)):
         return run
     raise NotFound(f"The run {run_id} has been deleted.")
+
+
+def acting_on_run(service: Service, action: Action, run: str) -> "AbstractContextManager[Act]":
+    def about() -> list[Subject]:
+        from notebook_platform.orchestration.state.subjects import run_subjects
+
+        with service._instance() as instance:
+            project = service._project
+            return run_subjects(project, instance, stored_run(project, instance, run))
+
+    return service._acting(action, run, about)
 
 
 def run_acted_on(

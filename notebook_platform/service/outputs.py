@@ -160,7 +160,11 @@ class Outputs(Service):
         self, name: str, to: int | None = None, *, environment: str | None = None
     ) -> Rollback:
         """Publishes an earlier version's data again: by default, that before the current data."""
-        with self._acting(Action.ROLL_BACK, name) as act:
+
+        def about() -> list[Subject]:
+            return [_subject_of(Catalog(find_environment(self._project, environment)), name)]
+
+        with self._acting(Action.ROLL_BACK, name, about) as act:
             catalog = Catalog(find_environment(self._project, environment))
             act.on(Subject(ANY, catalog.environment.name))
             act.on(_subject_of(catalog, name))

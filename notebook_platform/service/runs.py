@@ -25,7 +25,13 @@ from notebook_platform.service.base import (
 )
 from notebook_platform.service.debug import DebugNotebook, write_debug_notebook
 from notebook_platform.service.foreground import Foreground as Foreground
-from notebook_platform.service.launches import planned_repair, planned_run, run_acted_on, stored_run
+from notebook_platform.service.launches import (
+    acting_on_run,
+    planned_repair,
+    planned_run,
+    run_acted_on,
+    stored_run,
+)
 from notebook_platform.service.logs import AttemptLog, PrintedText, followed, logs_of
 from notebook_platform.service.records import with_records
 from notebook_platform.service.report_files import ReportFile, write_report
@@ -126,7 +132,7 @@ class Runs(Service):
         request = RepairRequest.model_construct(
             parameters=parameters, current_packages=current_packages
         )
-        with self._acting(Action.REPAIR, run) as act, self._instance() as instance:
+        with acting_on_run(self, Action.REPAIR, run) as act, self._instance() as instance:
             plan = planned_repair(self, act, instance, run, request)
             return self._execute(instance, act, plan, foreground)
 
@@ -233,13 +239,13 @@ class Runs(Service):
         from notebook_platform.orchestration.runs.lookup import cancel_run
 
         project = self._project
-        with self._acting(Action.CANCEL, run) as act, self._instance() as instance:
+        with acting_on_run(self, Action.CANCEL, run) as act, self._instance() as instance:
             run_id = run_acted_on(project, act, instance, run).run_id
             return with_records(project, instance, cancel_run(project, instance, run_id))
 
     def delete(self, run: str) -> None:
         """Removes a run that has ended from the history. What it published stays."""
-        with self._acting(Action.DELETE_RUN, run) as act, self._instance() as instance:
+        with acting_on_run(self, Action.DELETE_RUN, run) as act, self._instance() as instance:
             found = run_acted_on(self._project, act, instance, run)
             if not found.is_finished:
                 raise Conflict(f"The run {found.run_id} has not ended. Cancel it first.")

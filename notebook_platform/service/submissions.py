@@ -29,7 +29,7 @@ from notebook_platform.registry.states import RunState
 from notebook_platform.service.backfills import checked_range
 from notebook_platform.service.base import Service, ServiceModel
 from notebook_platform.service.launch_roles import check_launch
-from notebook_platform.service.launches import planned_repair, planned_run
+from notebook_platform.service.launches import acting_on_run, planned_repair, planned_run
 from notebook_platform.service.records import with_records
 from notebook_platform.service.requests import BackfillRequest, RepairRequest, Request, RunRequest
 from notebook_platform.service.run_models import Run, RunSummary
@@ -56,7 +56,11 @@ class Submissions(Service):
     """
 
     def start(self, name: str, request: RunRequest, idempotency_key: str | None = None) -> Run:
-        with self._acting(Action.START, name) as act, self._instance() as instance:
+        with (
+            self._acting_on(Action.START, name, None, request.environment) as act,
+            self._instance() as instance,
+        ):
+            act.entry.target = name
 
             def plan(run_id: str) -> AbstractContextManager[RunPlan]:
                 # Only a workflow of the registry can be named here, and never a path.
@@ -71,7 +75,7 @@ class Submissions(Service):
             return self._submit(act, instance, name, request, idempotency_key, plan)
 
     def repair(self, run: str, request: RepairRequest, idempotency_key: str | None = None) -> Run:
-        with self._acting(Action.REPAIR, run) as act, self._instance() as instance:
+        with acting_on_run(self, Action.REPAIR, run) as act, self._instance() as instance:
 
             def plan(run_id: str) -> AbstractContextManager[RunPlan]:
                 return nullcontext(planned_repair(self, act, instance, run, request, run_id))
@@ -114,7 +118,10 @@ class Submissions(Service):
 
     def backfill(self, name: str, request: BackfillRequest) -> QueuedBackfill:
         """Has the scheduler queue a run for each window, oldest first."""
-        with self._acting(Action.BACKFILL) as act, self._instance() as instance:
+        with (
+            self._acting_on(Action.BACKFILL, name, None, request.environment) as act,
+            self._instance() as instance,
+        ):
             chosen, project = checked_range(self, act, name, request), self._project
             workflow, active, parameters = chosen.workflow, chosen.environment, chosen.parameters
             order = WindowOrder(Catalog(active), workflow)
@@ -149,9 +156,16 @@ class Submissions(Service):
 
     def cancel_backfill(self, backfill_id: str) -> QueuedBackfill:
         """Has the scheduler cancel a backfill's runs, and start no more."""
-        with self._acting(Action.CANCEL_BACKFILL, backfill_id) as act, self._instance() as instance:
+
+        def about() -> list[Subject]:
+            return subjects.backfill_subjects(_stored_backfill(instance, backfill_id).tags)
+
+        with (
+            self._instance() as instance,
+            self._acting(Action.CANCEL_BACKFILL, backfill_id, about) as act,
+        ):
+            act.on(*about())
             backfill = _stored_backfill(instance, backfill_id)
-            act.on(*subjects.backfill_subjects(backfill.tags))
             if backfill.status is not _Status.REQUESTED:
                 raise Conflict(f"The backfill {backfill_id} has ended or is being stopped already.")
             backfills.cancel_backfill(instance, backfill)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from notebook_platform.access.roles import ANY, Action, Subject
+from notebook_platform.access.roles import Action, Subject
 from notebook_platform.base.errors import Conflict, NbpError, NotFound
 from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.registry.editor import registry_lock
@@ -34,12 +34,16 @@ class NewText(Request):
 class WorkflowFiles(Service):
     def read(self, name: str) -> WorkflowText:
         file = workflow_file(self._project, name)
-        self.actor.require(Action.VIEW, Subject(name_of(file), ANY))
+        # It has the parameters of every environment's schedules.
+        self.actor.require(Action.VIEW, Subject(name_of(file)))
         return self._text_of(file)
 
     def write(self, name: str, new: NewText) -> WorkflowText:
         """Saves a workflow's file, unless it has a new mistake or someone else has changed it."""
-        with self._acting(Action.EDIT_WORKFLOW) as act, registry_lock(project := self._project):
+        with (
+            self._acting_on(Action.EDIT_WORKFLOW, name) as act,
+            registry_lock(project := self._project),
+        ):
             try:
                 before = workflow_file(project, name)
             except NotFound:

@@ -191,7 +191,7 @@ class Workflows(Service):
         from notebook_platform.service.version_packages import record_packages
         from notebook_platform.sources.publisher import publish
 
-        with self._acting(Action.PUBLISH) as act:
+        with self._acting_on(Action.PUBLISH, name) as act:
             name = self.definition(name).name
             act.on(Subject(name))
             snapshot = publish(self._project, name, message)

@@ -103,15 +103,21 @@ def test_a_job_changes_schedules(job, module_sandbox):
     assert (module_sandbox.root / "workflows/wages.yaml").read_text() == before
 
 
-def test_a_job_never_falls_back_to_its_own_folder(job):
+def test_a_job_never_falls_back_to_its_own_folder(ui, job):
     (job.root / "workflows").mkdir()
     for arguments, env, words in [
         (("run", "sales"), {"NBP_TOKEN": ""}, "NBP_TOKEN is empty"),
+        (("run", "sales"), {"NBP_URL": ""}, "NBP_URL is empty"),
+        (("runs",), {"NBP_URL": ui.url.replace("http", "https")}, "does not speak TLS"),
         (("run", "sales"), {"NBP_URL": f"http://127.0.0.1:{free_port()}"}, "does not answer"),
         (("run", "notebooks/a.ipynb"), {}, "only its workflows"),
         (("outputs", "rollback", "sales_rows"), {}, "nbp -C . outputs"),
     ]:
         assert words in job.nbp(*arguments, env=env, code=2).stderr
+    assert (
+        "NBP_TOKEN is empty"
+        in Sandbox(job.root).nbp("runs", env={"NBP_URL": ui.url}, code=2).stderr
+    )
     assert job.json("-C", ".", "list") == []
 
 

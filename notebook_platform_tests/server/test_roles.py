@@ -245,6 +245,13 @@ def try_each(team, people, needs, prepare, attempt, *, is_logged):
         found[name] = attempt(people[name], dict(given))
         entries = team.logged(name)
         logged[name] = [one.outcome for one in entries[: len(entries) - before]]
+        if (
+            name == "viewer"
+            and is_logged
+            and not wide
+            and not given.keys() & {"backfillParams", "reexecutionParams"}
+        ):
+            assert entries[0].workflows == ["sales"] or "__ASSET_JOB" in entries[0].workflows
         given = given if found[name] == "refused" or role == "viewer" else None
     assert found == expected
     if is_logged:
@@ -268,11 +275,13 @@ def test_a_limited_reader_sees_only_its_own_runs_in_the_ui(team, people):
     }"""
     lists = """{
       runsOrError {... on Runs {results {id}}}
+      runIdsOrError {... on RunIds {results}}
       runsFeedOrError(limit: 1, view: RUNS) {... on RunsFeedConnection {results {id}}}
       runTagsOrError(tagKeys: ["user"]) {... on RunTags {tags {values}}}
       partitionBackfillsOrError {... on PartitionBackfills {results {id}}}
       repositoriesOrError {... on RepositoryConnection {nodes {jobs {name runs {id}} schedules {name}}}}
       assetNodes {
+        latest: assetMaterializations(limit: 1) {runId}
         assetMaterializations {runId metadataEntries {label}}
         latestMaterializationByPartition(partitions: ["2024-01-03"]) {runId}
       }
@@ -286,6 +295,8 @@ def test_a_limited_reader_sees_only_its_own_runs_in_the_ui(team, people):
     assert "wages" not in json.dumps(seen["repositoriesOrError"]) and own in json.dumps(
         seen["assetNodes"]
     )
+    assert [one["latest"] for one in seen["assetNodes"] if one["latest"]] == [[{"runId": own}]] * 2
+    assert seen["repositoriesOrError"]["nodes"][0]["schedules"] == [{"name": "sales__in_dev"}]
     for run in team.runs.values():
         run_id, is_own = run["run_id"], run["run_id"] == own
         assert run_id in everything and (run_id in json.dumps(seen)) == is_own
@@ -330,7 +341,7 @@ def test_a_limited_reader_sees_only_its_own_in_the_apis_lists(team, people):
         statuses = [
             ui.api("GET", f"/workflows/{name}{path}").status_code for name in ("sales", "wages")
         ]
-        assert statuses == [200, 403]
+        assert statuses == [403 if path == "/file" else 200, 403]
     assert [one.request("GET", "/metrics").status_code for one in (people["viewer"], ui)] == [
         200,
         403,
@@ -343,6 +354,13 @@ def test_only_admins_see_the_instances_settings_and_viewers_get_no_buttons(peopl
     assert [role for role in ROLES if answers[role]["instance"]["info"]] == ["admin"]
     enabled = [sum(one["value"] for one in answers[role]["permissions"]) for role in ROLES]
     assert enabled[0] == 0 and enabled == sorted(set(enabled))
+
+
+def test_a_switch_outside_a_role_is_greyed_out(people):
+    query = "query($s: InstigationSelector!) {instigationStateOrError(instigationSelector: $s) {... on InstigationState {hasStartPermission hasStopPermission}}}"
+    for name, is_enabled in (("sales__in_dev", True), ("sales__in_prod", False)):
+        [state] = people["dev_operator"].ask(query, s={**REPOSITORY, "name": name}).values()
+        assert list(state.values()) == [is_enabled] * 2
 
 
 def test_a_launch_cannot_get_round_its_limits(team, people):

@@ -1,6 +1,5 @@
 """People sign in with a real browser and a real provider, through nginx with TLS and a path prefix."""
 
-import os
 import re
 import shutil
 from contextlib import suppress
@@ -106,7 +105,7 @@ def log_in(page, address, login):
     page.get_by_role("button", name="Continue").click()
 
 
-def test_an_operator_launches_as_herself_and_signs_out(site, page, expect):
+def test_an_operator_launches_as_herself_and_signs_out(site, page, expect, tmp_path):
     launchpad = f"{site.url}/locations/{LOCATION_NAME}/jobs/plain/playground"
     site.sandbox.workflow(
         "plain",
@@ -121,6 +120,14 @@ def test_an_operator_launches_as_herself_and_signs_out(site, page, expect):
     [cookie] = page.context.cookies(site.url + "/")
     assert (cookie["secure"], cookie["httpOnly"], cookie["path"]) == (True, True, "/notebooks")
 
+    editor = page.locator(".CodeMirror").first
+    choose = "(box, name) => box.CodeMirror.setValue(`resources: {plain_settings: {config: {environment: ${name}}}}`)"
+    editor.evaluate(choose, "prod")
+    page.get_by_role("button", name="Launch Run").click()
+    expect(page.locator("#nbp-refusal")).to_contain_text('may not start runs of "plain" in "prod"')
+    page.screenshot(path=tmp_path / "refusal.png")
+    page.reload()
+    editor.evaluate(choose, "dev")
     page.get_by_role("button", name="Launch Run").click()
     page.wait_for_url(re.compile(r"/notebooks/runs/"))
     run = site.direct.ended(page.url.rpartition("/")[2].partition("?")[0])
@@ -133,8 +140,6 @@ def test_an_operator_launches_as_herself_and_signs_out(site, page, expect):
     expect(other_tab.get_by_text("printed in dev", exact=True)).to_be_visible()
     other_tab.goto(f"{site.url}/runs")
     expect(other_tab.get_by_text("Ada@example.com", exact=True).first).to_be_visible()
-    if folder := os.environ.get("NBP_SCREENSHOTS"):
-        other_tab.screenshot(path=Path(folder, "runs.png"))
 
     # The UI's own socket would end anyway, when its page is sent to sign in.
     page.goto(f"{site.url}/server_info")
@@ -150,6 +155,7 @@ def test_an_operator_launches_as_herself_and_signs_out(site, page, expect):
     logged = site.direct.get("/audit", user="ada@example.com")
     assert [(one["action"], one["via"]) for one in logged] == [
         ("session.end", "ui"),
+        ("run.start", "ui"),
         ("run.start", "ui"),
         ("session.start", "ui"),
     ]

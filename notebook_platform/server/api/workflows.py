@@ -30,7 +30,8 @@ def list_workflows(call: Call, window: Slice) -> Response:
 @router.get("/workflows/{name}", response_model=WorkflowDetails)
 def show_workflow(call: Call, name: Name) -> Response:
     """Gives a workflow's tasks, parameters and schedules."""
-    return call.answer(call.platform.workflows.show(name))
+    # Only its dump goes out: the model also holds the whole file.
+    return call.answer(call.platform.workflows.show(name).model_dump())
 
 
 @router.get("/workflows/{name}/file", response_model=WorkflowText)

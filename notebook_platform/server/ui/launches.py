@@ -54,7 +54,11 @@ def _own_entry(caller: Caller, mutation: Act) -> Iterator[Act]:
         with acting(caller.project, caller.actor, mutation.action) as act:
             yield act
     except Forbidden as error:
-        raise graphql_schema.refusal(str(error)) from None
+        message = str(error)
+        if any(one.environments for one in caller.actor.grants):
+            message += " To choose the environment, use the Launchpad: shift-click Materialize."
+        caller.note_refusal(message)
+        raise graphql_schema.refusal(message) from None
 
 
 def _checked_run(run: dg.DagsterRun) -> dg.DagsterRun:
@@ -75,6 +79,7 @@ def _checked_run(run: dg.DagsterRun) -> dg.DagsterRun:
             facts["dagster/root_run_id"] = str(run.root_run_id)
         is_own = run.remote_job_origin and caller.is_own(run.remote_job_origin.location_name)
         names = subjects.workflows_of_run(project, instance, run) if is_own else [None]
+        act.on(*(subjects.launch_subject(project, name, run.run_config) for name in names))
         for name in names:
             _check(caller, act, name, run.run_config, run.tags, parent)
         act.entry.target = run.run_id

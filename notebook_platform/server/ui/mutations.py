@@ -8,62 +8,64 @@ from typing import Any
 
 from graphql import GraphQLSchema
 
-from notebook_platform.access.audit import Act, acting
-from notebook_platform.access.roles import ANYTHING, Action
+from notebook_platform.access.audit import acting
+from notebook_platform.access.roles import ANY, ANYTHING, Action, Subject
 from notebook_platform.base.errors import Forbidden
 from notebook_platform.dagster_compat import graphql_schema
 from notebook_platform.orchestration.automation import upkeep
+from notebook_platform.orchestration.state import subjects
 from notebook_platform.registry.project import Project
 from notebook_platform.server.ui.launches import launching
 from notebook_platform.server.ui.subjects import Caller
 
 Arguments = Mapping[str, Any]
-Check = Callable[[Caller, Act, Arguments], None]
+Found = tuple[str | None, list[Subject]]
+"""This is a mutation's target in words, and its subjects."""
+Finder = Callable[[Caller, Arguments], Found]
 
 
-def _launch(caller: Caller, act: Act, arguments: Arguments) -> None:
-    """Leaves the check to the moment at which a run or a backfill is stored."""
+def _launch(caller: Caller, arguments: Arguments) -> Found:
+    """Returns what a launch says that it is of. What counts is what it goes on to store."""
+    found = []
+    for one in arguments.get("executionParamsList") or [arguments.get("executionParams")]:
+        if job := one and (one["selector"].get("jobName") or one["selector"].get("pipelineName")):
+            workflow = subjects.workflow_of_job(caller.project, job)
+            found.append(Subject(workflow.name if workflow else job, ANY))
+    if parent := (arguments.get("reexecutionParams") or {}).get("parentRunId"):
+        return parent, caller.of_runs([parent])
+    return None, found
 
 
-def _runs(caller: Caller, act: Act, arguments: Arguments) -> None:
+def _runs(caller: Caller, arguments: Arguments) -> Found:
     run_ids = arguments["runIds"] if "runIds" in arguments else [arguments["runId"]]
-    act.entry.target = ", ".join(run_ids)
-    act.on(*caller.of_runs(run_ids))
+    return ", ".join(run_ids), caller.of_runs(run_ids)
 
 
-def _backfill(caller: Caller, act: Act, arguments: Arguments) -> None:
-    act.entry.target = arguments["backfillId"]
-    act.on(*caller.of_backfill(arguments["backfillId"]))
+def _backfill(caller: Caller, arguments: Arguments) -> Found:
+    return arguments["backfillId"], caller.of_backfill(arguments["backfillId"])
 
 
-def _selected(caller: Caller, act: Act, arguments: Arguments) -> None:
+def _selected(caller: Caller, arguments: Arguments) -> Found:
     (selector,) = (value for value in arguments.values() if isinstance(value, Mapping))
     name = selector.get("scheduleName", selector.get("sensorName"))
-    _instigators(caller, act, [(selector["repositoryLocationName"], name)])
+    return name, [caller.of_instigator(selector["repositoryLocationName"], name)]
 
 
-def _stopped(caller: Caller, act: Act, arguments: Arguments) -> None:
-    _instigators(caller, act, list(graphql_schema.instigators_to_stop(caller.context, arguments)))
+def _stopped(caller: Caller, arguments: Arguments) -> Found:
+    found = list(graphql_schema.instigators_to_stop(caller.context, arguments))
+    return ", ".join(name for _, name in found), [caller.of_instigator(*one) for one in found]
 
 
-def _instigators(caller: Caller, act: Act, found: list[tuple[str, str]]) -> None:
-    act.entry.target = ", ".join(names := [name for _, name in found])
-    if upkeep.NAME in names:
-        act.on(needs=Action.ADMINISTER)
-    act.on(*(caller.of_instigator(*one) for one in found))
+def _anywhere(caller: Caller, arguments: Arguments) -> Found:
+    return None, [ANYTHING]
 
 
-def _anywhere(caller: Caller, act: Act, arguments: Arguments) -> None:
-    act.on(ANYTHING)
-
-
-def _everything(caller: Caller, act: Act, arguments: Arguments) -> None:
+def _everything(caller: Caller, arguments: Arguments) -> Found:
     ranges = arguments.get("assetPartitionRanges") or [arguments.get("eventParams")]
-    act.entry.target = ", ".join("/".join(one["assetKey"]["path"]) for one in ranges if one) or None
-    act.on()
+    return ", ".join("/".join(one["assetKey"]["path"]) for one in ranges if one) or None, []
 
 
-_TABLE: dict[str, tuple[Action, Check]] = {
+_TABLE: dict[str, tuple[Action, Finder]] = {
     "launchRun launchPipelineExecution launchMultipleRuns": (Action.START, _launch),
     "launchRunReexecution launchPipelineReexecution": (Action.REPAIR, _launch),
     "terminateRun terminateRuns terminatePipelineExecution": (Action.CANCEL, _runs),
@@ -94,25 +96,30 @@ def guard_mutations(schema: GraphQLSchema, root: Path) -> None:
 
 
 def _guarded(name: str, stock: Any, root: Path) -> Any:
-    action, check = MUTATIONS.get(name, (Action.ADMINISTER, _everything))
+    action, find = MUTATIONS.get(name, (Action.ADMINISTER, _everything))
 
     async def resolve(parent: Any, info: Any, **arguments: Any) -> Any:
         caller = Caller(Project(root), info.context)
         try:
-            with acting(caller.project, caller.actor, action) as act:
+            target, about = find(caller, arguments)
+            with acting(caller.project, caller.actor, action, target, lambda: about) as act:
                 act.entry.detail = None if name in MUTATIONS else name
-                check(caller, act, arguments)
-                with launching(caller, act, arguments) if check is _launch else nullcontext():
+                if upkeep.NAME in (target or "").split(", "):
+                    act.on(needs=Action.ADMINISTER)
+                if find is not _launch:
+                    act.on(*about)
+                with launching(caller, act, arguments) if find is _launch else nullcontext():
                     result = stock(parent, info, **arguments)
                     result = await result if isawaitable(result) else result
                 kind = graphql_schema.type_name(result) or ""
                 if action is Action.PREVIEW:
                     act.changes_nothing()
-                elif check is _launch or kind.endswith(("Error", "Failure", "NotFound")):
+                elif find is _launch or kind.endswith(("Error", "Failure", "NotFound")):
                     # A launch that stored anything has its own entries.
                     act.record("refused" if kind == "UnauthorizedError" else "failed")
                 return result
         except Forbidden as error:
+            caller.note_refusal(str(error))
             if value := graphql_schema.error_value(info, str(error)):
                 return value
             raise

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import quote
 
 from graphql import GraphQLObjectType, GraphQLSchema
 from starlette.concurrency import run_in_threadpool
@@ -15,6 +16,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from notebook_platform.access.audit import acting
 from notebook_platform.access.roles import ANYTHING, Action, grant_in_words
 from notebook_platform.base.errors import Forbidden
+from notebook_platform.dagster_compat.graphql_schema import instigator_of
 from notebook_platform.dagster_compat.webserver import Endpoint, Host, Permissions
 from notebook_platform.registry.models.access import Role
 from notebook_platform.registry.project import Project
@@ -24,7 +26,7 @@ from notebook_platform.server.sign_in import PAGES
 from notebook_platform.server.ui.launches import guard_storage
 from notebook_platform.server.ui.mutations import guard_mutations
 from notebook_platform.server.ui.reading import HIDDEN, Reader
-from notebook_platform.server.ui.subjects import Caller
+from notebook_platform.server.ui.subjects import REFUSAL, Caller
 
 # A cell's output may hold scripts. Charts need them, so they run, but with the origin "null".
 SANDBOX = {"Content-Security-Policy": "sandbox allow-scripts"}
@@ -57,12 +59,24 @@ class UiPolicy:
         assert schema.subscription_type
         for field in schema.subscription_type.fields.values():
             field.subscribe = self._guarded_subscription(field.subscribe)
-        link = schema.type_map["UrlMetadataEntry"]
-        assert isinstance(link, GraphQLObjectType)
+        link, state = (schema.type_map[name] for name in ("UrlMetadataEntry", "InstigationState"))
+        assert isinstance(link, GraphQLObjectType) and isinstance(state, GraphQLObjectType)
+        for field in (state.fields["hasStartPermission"], state.fields["hasStopPermission"]):
+            field.resolve = self._guarded_switch(field.resolve)
         # Stored links to notebooks and child runs start at the server's root.
         link.fields["url"].resolve = lambda entry, info: re.sub(
             "^(?=/(?!/))", lambda _: self._host.prefix, entry.url
         )
+
+    def _guarded_switch(self, stock: Any) -> Any:
+        def is_enabled(state: Any, info: Any) -> bool:
+            caller = Caller(Project(self._root), info.context)
+            return bool(stock(state, info)) and (
+                caller.actor.may(Action.PAUSE)
+                or caller.actor.may(Action.PAUSE, caller.of_instigator(*instigator_of(state, info)))
+            )
+
+        return is_enabled
 
     def _guarded_subscription(self, stock: Any) -> Any:
         def subscribe(parent: Any, info: Any, **arguments: Any) -> Any:
@@ -106,7 +120,10 @@ class UiPolicy:
         return HTMLResponse(text, headers=page.headers)
 
     async def graphql(self, request: Request, stock: Endpoint) -> Response:
-        return check_graphql(request) or await stock(request)
+        response = check_graphql(request) or await stock(request)
+        if REFUSAL in request.scope:
+            response.headers[REFUSAL] = quote(request.scope[REFUSAL][:1000], errors="replace")
+        return response
 
     async def notebook(self, request: Request, stock: Endpoint) -> Response:
         def sees(reader: Reader) -> bool:

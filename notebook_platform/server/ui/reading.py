@@ -18,6 +18,15 @@ HIDDEN = (
 )
 _FEED_PAGES = 50
 """So many pages of the list of runs are searched to fill one."""
+_LONGEST_SEARCH = 1000
+
+
+def _wider(arguments: Mapping[str, Any], result: Any, seen: Any) -> dict[str, Any] | None:
+    """Returns arguments that look further back, if hidden items have cut a list short."""
+    limit = arguments.get("limit")
+    if isinstance(result, list) and limit and len(seen) < limit == len(result):
+        return {**arguments, "limit": _LONGEST_SEARCH} if limit < _LONGEST_SEARCH else None
+    return None
 
 
 class Reader:
@@ -55,7 +64,14 @@ class Reader:
         if self._is_history_of_hidden(parent, info):
             return [] if isinstance(get_nullable_type(info.return_type), GraphQLList) else None
         result = stock(parent, info, **arguments)
-        return self._later(result, info) if isawaitable(result) else self._filtered(result, info)
+        if isawaitable(result):
+            return self._later(result, stock, parent, info, arguments)
+        if info.parent_type.name == "RunIds" and info.field_name == "results":
+            return list(filter(self.sees_run, result))
+        seen = self._filtered(result, info)
+        if wider := _wider(arguments, result, seen):
+            return self.resolve(stock, parent, info, **wider)[: arguments["limit"]]
+        return seen
 
     def _is_history_of_hidden(self, parent: Any, info: Any) -> bool:
         # Any run's tags may be among those that the UI offers as filters.
@@ -63,14 +79,15 @@ class Reader:
             return str(info.field_name) == "tags"
         if info.parent_type.name != "InstigationState":
             return False
-        place = (
-            graphql_schema.field_of(parent, key, info) for key in ("repositoryLocationName", "name")
-        )
         is_history = info.field_name in ("tick", "ticks", "typeSpecificData")
-        return is_history and not self._sees_instigator(*place)
+        return is_history and not self._sees_instigator(*graphql_schema.instigator_of(parent, info))
 
-    async def _later(self, result: Any, info: Any) -> Any:
-        return self._filtered(await result, info)
+    async def _later(self, pending: Any, stock: Any, parent: Any, info: Any, arguments: Any) -> Any:
+        seen = self._filtered(result := await pending, info)
+        if wider := _wider(arguments, result, seen):
+            more = self.resolve(stock, parent, info, **wider)
+            return (await more if isawaitable(more) else more)[: arguments["limit"]]
+        return seen
 
     def _filtered(self, result: Any, info: Any) -> Any:
         kind = get_nullable_type(info.return_type)
@@ -99,12 +116,15 @@ class Reader:
         return run_id is None or is_error or self.sees_run(run_id)
 
     def _is_listed(self, value: Any, info: Any) -> bool:
-        """Returns false for a job, schedule or sensor of a workflow that the reader cannot see."""
-        if graphql_schema.type_name(value) not in ("Job", "Pipeline", "Schedule", "Sensor"):
+        """Returns false for a job, a schedule or a sensor that is outside the reader's roles."""
+        kind = graphql_schema.type_name(value)
+        if kind in ("Schedule", "Sensor"):
+            return self._sees_instigator(*graphql_schema.instigator_of(value, info))
+        if kind not in ("Job", "Pipeline"):
             return True
         name = graphql_schema.field_of(value, "name", info)
         # The UI materializes assets through Dagster's own job.
-        return bool(name.startswith("__")) or self._sees([Subject(name.partition("__")[0], ANY)])
+        return bool(name.startswith("__")) or self._sees([Subject(name, ANY)])
 
     def _full_feed(self, stock: Any, parent: Any, info: Any, arguments: dict[str, Any]) -> Any:
         found: list[Any] = []

@@ -14,6 +14,8 @@ from notebook_platform.outputs.environments import environment_or_default
 from notebook_platform.registry.project import Project
 from notebook_platform.server.credentials import actor_of
 
+REFUSAL = "nbp-refusal"
+
 
 class Caller:
     """This is one GraphQL request. What it cannot place in a workflow is about everything."""
@@ -22,6 +24,10 @@ class Caller:
         self.project, self.context = project, context
         self.instance: dg.DagsterInstance = context.instance
         self.actor = actor_of(context.source)
+
+    def note_refusal(self, message: str) -> None:
+        """Has the answer carry the reason in a header too, since Dagster's pages do not show it."""
+        self.context.source.scope[REFUSAL] = message
 
     def of_runs(self, run_ids: Iterable[str]) -> list[Subject]:
         found = []

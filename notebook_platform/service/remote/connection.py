@@ -14,6 +14,8 @@ from notebook_platform.service.json_text import json_text
 
 EVERY_FIELD = "nbp-every-field"
 """As `Prefer`, this asks for the fields that `--json` leaves out too, which the commands print."""
+ANY_REMEDY = "Change the request, and send it again."
+"""This is the remedy of an error whose message has none."""
 PAGE = 1000
 _PATIENCE_SECONDS = 120
 _AWAY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
@@ -42,7 +44,7 @@ class Connection:
             raise NbpError("NBP_URL is no server's address. Write it like https://nbp.example.com.")
         if not (token.isascii() and token.isprintable()):
             raise NbpError("NBP_TOKEN holds characters that no token has. Copy it again.")
-        self.url, self._has_answered = url.rstrip("/"), False
+        self.url, self._has_answered = url.rstrip("/").removesuffix("/api/v1"), False
         self._session = requests.Session()
         self._session.headers["Prefer"] = EVERY_FIELD
         # As `auth`, it keeps requests from sending a login of ~/.netrc in its place.
@@ -95,7 +97,9 @@ class Connection:
                 allow_redirects=False,
                 stream=True,
             )
-        except requests.exceptions.SSLError:
+        except requests.exceptions.SSLError as error:
+            if "CERTIFICATE" not in str(error):
+                raise NbpError(f"{self.url} does not speak TLS. Check NBP_URL's scheme.") from None
             raise NbpError(
                 f"The certificate of {self.url} is not trusted here. Name its authority's file in "
                 "REQUESTS_CA_BUNDLE."
@@ -119,7 +123,9 @@ class Connection:
         if problem["diagnostics"]:
             return RegistryError(Diagnostic(**one) for one in problem["diagnostics"])
         place = "" if problem["place"].startswith("/") else f"{problem['place']}: "
-        return NbpError(f"{place}{problem['message']} {problem['remedy']}")
+        return NbpError(
+            f"{place}{problem['message']} {problem['remedy']}".removesuffix(f" {ANY_REMEDY}")
+        )
 
     def _json(self, response: requests.Response) -> Any:
         try:

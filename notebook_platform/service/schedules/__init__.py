@@ -96,7 +96,7 @@ class Schedules(Service):
     ) -> ScheduleDetails:
         """Adds a schedule to a workflow, or schedules a notebook as a new workflow."""
         with (
-            self._acting(Action.ADD_SCHEDULE, name) as act,
+            self._acting_on(Action.ADD_SCHEDULE, target, name) as act,
             registry_lock(project := self._project),
         ):
             keys, parameters = changes.schedule_keys(), changes.parameter_values()
@@ -136,7 +136,7 @@ class Schedules(Service):
     ) -> ScheduleDetails:
         """Changes a schedule, and removes the keys in `unset`. The rest of the file stays."""
         with (
-            self._acting(Action.EDIT_SCHEDULE, name) as act,
+            self._acting_on(Action.EDIT_SCHEDULE, workflow, name) as act,
             registry_lock(project := self._project),
         ):
             keys, parameters = changes.schedule_keys(), changes.parameter_values()
@@ -167,7 +167,10 @@ class Schedules(Service):
 
     def clone(self, workflow: str, name: str | None = None) -> Clone:
         """Copies a workflow with its parameters, schedules and triggers, all paused."""
-        with self._acting(Action.CLONE, name) as act, registry_lock(project := self._project):
+        with (
+            self._acting_on(Action.CLONE, workflow, name) as act,
+            registry_lock(project := self._project),
+        ):
             try:
                 file = workflow_file(project, workflow)
             except NbpError:
@@ -196,7 +199,7 @@ class Schedules(Service):
     def delete(self, workflow: str, name: str | None = None) -> DeletedSchedule:
         """Removes a schedule or a trigger. The workflow and its runs stay."""
         with (
-            self._acting(Action.DELETE_SCHEDULE, name) as act,
+            self._acting_on(Action.DELETE_SCHEDULE, workflow, name) as act,
             registry_lock(project := self._project),
         ):
             entry = only(self._entries(workflow, name))
@@ -308,7 +311,7 @@ class Schedules(Service):
             return _details(status, entry, warnings)
 
     def _turn(self, workflow: str, name: str | None, *, on: bool) -> Sequence[ScheduleDetails]:
-        with self._acting(Action.RESUME if on else Action.PAUSE, name or workflow) as act:
+        with self._acting_on(Action.RESUME if on else Action.PAUSE, workflow, name) as act:
             self._act_on(act, entries := self._entries(workflow, name))
             with self._status() as status:
                 for entry in entries:

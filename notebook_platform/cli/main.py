@@ -1,5 +1,6 @@
 """`main` is the entry point of `nbp`."""
 
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -87,4 +88,4 @@ class Commands(click.Group):
 def main(project: Path | None) -> None:
     """Run notebooks as production workflows."""
     spare_lasting_objects()
-    local_via.set("cli")
+    click.get_current_context().call_on_close(partial(local_via.reset, local_via.set("cli")))

@@ -1,25 +1,51 @@
 """Puts planned runs into Dagster's queue, from a process that lives long and executes none."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import dagster as dg
 
 from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked
+from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.dagster_compat.launches import enqueue
+from notebook_platform.dagster_compat.runs import ReconstructableJob
 from notebook_platform.orchestration.defs.jobs import job_of_file
 from notebook_platform.orchestration.runs.start import RunPlan, pin_workflow, store_run
 from notebook_platform.orchestration.runs.versioned_job import job_in
-from notebook_platform.registry.loader import workflow_file
+from notebook_platform.registry.loader import WorkflowFile, workflow_file
+from notebook_platform.registry.models.platform import Platform
+from notebook_platform.registry.parser import Parsed
 from notebook_platform.registry.project import Project
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A workflow's job, with the files that it was built from."""
+
+    reconstructable: ReconstructableJob
+    definition: dg.JobDefinition
+    file: WorkflowFile
+    settings: Parsed[Platform]
+
+    def is_current(self, project: Project) -> bool:
+        with suppress(UnreadableText):
+            now = read_text(self.file.file), _text_of(project.platform_file)
+            return now == (_text_of(self.file), _text_of(self.settings))
+        return False
+
+
+def _text_of(file: Parsed[Any]) -> str | None:
+    return file.document.text if file.document else None
+
 
 _turns: dict[str, Lock] = {}
 _storing = Lock()
-_jobs: dict[Path, tuple[list[str | None], dg.JobDefinition]] = {}
-"""Holds each workflow file's job, with the texts that it was built from."""
+_jobs: dict[tuple[Path, str], _Job] = {}
 
 
 @contextmanager
@@ -36,19 +62,22 @@ def submit(instance: dg.DagsterInstance, plan: RunPlan) -> None:
             "This Dagster instance has no run queue. Remove run_coordinator: from its dagster.yaml."
         )
     pinned = pin_workflow(instance, plan)
-    job = job_in(plan.project, pinned, plan.workflow.name)
     # Dagster's definitions are not built for threads, and SQLite takes one writer anyway.
     with _storing:
-        enqueue(instance, store_run(instance, plan, job, _definition(plan, pinned)))
+        job = _build(plan, pinned) if pinned else _live_job(plan)
+        enqueue(instance, store_run(instance, plan, job.reconstructable, job.definition))
 
 
-def _definition(plan: RunPlan, pinned: Path | None) -> dg.JobDefinition:
+def _live_job(plan: RunPlan) -> _Job:
+    key = plan.project.root, plan.workflow.name
+    if key not in _jobs or not _jobs[key].is_current(plan.project):
+        _jobs[key] = _build(plan, None)
+    return _jobs[key]
+
+
+def _build(plan: RunPlan, pinned: Path | None) -> _Job:
     project = Project(plan.project.root, pinned) if pinned else plan.project
     file = workflow_file(project, plan.workflow.name)
     file.require()
-    if pinned:
-        return job_of_file(project, file)
-    texts = [one.document.text if one.document else None for one in (file, project.platform_file)]
-    if file.file not in _jobs or _jobs[file.file][0] != texts:
-        _jobs[file.file] = texts, job_of_file(project, file)
-    return _jobs[file.file][1]
+    reconstructable = job_in(plan.project, pinned, plan.workflow.name)
+    return _Job(reconstructable, job_of_file(project, file), file, project.platform_file)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from notebook_platform.access.roles import Action, Subject
 from notebook_platform.base.errors import NbpError, NotFound
+from notebook_platform.registry.loader import WorkflowFile
 from notebook_platform.registry.models.workflow import Workflow
 from notebook_platform.registry.project import Project
 from notebook_platform.registry.values import to_text
@@ -22,13 +23,16 @@ if TYPE_CHECKING:
 
 @contextmanager
 def planned_run(
-    service: Service, act: "Act", target: str, request: RunRequest, run_id: str | None = None
+    service: Service,
+    act: "Act",
+    target: str | WorkflowFile,
+    request: RunRequest,
+    run_id: str | None = None,
 ) -> Iterator["RunPlan"]:
     """Yields the plan. That of a lone notebook holds only within the block."""
     from notebook_platform.service.compute import compute_config
     from notebook_platform.service.targets import open_target
 
-    act.entry.target = target
     parameters, here = as_parameters(request.parameters), service.working_folder
     texts, tasks = as_texts(parameters), request.tasks
     version = None if request.version is None else str(request.version)

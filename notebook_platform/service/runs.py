@@ -110,7 +110,7 @@ class Runs(Service):
             afresh=afresh,
         )
         with (
-            self._acting(Action.START) as act,
+            self._acting(Action.START, str(target)) as act,
             planned_run(self, act, str(target), request) as plan,
             self._instance() as instance,
         ):
@@ -189,7 +189,7 @@ class Runs(Service):
         project = self._project
         self.actor.require(Action.VIEW, Subject(workflow or ANY, ANY))
         with self._instance() as instance:
-            runs = recent_runs(project, instance, workflow, limit, before)
+            runs = recent_runs(project, instance, workflow or None, limit, before)
             seen = islice(filter(partial(may_see, self.actor, project, instance), runs), limit)
             results = [History(instance, run).result(run.status) for run in seen]
         if workflow and not results and not before:

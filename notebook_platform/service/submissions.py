@@ -64,13 +64,13 @@ class Submissions(Service):
 
             def plan(run_id: str) -> AbstractContextManager[RunPlan]:
                 # Only a workflow of the registry can be named here, and never a path.
-                workflow = name_of(workflow_file(project := self._project, name))
-                subject = self._subject(workflow, request.environment)
+                file = workflow_file(project := self._project, name)
+                subject = self._subject(name_of(file), request.environment)
                 version = None if request.version is None else str(request.version)
                 check_launch(project, act, subject, request.parameters, version)
                 if any(key.rpartition(".")[2] == "json" for key in request.compute):
                     raise NbpError("compute: json names a local file. Give its sizes as keys.")
-                return planned_run(self, act, workflow, request, run_id)
+                return planned_run(self, act, file, request, run_id)
 
             return self._submit(act, instance, name, request, idempotency_key, plan)
 

@@ -37,21 +37,23 @@ class RunTarget:
 def open_target(
     project: Project,
     here: Path,
-    target: str,
+    target: str | WorkflowFile,
     parameters: Mapping[str, str],
     tasks: Collection[str],
     version: str | None = None,
 ) -> Iterator[RunTarget]:
     """Yields the workflow that is named, or a temporary one whose task is the named notebook."""
+    if not isinstance(target, str) or not names_a_notebook(project, here, target):
+        file = _workflow_file(project, here, target) if isinstance(target, str) else target
+        if version is None:
+            _check_task_parameters(project, file, tasks)
+            check_parameters(project, file.require(), parameters)
+        yield RunTarget(
+            project, file.require() if version is None else _published(project, file, version)
+        )
+        return
     if version is not None:
-        yield RunTarget(project, _published(project, here, target, version))
-        return
-    if not names_a_notebook(project, here, target):
-        file = _workflow_file(project, here, target)
-        _check_task_parameters(project, file, tasks)
-        check_parameters(project, file.require(), parameters)
-        yield RunTarget(project, file.require())
-        return
+        raise NbpError(f"{target} is a file, and only a workflow has versions. Name a workflow.")
     path = locate_notebook(project, here, target)
     label = Source(project.root, path).label
     kind = "script" if is_script(path) else "notebook"
@@ -69,15 +71,12 @@ def open_target(
         yield RunTarget(project, workflow, label)
 
 
-def _published(project: Project, here: Path, target: str, version: str) -> Workflow:
-    if names_a_notebook(project, here, target):
-        raise NbpError(f"{target} is a file, and only a workflow has versions. Name a workflow.")
+def _published(project: Project, file: WorkflowFile, version: str) -> Workflow:
     try:
         check_git_ref(version.rpartition(":")[2])
     except ValueError as error:
         raise NbpError(f"The version {error}") from None
-    name = name_of(_workflow_file(project, here, target))
-    return workflow_at(project, name, PinnedVersion(version))
+    return workflow_at(project, name_of(file), PinnedVersion(version))
 
 
 def check_parameters(project: Project, workflow: Workflow, given: Mapping[str, str]) -> None:

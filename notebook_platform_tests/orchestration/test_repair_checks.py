@@ -1,9 +1,11 @@
 """A re-execution never mixes what it keeps with results for other data."""
 
+import uuid
+
 import pytest
 
 from notebook_platform.orchestration.context.run_config import run_config
-from notebook_platform.orchestration.runs.start import _execute
+from notebook_platform.orchestration.runs.start import RunPlan, execute
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.loader import load_workflow
@@ -40,8 +42,9 @@ def test_from_asset_failure_does_not_keep_a_task_that_saw_the_failure(sandbox, f
     run_tags = {tags.FROM_ASSET_FAILURE: "true", tags.PARTITION: "2026-03-01"}
     with open_instance(sandbox.project) as instance:
         config, parent = run_config(workflow, {"n": "1"}), instance.get_run_by_id(failed)
-        result = _execute(
-            sandbox.project, instance, workflow, config, run_tags, ["b"], parent, None
+        result = execute(
+            instance,
+            RunPlan(sandbox.project, workflow, str(uuid.uuid4()), config, run_tags, ["b"], parent),
         )
     assert result.state == "FAILED"
     assert 'would keep "tidy"' in result.tasks["b"].message

@@ -227,7 +227,7 @@ def test_a_backfill_runs_in_its_environment_and_then_misses_nothing(ui):
         "SUCCESS",
         [{"n": "7"}] * 2,
     )
-    assert ui.get("/outputs/wages_rows/rows", environment="prod")["rows"] == [{"n": 7}]
+    assert ui.get("/outputs/wages_rows/rows", environment="prod")["rows"] == [{"n": 7}] * 2
     assert ui.api("POST", "/workflows/wages/backfills", asked).json()["windows"] == []
 
 

@@ -15,7 +15,7 @@ from notebook_platform.registry.project import Project
 from notebook_platform.registry.states import RunState
 
 _CANCEL_SECONDS = 60
-_PAGE = 200
+_PAGE, _SELDOM = 200, 10
 _Status = dg.DagsterRunStatus
 
 
@@ -63,10 +63,14 @@ def recent_runs(
 ) -> Iterator[dg.DagsterRun]:
     """Yields the runs before the one with that id, latest first. It reads a page at a time."""
     close_abandoned_runs(project, instance)
-    wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow}) if workflow else None
+    wanted = None
     while runs := instance.get_runs(wanted, cursor=before, limit=page):
-        yield from runs
-        before, page = runs[-1].run_id, _PAGE
+        found = [run for run in runs if workflow in (None, run.tags.get(tags.WORKFLOW))]
+        yield from found
+        # A search by tag sorts every run that has it, so it suits only a workflow that runs seldom.
+        if workflow and len(found) * _SELDOM < len(runs):
+            wanted = dg.RunsFilter(tags={tags.WORKFLOW: workflow})
+        before, page = runs[-1].run_id, min(2 * page, _PAGE)
 
 
 def last_success_before(project: Project, instance: dg.DagsterInstance, run_id: str) -> str:

@@ -13,6 +13,7 @@ import dagster as dg
 import psutil
 import pytest
 
+from notebook_platform.access.tokens import owners_token
 from notebook_platform.orchestration.automation.status import Status
 from notebook_platform.orchestration.state.history import run_result
 from notebook_platform.orchestration.state.instance import LOCATION_NAME, open_instance
@@ -49,7 +50,9 @@ class Dev:
         with self.log.open("w") as log:
             options = {"stdout": log, "stderr": subprocess.STDOUT, "env": self.env}
             self.process = self.sandbox.start("nbp", "dev", "--port", self.port, **options)
-        self.ui = WebUi(f"http://127.0.0.1:{self.port}", self.process)
+        self.ui = WebUi(
+            f"http://127.0.0.1:{self.port}", self.process, owners_token(self.sandbox.project)
+        )
         self.wait_for(lambda: "Serving http" in self.log.read_text(), "the web UI")
 
     def wait_for(self, condition, what):

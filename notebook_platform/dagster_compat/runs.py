@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.reconstruct import ReconstructableJob
+from dagster._core.definitions.reconstruct import ReconstructableJob, ReconstructableRepository
 from dagster._core.events import EngineEventData
 from dagster._core.execution import api
 from dagster._core.remote_origin import (
@@ -30,6 +30,12 @@ def root_cause(error: SerializableErrorInfo | None) -> str:
     while error and error.cause:
         error = error.cause
     return error.message.strip() if error else "Dagster gave no reason."
+
+
+def job_in_module(module: str, attribute: str, folder: Path, name: str) -> ReconstructableJob:
+    """Returns a job as a code server of that module names it, and loads nothing."""
+    repository = ReconstructableRepository.for_module(module, attribute, str(folder))
+    return repository.get_reconstructable_job(name)
 
 
 def create_run(

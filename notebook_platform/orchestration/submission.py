@@ -13,12 +13,14 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.base.locks import locked
 from notebook_platform.base.text import UnreadableText, read_text
 from notebook_platform.dagster_compat.launches import enqueue
-from notebook_platform.dagster_compat.runs import ReconstructableJob
+from notebook_platform.dagster_compat.runs import ReconstructableJob, job_in_module
 from notebook_platform.orchestration.defs.jobs import job_of_file
 from notebook_platform.orchestration.runs.start import RunPlan, pin_workflow, store_run
 from notebook_platform.orchestration.runs.versioned_job import job_in
+from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform.registry.loader import WorkflowFile, workflow_file
 from notebook_platform.registry.models.platform import Platform
+from notebook_platform.registry.names import safe_name
 from notebook_platform.registry.parser import Parsed
 from notebook_platform.registry.project import Project
 
@@ -27,7 +29,6 @@ from notebook_platform.registry.project import Project
 class _Job:
     """A workflow's job, with the files that it was built from."""
 
-    reconstructable: ReconstructableJob
     definition: dg.JobDefinition
     file: WorkflowFile
     settings: Parsed[Platform]
@@ -65,7 +66,17 @@ def submit(instance: dg.DagsterInstance, plan: RunPlan) -> None:
     # Dagster's definitions are not built for threads, and SQLite takes one writer anyway.
     with _storing:
         job = _build(plan, pinned) if pinned else _live_job(plan)
-        enqueue(instance, store_run(instance, plan, job.reconstructable, job.definition))
+        enqueue(instance, store_run(instance, plan, _origin(plan), job.definition))
+
+
+def _origin(plan: RunPlan) -> ReconstructableJob:
+    """Returns where the run's worker loads its job from."""
+    project, name = plan.project, plan.workflow.name
+    if project.pinned_workflows:
+        # A notebook that ran alone has no job among the project's definitions.
+        return job_in(project, project.pinned_workflows, name)
+    # That module takes its launcher's project, so the run outlasts a move or a restore.
+    return job_in_module(LOCATION_NAME, "defs", project.root, safe_name(name))
 
 
 def _live_job(plan: RunPlan) -> _Job:
@@ -79,5 +90,4 @@ def _build(plan: RunPlan, pinned: Path | None) -> _Job:
     project = Project(plan.project.root, pinned) if pinned else plan.project
     file = workflow_file(project, plan.workflow.name)
     file.require()
-    reconstructable = job_in(plan.project, pinned, plan.workflow.name)
-    return _Job(reconstructable, job_of_file(project, file), file, project.platform_file)
+    return _Job(job_of_file(project, file), file, project.platform_file)

@@ -20,6 +20,7 @@ from notebook_platform.orchestration.runs.replay import WindowOrder
 from notebook_platform.orchestration.runs.start import RunPlan, plan_run
 from notebook_platform.orchestration.state import subjects, tags
 from notebook_platform.orchestration.state.history import History, run_result
+from notebook_platform.orchestration.state.identity import note_identity
 from notebook_platform.orchestration.state.locations import location_of
 from notebook_platform.orchestration.submission import one_at_a_time, submit
 from notebook_platform.outputs.catalog import Catalog
@@ -92,7 +93,7 @@ class Submissions(Service):
         plan: Callable[[str], AbstractContextManager[RunPlan]],
     ) -> Run:
         project = self._project
-        seed = json.dumps([str(self.root), self.actor.name, key])
+        seed = json.dumps([note_identity(project, instance).id, self.actor.name, key])
         run_id = str(uuid.uuid5(uuid.NAMESPACE_OID, seed) if key else uuid.uuid4())
         asked = json.dumps([act.action.label, target, dict(request)], sort_keys=True, default=str)
         mark = f"{run_id}:{hashlib.sha256(asked.encode()).hexdigest()}"

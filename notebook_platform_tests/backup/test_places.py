@@ -18,6 +18,8 @@ from notebook_platform.runtime.integrations.spark.databricks_sql import loaded_f
 from notebook_platform.runtime.integrations.spark.writes.journal import Journal, Write
 from notebook_platform.service import NbpError, Platform
 from notebook_platform_tests.backup.copies import add_run, copy_of, stamps
+from notebook_platform.orchestration.run_launcher import NotebookRunLauncher
+from notebook_platform.service.requests import RunRequest
 from notebook_platform_tests.backup.daemons import daemons
 from notebook_platform_tests.outputs.publishers import catalog_of, numbers, publish
 from notebook_platform_tests.projects import Sandbox, wait_for
@@ -150,6 +152,21 @@ def test_a_queued_run_that_would_load_the_originals_definitions_does_not_start(s
         daemon.tick()
         wait_for(lambda: sandbox.write("in/a", "") and daemon.tick(), "the trigger's run")
     assert {one.state for one in copy_of(sandbox)[1].unfinished_runs} == {"FAILED"}
+
+
+def test_a_run_that_the_api_queued_runs_in_the_copy_and_keeps_its_key(sandbox):
+    sandbox.write("mark.py", "open('ran', 'w').close()")
+    sandbox.workflow("w", "tasks: [{name: t, script: mark.py}]")
+    launcher = {"module": NotebookRunLauncher.__module__, "class": "NotebookRunLauncher"}
+    sandbox.write(".nbp/dagster/dagster.yaml", json.dumps({"run_launcher": launcher}))
+    run_id = Platform(sandbox.root).submissions.start("w", RunRequest(), "key").run_id
+    copy, _ = copy_of(sandbox)
+    assert Platform(copy.root).submissions.start("w", RunRequest(), "key").run_id == run_id
+    with daemons(copy) as daemon:
+        daemon.launch()
+        wait_for(lambda: daemon.instance.get_run_by_id(run_id).is_finished, "the run")
+    assert [(one.root / "ran").exists() for one in (sandbox, copy)] == [False, True]
+    assert [one.action for one in Platform(copy.root).audit.list()] == ["project.restore", "run.start"]
 
 
 def test_a_copy_keeps_its_own_part_of_a_shared_instance(sandbox, tmp_path, monkeypatch):

@@ -13,6 +13,8 @@ from notebook_platform_tests.projects import Sandbox, free_port, states, wait_fo
 from notebook_platform_tests.server.team import write_project
 from notebook_platform_tests.web_ui import serving
 
+pytestmark = pytest.mark.service
+
 
 @pytest.fixture(scope="module")
 def ui(module_sandbox):
@@ -231,7 +233,6 @@ def test_a_backfill_runs_in_its_environment_and_then_misses_nothing(ui):
     assert ui.api("POST", "/workflows/wages/backfills", asked).json()["windows"] == []
 
 
-@pytest.mark.service
 @pytest.mark.timeout(3000)
 def test_two_hundred_runs_submitted_at_once_all_end_rightly(ui, module_sandbox):
     """The oldest `NBP_TEST_RUNS` execute. The rest are canceled at once, while the queue moves."""

@@ -23,6 +23,8 @@ from notebook_platform.service.audit import AuditFilter
 from notebook_platform_tests.server.team import write_project
 from notebook_platform_tests.web_ui import REPOSITORY, WebUi, serving
 
+pytestmark = pytest.mark.service
+
 ROLES = ["viewer", "operator", "editor", "admin"]
 NAMES = count()
 

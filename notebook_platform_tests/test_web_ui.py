@@ -245,7 +245,7 @@ def test_a_page_on_another_port_can_neither_launch_nor_frame(ui, page, instance,
     for method, status in (("GET", 405), ("POST", 403)):
         with page.expect_response(target) as answer:
             page.evaluate(
-                "([url, method]) => { fetch(url, {method, mode: 'no-cors'}).catch(() => {}) }",
+                "([url, method]) => { fetch(url, {method, mode: 'no-cors', credentials: 'include'}).catch(() => {}) }",
                 [target, method],
             )
         assert answer.value.status == status

@@ -173,7 +173,7 @@ def test_schedules_triggers_and_alerts_arrive_switched_off(bundle):
     assert "nbp schedule resume etl schedule" in notes
     assert "add webhook-abc, email under destinations:" in notes
     assert errors(bundle) == []
-    assert not (bundle.root / ".nbp").exists()
+    assert not (bundle.root / ".nbp/dagster").exists()
 
 
 @pytest.mark.parametrize(

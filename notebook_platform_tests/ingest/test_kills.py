@@ -70,12 +70,12 @@ def test_fifty_kills_neither_lose_nor_double_a_row(sandbox, postgres):
     )
     staging = catalog.storage.staging
 
-    with writing(postgres):
-        while kills.total() < KILLS:
+    def kill_until(total):
+        while kills.total() < total:
             with sandbox.start(
                 "nbp", "run", "w", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
             ) as run:
-                while run.poll() is None and kills.total() < KILLS:
+                while run.poll() is None and kills.total() < total:
                     wait_for(
                         lambda: run.poll() is not None or children(run.pid, "nbp run"), "a step"
                     )
@@ -101,6 +101,13 @@ def test_fifty_kills_neither_lose_nor_double_a_row(sandbox, postgres):
                     kills[victim] += bool(found)
                     if victim == "everything":
                         run.wait()
+
+    with writing(postgres):
+        for total in range(KILLS // 5, KILLS, KILLS // 5):
+            kill_until(total)
+            # On a busy machine every kill can come before a commit, and none would meet a cursor.
+            sandbox.nbp("run", "w")
+        kill_until(KILLS)
     assert all(catalog.latest(name).number > 3 for name in ("Orders", "Events")), kills
     sandbox.nbp("run", "w")
     for name in ("orders", "events"):

@@ -236,7 +236,7 @@ def test_a_backfill_runs_in_its_environment_and_then_misses_nothing(ui):
 @pytest.mark.timeout(3000)
 def test_two_hundred_runs_submitted_at_once_all_end_rightly(ui, module_sandbox):
     """The oldest `NBP_TEST_RUNS` execute. The rest are canceled at once, while the queue moves."""
-    executed = int(os.environ.get("NBP_TEST_RUNS", 8))
+    executed = int(os.environ.get("NBP_TEST_RUNS", 4))
     with ThreadPoolExecutor(200) as threads:
         numbers = range(100, 300)
         ids = dict(

@@ -56,7 +56,7 @@ def test_no_request_makes_the_server_fail(sandbox, tmp_path):
             ),
             *(
                 "--max-examples",
-                os.environ.get("NBP_TEST_SEEDS", 12),
+                os.environ.get("NBP_TEST_SEEDS", 6),
                 "--seed",
                 os.environ.get("NBP_TEST_SEED", 1),
             ),

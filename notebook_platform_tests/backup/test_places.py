@@ -10,6 +10,7 @@ import pytest
 
 from notebook_platform.backup import capture, restoration
 from notebook_platform.backup.relocation import Moves
+from notebook_platform.orchestration.run_launcher import NotebookRunLauncher
 from notebook_platform.orchestration.state import tags
 from notebook_platform.orchestration.state.instance import instance_in, open_instance
 from notebook_platform.orchestration.state.locations import location_of
@@ -17,9 +18,8 @@ from notebook_platform.orchestration.state.ownership import is_own
 from notebook_platform.runtime.integrations.spark.databricks_sql import loaded_files
 from notebook_platform.runtime.integrations.spark.writes.journal import Journal, Write
 from notebook_platform.service import NbpError, Platform
-from notebook_platform_tests.backup.copies import add_run, copy_of, stamps
-from notebook_platform.orchestration.run_launcher import NotebookRunLauncher
 from notebook_platform.service.requests import RunRequest
+from notebook_platform_tests.backup.copies import add_run, copy_of, stamps
 from notebook_platform_tests.backup.daemons import daemons
 from notebook_platform_tests.outputs.publishers import catalog_of, numbers, publish
 from notebook_platform_tests.projects import Sandbox, wait_for
@@ -166,7 +166,10 @@ def test_a_run_that_the_api_queued_runs_in_the_copy_and_keeps_its_key(sandbox):
         daemon.launch()
         wait_for(lambda: daemon.instance.get_run_by_id(run_id).is_finished, "the run")
     assert [(one.root / "ran").exists() for one in (sandbox, copy)] == [False, True]
-    assert [one.action for one in Platform(copy.root).audit.list()] == ["project.restore", "run.start"]
+    assert [one.action for one in Platform(copy.root).audit.list()] == [
+        "project.restore",
+        "run.start",
+    ]
 
 
 def test_a_copy_keeps_its_own_part_of_a_shared_instance(sandbox, tmp_path, monkeypatch):

@@ -60,8 +60,7 @@ def _would_load_original(run: dg.DagsterRun) -> bool:
 
 def _awaits_scheduler(run: dg.DagsterRun) -> bool:
     """Returns whether a tick has made the run, so that the scheduler will queue it."""
-    is_from_tick = "dagster/run_key" in run.tags and tags.TRIGGER_TYPE in run.tags
-    return run.status is _Status.NOT_STARTED and is_from_tick and not run.parent_run_id
+    return run.status is _Status.NOT_STARTED and tags.is_from_tick(run.parent_run_id, run.tags)
 
 
 def _forget_other_projects(instance: dg.DagsterInstance, manifest: Manifest) -> None:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import click
 
+from notebook_platform.base.text import counted
 from notebook_platform.cli.shared import json_option, platform, print_json
 from notebook_platform.service import Platform
 from notebook_platform.service.backups import Backup, Restored
+from notebook_platform.service.runs import SHORT_ID
 
 _AFTERWARDS = {
     "FAILED": "had not ended, and is now FAILED. Continue it with `nbp repair {}`.",
@@ -64,8 +66,8 @@ def restore_command(
         return
     click.echo(f"Restored {_counts(done)} in {done.folder}, as of {done.taken:%F %T} UTC.")
     for run in done.unfinished_runs:
-        ending = _AFTERWARDS[run.state].format(run.run_id[:8])
-        click.echo(f"Run {run.run_id[:8]} of {run.workflow} {ending}")
+        ending = _AFTERWARDS[run.state].format(run.run_id[:SHORT_ID])
+        click.echo(f"Run {run.run_id[:SHORT_ID]} of {run.workflow} {ending}")
     for name, place in done.storages.items():
         click.echo(f'The outputs of "{name}" are now in {place}, and platform.yaml says so.')
     _print_gaps(done, "Not in the backup, so tasks here would write where the original's do:")
@@ -77,7 +79,7 @@ def _clean_up_on_termination() -> None:
 
 
 def _counts(backup: Backup | Restored) -> str:
-    return f"{backup.runs:,} run{'' if backup.runs == 1 else 's'} and {backup.files:,} files"
+    return f"{counted(backup.runs, 'run')} and {backup.files:,} files"
 
 
 def _print_gaps(backup: Backup | Restored, heading: str) -> None:

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import dagster as dg
 from dagster._core.workspace.context import WorkspaceRequestContext
 from dagster._core.workspace.permissions import PermissionResult, Permissions
+from dagster_shared.error import SerializableErrorInfo
 from dagster_webserver import app, cli
 from dagster_webserver.webserver import DagsterWebserver
 from graphql import GraphQLSchema
@@ -84,8 +85,8 @@ class Host:
                 return root_cause(entry.load_error)
             if client := getattr(entry.code_location, "client", None):
                 listed = dg.deserialize_value(client.list_repositories())
-                if hasattr(listed, "cause"):
-                    return root_cause(listed)  # type: ignore[arg-type]
+                if isinstance(listed, SerializableErrorInfo):
+                    return root_cause(listed)
         return None
 
 

@@ -1,7 +1,7 @@
 """Filters the audit log."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from pydantic import TypeAdapter
@@ -11,7 +11,7 @@ from notebook_platform.access.audit import AuditEntry as AuditEntry
 from notebook_platform.access.roles import Action
 from notebook_platform.base.errors import NbpError, suggest
 from notebook_platform.registry.models.base import Duration
-from notebook_platform.registry.models.schedules import read_moment
+from notebook_platform.registry.models.schedules import read_time
 from notebook_platform.service.base import Service, require_positive
 from notebook_platform.service.requests import Request
 
@@ -65,8 +65,7 @@ def _moment(text: str | None) -> datetime | None:
         if text[-1:] in tuple("smhd"):
             seconds = TypeAdapter[float](Duration).validate_python(text)
             return datetime.now(UTC) - timedelta(seconds=seconds)
-        found = read_moment(text)
-        moment = found if isinstance(found, datetime) else datetime.combine(found, time())
+        moment = read_time(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         hint = "Write it like 2027-01-31, 2027-01-31T06:00 or 7d."

@@ -277,18 +277,20 @@ class Runs(Service):
 
     def report_page(self, run: str, *, hide_code: bool = False) -> str:
         """Returns a run as one HTML page."""
+        return self._reported(run, hide_code)[1]
+
+    def _reported(self, run: str, hide_code: bool) -> tuple[RunResult, str]:
         from notebook_platform.reports.page import report_of
 
         with self._instance() as instance:
             result = self._result(instance, run)
             recorded = instance.get_run_by_id(result.run_id)
-        return report_of(self._project, result, recorded.tags if recorded else {}, hide_code).html()
+        report = report_of(self._project, result, recorded.tags if recorded else {}, hide_code)
+        return result, report.html()
 
     def report(
         self, run: str, output: str | Path | None = None, *, hide_code: bool = False
     ) -> ReportFile:
         """Writes a run as one HTML page, to a file or into a folder."""
-        with self._instance() as instance:
-            result = self._result(instance, run)
-        html = self.report_page(result.run_id, hide_code=hide_code)
+        result, html = self._reported(run, hide_code)
         return write_report(result, html, self.working_folder / (output or ""))

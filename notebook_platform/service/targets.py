@@ -47,10 +47,11 @@ def open_target(
         file = _workflow_file(project, here, target) if isinstance(target, str) else target
         if version is None:
             _check_task_parameters(project, file, tasks)
-            check_parameters(project, file.require(), parameters)
-        yield RunTarget(
-            project, file.require() if version is None else _published(project, file, version)
-        )
+            workflow = file.require()
+            check_parameters(project, workflow, parameters)
+        else:
+            workflow = _published(project, file, version)
+        yield RunTarget(project, workflow)
         return
     if version is not None:
         raise NbpError(f"{target} is a file, and only a workflow has versions. Name a workflow.")

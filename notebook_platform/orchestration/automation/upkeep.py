@@ -110,12 +110,8 @@ def _queue_left_runs(project: Project, instance: dg.DagsterInstance) -> None:
     )
     for record in list(own_runs(project, instance, left)):
         run = record.dagster_run
-        # A re-execution inherits the tags of a tick's run.
-        is_a_ticks = {
-            "dagster/run_key",
-            tags.TRIGGER_TYPE,
-        } <= run.tags.keys() and not run.parent_run_id
-        if is_a_ticks or run.tags.get(tags.REQUEST, "").startswith(run.run_id):
+        is_from_api = run.tags.get(tags.REQUEST, "").startswith(run.run_id)
+        if is_from_api or tags.is_from_tick(run.parent_run_id, run.tags):
             enqueue(instance, run)
 
 

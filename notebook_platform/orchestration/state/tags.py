@@ -76,6 +76,11 @@ def waiting_caller(run_id: str, run_tags: Mapping[str, str]) -> str | None:
     return run_tags.get(CALLER) if run_tags.get(CALLED) == run_id else None
 
 
+def is_from_tick(parent_run_id: str | None, run_tags: Mapping[str, str]) -> bool:
+    """Returns whether a tick made the run. A re-execution only inherits the tags of such a run."""
+    return "dagster/run_key" in run_tags and TRIGGER_TYPE in run_tags and not parent_run_id
+
+
 def is_kept_by_repairs(key: str) -> bool:
     return key in _KEPT_BY_REPAIRS or key.rpartition(".")[0] in _KEPT_BY_REPAIRS
 

@@ -45,6 +45,12 @@ def read_moment(text: str) -> date:
     return found
 
 
+def read_time(text: str) -> datetime:
+    """Returns ISO text as a datetime. A date alone is its midnight."""
+    found = read_moment(text)
+    return found if isinstance(found, datetime) else datetime.combine(found, time())
+
+
 def _date_or_time(text: str) -> str:
     read_moment(text)
     return text.strip()
@@ -122,8 +128,7 @@ class Schedule(Automation):
         return self
 
     def _instant(self, text: str) -> datetime:
-        found = read_moment(text)
-        moment = found if isinstance(found, datetime) else datetime.combine(found, time())
+        moment = read_time(text)
         if moment.tzinfo:
             return moment.astimezone(UTC)
         return instants_of(moment.replace(tzinfo=self.zone))[0]

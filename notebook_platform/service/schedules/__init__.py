@@ -4,7 +4,7 @@ import heapq
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime
 from itertools import groupby, islice, repeat
 from operator import itemgetter
 from pathlib import Path
@@ -17,7 +17,7 @@ from notebook_platform.base.errors import NbpError
 from notebook_platform.orchestration.runs.occurrence import Occurrence
 from notebook_platform.registry.editor import registry_lock
 from notebook_platform.registry.loader import load_file, load_registry, name_of, workflow_file
-from notebook_platform.registry.models.schedules import Schedule, read_moment
+from notebook_platform.registry.models.schedules import Schedule, read_time
 from notebook_platform.registry.scalars import json_data
 from notebook_platform.service.base import Named, Service, ServiceModel, Undumped, require_positive
 from notebook_platform.service.schedules import files, selection
@@ -369,8 +369,7 @@ def _details(
 
 def _moment(text: str | None) -> datetime:
     try:
-        found = read_moment(text) if text else datetime.now(UTC)
+        moment = read_time(text) if text else datetime.now(UTC)
     except ValueError as error:
         raise NbpError(f"--from: {error}") from None
-    moment = found if isinstance(found, datetime) else datetime.combine(found, time())
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

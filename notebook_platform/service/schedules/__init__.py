@@ -1,95 +1,32 @@
-"""Adds, changes, pauses and reads schedules and triggers."""
+"""Adds, changes and pauses schedules and triggers."""
 
-import heapq
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import groupby, islice, repeat
-from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from pydantic import model_serializer
+from typing import TYPE_CHECKING
 
 from notebook_platform.access.roles import Action, Subject
 from notebook_platform.base.errors import NbpError
-from notebook_platform.orchestration.runs.occurrence import Occurrence
 from notebook_platform.registry.editor import registry_lock
 from notebook_platform.registry.loader import load_file, load_registry, name_of, workflow_file
-from notebook_platform.registry.models.schedules import Schedule, read_time
-from notebook_platform.registry.scalars import json_data
-from notebook_platform.service.base import Named, Service, ServiceModel, Undumped, require_positive
+from notebook_platform.registry.models.schedules import Schedule
 from notebook_platform.service.schedules import files, selection
 from notebook_platform.service.schedules.changes import KINDS, require_future, set_keys, unset_key
 from notebook_platform.service.schedules.changes import ScheduleChanges as ScheduleChanges
+from notebook_platform.service.schedules.models import Clone as Clone
+from notebook_platform.service.schedules.models import DeletedSchedule as DeletedSchedule
+from notebook_platform.service.schedules.models import FireTimes as FireTimes
+from notebook_platform.service.schedules.models import HistoryEntry as HistoryEntry
+from notebook_platform.service.schedules.models import ScheduleDetails as ScheduleDetails
+from notebook_platform.service.schedules.reading import ScheduleReader, details_of
 from notebook_platform.service.schedules.selection import Entry, entries_of, only
 
 if TYPE_CHECKING:
     from notebook_platform.access.audit import Act
-    from notebook_platform.orchestration.automation.status import Status
 
 
-class ScheduleDetails(ServiceModel):
-    workflow: str
-    name: str
-    kind: str
-    when: str
-    timezone: str
-    paused: bool
-    valid: bool
-    parameters: dict[str, Any]
-    environment: str | None
-    version: str | None
-    next_run: datetime | None
-    last_run: Occurrence | None
-    file: Path
-    warnings: Undumped[Sequence[str]] = ()
-
-
-class DeletedSchedule(ServiceModel):
-    workflow: str
-    name: str
-    kind: Undumped[str]
-    file: Undumped[Path]
-    warnings: Undumped[Sequence[str]]
-
-
-class Clone(ServiceModel):
-    workflow: str
-    file: Path
-    paused: bool
-    outputs: dict[str, str]
-    warnings: Undumped[list[str]]
-
-
-class FireTimes(ServiceModel):
-    """Holds each time with the names of the schedules that fire then. Its dump is the times."""
-
-    times: list[tuple[datetime, list[str]]]
-    after: datetime
-    paused: bool
-
-    @model_serializer
-    def _times(self) -> list[datetime]:
-        return [due for due, _ in self.times]
-
-
-class HistoryEntry(Occurrence, Named):
-    """An entry is an occurrence with the name of its schedule or trigger."""
-
-
-class Schedules(Service):
+class Schedules(ScheduleReader):
     """A call's `workflow` may also be a notebook's path or a schedule's name."""
-
-    def list(self, workflow: str | None = None) -> Sequence[ScheduleDetails]:
-        """Returns schedules and triggers, with their next and last run."""
-        if workflow:
-            entries = self._seen(selection.named(self._project, self.working_folder, workflow))
-        else:
-            entries = [one for one in selection.all_entries(self._project) if self._may_see(one)]
-        with self._status_if_any() as status:
-            return [_details(status, entry) for entry in entries]
 
     def add(
         self, target: str, changes: ScheduleChanges, name: str | None = None, paused: bool = False
@@ -208,7 +145,7 @@ class Schedules(Service):
             editor = files.editor_for(entry.file)
             editor.remove(editor.item(entry.path))
             warnings = files.save_checked(project, entry.file.file, editor.text, entry.file)
-        return DeletedSchedule.model_validate(_details(None, entry, warnings))
+        return DeletedSchedule.model_validate(details_of(None, entry, warnings))
 
     def pause(self, workflow: str, name: str | None = None) -> Sequence[ScheduleDetails]:
         """Turns off a workflow's schedules and triggers, or the one named."""
@@ -217,70 +154,6 @@ class Schedules(Service):
     def resume(self, workflow: str, name: str | None = None) -> Sequence[ScheduleDetails]:
         """Turns schedules and triggers on. What fell due during the pause is not made up."""
         return self._turn(workflow, name, on=True)
-
-    def next(
-        self,
-        workflow: str,
-        name: str | None = None,
-        *,
-        after: str | None = None,
-        count: int = 5,
-        check_paused: bool = True,
-    ) -> FireTimes:
-        """Returns the next times of the schedules that are on, or of all if all are paused.
-
-        Without `check_paused`, a lone schedule counts as on, which spares importing Dagster.
-        """
-        require_positive(count=count)
-        named = self._seen(selection.named(self._project, self.working_folder, workflow, name))
-        entries = running = [one for one in named if one.kind == "schedule"]
-        for entry in entries:
-            entry.file.require()
-        moment = _moment(after)
-        if len(entries) > 1 or check_paused:
-            with self._status_if_any() as status:
-                running = [entry for entry in entries if _is_on(status, entry)]
-        each = (
-            zip(one.automation.times_after(moment), repeat(one.automation))
-            for one in running or entries
-            if isinstance(one.automation, Schedule)
-        )
-        by_time = groupby(heapq.merge(*each, key=itemgetter(0)), key=itemgetter(0))
-        times = []
-        for due, together in islice(by_time, count):
-            schedules = [schedule for _, schedule in together]
-            times.append((due.astimezone(schedules[0].zone), [one.name for one in schedules]))
-        return FireTimes(times=times, after=moment, paused=bool(entries and not running))
-
-    def history(
-        self, workflow: str, name: str | None = None, *, limit: int = 20
-    ) -> Sequence[HistoryEntry]:
-        """Returns the runs that were started, and why a trigger started none, latest first."""
-        require_positive(limit=limit)
-        entries, found = self._seen(self._entries(workflow, name)), []
-        with self._status_if_any() as status:
-            if status:
-                for entry in entries:
-                    for past in status.history(entry.workflow.name, entry.automation, limit):
-                        facts = dict(past) | {"due": past.due.astimezone(entry.automation.zone)}
-                        found.append(HistoryEntry(name=entry.automation.name, **facts))
-        return sorted(found, key=lambda one: one.due.timestamp(), reverse=True)[:limit]
-
-    def _entries(self, workflow: str, name: str | None) -> Sequence[Entry]:
-        return selection.of_one_workflow(self._project, self.working_folder, workflow, name)
-
-    def _subject_of(self, entry: Entry) -> Subject:
-        return self._subject(entry.workflow.name, entry.automation.environment)
-
-    def _may_see(self, entry: Entry) -> bool:
-        return self.actor.may(Action.VIEW) or self.actor.may(Action.VIEW, self._subject_of(entry))
-
-    def _seen(self, entries: Sequence[Entry]) -> Sequence[Entry]:
-        """Returns the entries that the actor may see, and refuses if all are hidden."""
-        seen = [entry for entry in entries if self._may_see(entry)]
-        if entries and not seen:
-            self.actor.require(Action.VIEW, self._subject_of(entries[0]))
-        return seen
 
     def _act_on(self, act: "Act", entries: Sequence[Entry]) -> None:
         act.entry.target = ", ".join(entry.automation.name for entry in entries)
@@ -308,7 +181,7 @@ class Schedules(Service):
             if is_new:
                 status.forget(entry.workflow.name, entry.automation.name)
             status.begin(entry.workflow.name, entry.automation, datetime.now(UTC))
-            return _details(status, entry, warnings)
+            return details_of(status, entry, warnings)
 
     def _turn(self, workflow: str, name: str | None, *, on: bool) -> Sequence[ScheduleDetails]:
         with self._acting_on(Action.RESUME if on else Action.PAUSE, workflow, name) as act:
@@ -316,60 +189,4 @@ class Schedules(Service):
             with self._status() as status:
                 for entry in entries:
                     status.turn(entry.workflow.name, entry.automation, on=on)
-                return [_details(status, entry) for entry in entries]
-
-    def _status_if_any(self) -> AbstractContextManager["Status | None"]:
-        # A project that has never run anything is spared importing Dagster.
-        has_history = (
-            self.open_instance
-            or os.environ.get("DAGSTER_HOME")
-            or (self._project.state / "dagster").exists()
-        )
-        return self._status() if has_history else nullcontext()
-
-    @contextmanager
-    def _status(self) -> Iterator["Status"]:
-        from notebook_platform.orchestration.automation.status import Status
-
-        with self._instance() as instance:
-            yield Status(self._project, instance)
-
-
-def _is_on(status: "Status | None", entry: Entry) -> bool:
-    if status is None:
-        return not entry.automation.paused
-    return status.is_on(entry.workflow.name, entry.automation)
-
-
-def _details(
-    status: "Status | None", entry: Entry, warnings: Sequence[str] = ()
-) -> ScheduleDetails:
-    automation, is_on = entry.automation, _is_on(status, entry)
-    upcoming = None
-    if is_on and isinstance(automation, Schedule):
-        upcoming = next(automation.times_after(datetime.now(UTC)), None)
-    runs = status.runs(entry.workflow.name, automation, 1) if status else []
-    return ScheduleDetails(
-        workflow=entry.workflow.name,
-        name=automation.name,
-        kind=entry.kind,
-        when=automation.in_words(),
-        timezone=automation.timezone,
-        paused=not is_on,
-        valid=not entry.file.errors,
-        parameters=json_data(automation.parameters),
-        environment=automation.environment,
-        version=automation.version,
-        next_run=upcoming and upcoming.astimezone(automation.zone),
-        last_run=runs[0] if runs else None,
-        file=entry.file.file,
-        warnings=warnings,
-    )
-
-
-def _moment(text: str | None) -> datetime:
-    try:
-        moment = read_time(text) if text else datetime.now(UTC)
-    except ValueError as error:
-        raise NbpError(f"--from: {error}") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+                return [details_of(status, entry) for entry in entries]

@@ -63,8 +63,13 @@ class Parsed(Generic[ModelType]):
         return replace(self, diagnostics=tuple(ordered))
 
 
+def platform_files(root: Path) -> list[Path]:
+    """Returns the project's settings files that exist. A valid project has at most one."""
+    return [file for file in (root / "platform.yaml", root / "platform.yml") if file.exists()]
+
+
 def parse_platform(root: Path) -> Parsed[Platform]:
-    files = [file for file in (root / "platform.yaml", root / "platform.yml") if file.exists()]
+    files = platform_files(root)
     if not files:
         return Parsed(root / "platform.yaml", None, Platform())
     if len(files) > 1:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from notebook_platform.registry.models.access import Access
+from notebook_platform.registry.parser import platform_files
 from notebook_platform.registry.project import URL_VARIABLE, Project
 
 
@@ -37,8 +38,7 @@ class Settings:
             self._read_at = time.monotonic()
 
     def _read(self) -> None:
-        files = (self.root / name for name in ("platform.yaml", "platform.yml"))
-        texts = [file.read_bytes() for file in files if file.exists()]
+        texts = [file.read_bytes() for file in platform_files(self.root)]
         if texts == self._texts:
             return
         self._texts, file = texts, Project(self.root).platform_file

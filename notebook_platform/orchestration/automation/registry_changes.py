@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import psutil
 
 from notebook_platform.registry.loader import workflow_files
+from notebook_platform.registry.parser import platform_files
 from notebook_platform.registry.project import Project
 
 Stamps = dict[str, tuple[float, float, int]]
@@ -13,9 +14,8 @@ Stamps = dict[str, tuple[float, float, int]]
 
 def stamps_of(project: Project) -> Stamps:
     """Returns each registry file's modification time, change time and size."""
-    platform = (project.root / "platform.yaml", project.root / "platform.yml")
     found = {}
-    for file in (*workflow_files(project), *platform):
+    for file in (*workflow_files(project), *platform_files(project.root)):
         with suppress(OSError):
             status = file.stat()
             found[str(file)] = (status.st_mtime, status.st_ctime, status.st_size)

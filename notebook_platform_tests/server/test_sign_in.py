@@ -116,7 +116,7 @@ def test_an_operator_launches_as_herself_and_signs_out(site, page, expect, tmp_p
     page.on("websocket", lambda socket: sockets.append(socket))
     log_in(page, launchpad, "ada")
     expect(page.locator("#nbp-user")).to_contain_text("Ada@example.com · operator")
-    assert page.url.startswith(launchpad)
+    expect(page).to_have_url(re.compile(f"^{re.escape(launchpad)}"))
     [cookie] = page.context.cookies(site.url + "/")
     assert (cookie["secure"], cookie["httpOnly"], cookie["path"]) == (True, True, "/notebooks")
 
@@ -163,25 +163,25 @@ def test_an_operator_launches_as_herself_and_signs_out(site, page, expect, tmp_p
 
 
 def test_an_expired_session_leads_through_the_provider_and_back(site, page, expect):
-    address = f"{site.url}/runs?view=all"
+    address, errors = f"{site.url}/runs?view=backfills", []
+    page.on("console", lambda said: said.text.startswith("shown: ") and errors.append(said.text))
+    page.add_init_script(
+        "new MutationObserver(() => { const text = document.body?.innerText;"
+        " if (/unexpected|GraphQL error/i.test(text)) console.log('shown: ' + text)"
+        " }).observe(document, {subtree: true, childList: true})"
+    )
     log_in(page, address, "bo")
     expect(page.locator("#nbp-user")).to_contain_text("bo@example.com · viewer")
-    page.evaluate(
-        "new MutationObserver(() => { if (/unexpected|GraphQL error/i.test(document.body.innerText)) localStorage.failed = 1 }).observe(document.body, {subtree: true, childList: true})"
-    )
-    try:
-        with page.expect_request(re.compile("/sign-in/provider")):
-            site.set_access("  session_length: 1s\n")
-    finally:
-        site.set_access()
-    wait_for(
-        lambda: (
-            len(site.direct.get("/audit", user="bo@example.com")) > 1 or page.wait_for_timeout(100)
-        ),
-        "a new session",
-    )
+    with page.expect_response(address):
+        try:
+            with page.expect_request(re.compile("/sign-in/provider")):
+                site.set_access("  session_length: 1s\n")
+        finally:
+            site.set_access()
+    assert len(site.direct.get("/audit", user="bo@example.com", action="session.start")) > 1
+    expect(page.get_by_role("tab", name="Backfills")).to_have_attribute("aria-selected", "true")
     expect(page.locator("#nbp-user")).to_contain_text("bo@example.com")
-    assert (page.url, page.evaluate("localStorage.failed")) == (address, None)
+    assert errors == []
 
 
 @pytest.mark.parametrize(
@@ -196,6 +196,9 @@ def test_someone_without_a_rule_gets_nothing(site, page, expect, login, notice, 
             f"{one['name']}={one['value']}" for one in page.context.cookies(site.url + "/")
         )
         assert site.direct.holding(None).send("GET", path, Cookie=cookies)[0] == status
+    site.direct.holding(None).send("DELETE", f"/notebooks/api/v1/tokens/{login}", Cookie=cookies)
+    [entry] = site.direct.get("/audit", target=f"DELETE /api/v1/tokens/{login}")
+    assert entry["user"] == {403: "cy@example.com", 401: "unknown"}[status]
 
 
 def test_a_token_signs_in_on_the_page_and_without_the_prefix(site, page, expect):
@@ -204,7 +207,20 @@ def test_a_token_signs_in_on_the_page_and_without_the_prefix(site, page, expect)
     page.get_by_label("Token").fill(OWNER)
     page.get_by_role("button", name="Sign in").click()
     expect(page.locator("#nbp-user")).to_contain_text("owner · admin")
-    assert page.url.startswith(f"{site.direct.url}/notebooks/")
+    # The UI moves on from its root by itself, and drops the last slash on the way.
+    expect(page).to_have_url(re.compile(f"^{re.escape(site.direct.url)}/notebooks/\\w"))
+
+
+def test_a_session_that_ends_while_the_page_loads_leads_to_signing_in(site, page, expect):
+    def sign_in_only_this(route):
+        document = route.fetch(headers=site.direct.headers)
+        assert document.ok
+        route.fulfill(response=document)
+
+    address = f"{site.direct.url}/notebooks/runs"
+    page.route(address, sign_in_only_this)
+    page.goto(address, wait_until="commit")
+    expect(page.locator("[name=login]")).to_be_visible()
 
 
 def test_the_cli_works_through_the_proxy_and_no_secret_is_kept_or_passed_on(site, tmp_path):

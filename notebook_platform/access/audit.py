@@ -18,6 +18,8 @@ from notebook_platform.registry.project import Project
 
 Outcome = Literal["allowed", "refused", "failed"]
 SIGN_IN, SIGN_OUT, BAD_TOKEN = SESSION_ACTIONS = "session.start", "session.end", "session.bad_token"
+REQUEST = "request"
+"""This is the action of a request that was turned away before it became any other."""
 _TEXT_LENGTH = 500
 _DAY = "%Y-%m-%d"
 

@@ -2,7 +2,6 @@
 
 import hmac
 import time
-from collections import Counter
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -13,12 +12,11 @@ from notebook_platform.access.roles import Actor, grants_of
 from notebook_platform.access.tokens import TokenStore, digest_of, owners_token
 from notebook_platform.registry.models.access import Grant, Role
 from notebook_platform.registry.project import Project
+from notebook_platform.server.refusals import Tries
 from notebook_platform.server.settings import Settings
 
 OWNER = "owner"
 TOKEN_PREFIX = "token:"
-TRIES_PER_MINUTE = 10
-"""So many bad tokens from one address are logged and answered as such. Ten times that from all."""
 _SESSION_KEY = "nbp"
 _OWNERS_GRANTS = (Grant(role=Role.ADMIN),)
 
@@ -29,28 +27,14 @@ def actor_of(connection: HTTPConnection) -> Actor:
     return actor
 
 
+def stranger(connection: HTTPConnection, via: Via) -> Actor:
+    """Returns the actor of a request that proves no one."""
+    return Actor("unknown", (), via, _address(connection))
+
+
 def bearer_token(connection: HTTPConnection) -> str | None:
     scheme, _, text = connection.headers.get("authorization", "").partition(" ")
     return text.strip() if scheme.lower() == "bearer" else None
-
-
-class BadTokens:
-    """Counts the bad tokens of the present minute."""
-
-    def __init__(self) -> None:
-        self._minute_began, self._counts = float("-inf"), Counter[str | None]()
-
-    def admit(self, address: str | None) -> bool:
-        """Counts one more, unless there have been too many, and returns whether it did."""
-        if time.monotonic() - self._minute_began >= 60:
-            self._minute_began, self._counts = time.monotonic(), Counter()
-        if (
-            self._counts[address] >= TRIES_PER_MINUTE
-            or self._counts.total() >= 10 * TRIES_PER_MINUTE
-        ):
-            return False
-        self._counts[address] += 1
-        return True
 
 
 class Credentials:
@@ -59,12 +43,12 @@ class Credentials:
     def __init__(self, project: Project, settings: Settings) -> None:
         self._project, self._settings = project, settings
         self._owners_digest = digest_of(owners_token(project))
-        self._tokens, self._people, self._bad = TokenStore(project), People(project), BadTokens()
+        self._tokens, self._people, self._bad = TokenStore(project), People(project), Tries()
 
     def identify(self, connection: HTTPConnection, via: Via) -> Actor | None:
         if (token := bearer_token(connection)) is not None:
             return self._holder_of(digest_of(token), connection, via)
-        session = connection.session.get(_SESSION_KEY)
+        session = connection.scope.get("session", {}).get(_SESSION_KEY)
         access = self._settings.access
         if not session or time.time() >= session["began"] + access.session_length:
             return None
@@ -100,7 +84,7 @@ class Credentials:
 
     def note_bad_token(self, connection: HTTPConnection, via: Via) -> bool:
         """Logs a bad token and returns true, unless its sender has sent too many."""
-        nobody = Actor("unknown", (), via, _address(connection))
+        nobody = stranger(connection, via)
         if is_admitted := self._bad.admit(nobody.address):
             audit.append(self._project, audit.entry_by(nobody, audit.BAD_TOKEN, outcome="refused"))
         return is_admitted

@@ -16,8 +16,9 @@ from notebook_platform.access import Via
 from notebook_platform.access.tokens import digest_of, private_secret
 from notebook_platform.registry.project import Project
 from notebook_platform.server import rules
-from notebook_platform.server.credentials import Credentials, bearer_token
+from notebook_platform.server.credentials import Credentials, bearer_token, stranger
 from notebook_platform.server.problems import worded
+from notebook_platform.server.refusals import Tries, could_change, log_refusal
 from notebook_platform.server.settings import Settings
 from notebook_platform.server.sign_in import SignIn
 from notebook_platform.server.sockets import serve_while
@@ -53,7 +54,7 @@ class Gate:
         prefix: str,
     ) -> None:
         self._app, self._settings, self._prefix = app, settings, prefix
-        self._credentials, self._sign_in = credentials, sign_in
+        self._credentials, self._sign_in, self._refused = credentials, sign_in, Tries()
         key = private_secret(Project(settings.root), "session-key")
         self._with_session = {
             is_secure: SessionMiddleware(
@@ -83,21 +84,20 @@ class Gate:
             await send(message)
 
         path = rules.without_prefix(scope["path"], self._prefix)
-        scope.update(path=self._prefix + path, root_path=self._prefix)
+        scope.update(path=self._prefix + path, root_path=self._prefix, app_root_path=self._prefix)
         connection, urls = HTTPConnection(scope), self._settings.urls
         host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
         refusal = None if path in _ANY_HOST else rules.host_refusal(host, urls)
         refusal = refusal or rules.origin_refusal(_method(scope), origin, host, urls)
         if refusal:
             response = _refusal(path, refusal.status, "ForeignRequest", refusal.message)
-            return await _answer(response, scope, receive, send_with_headers)
+            return await self._refuse(response, scope, receive, send_with_headers)
         is_secure = scope["scheme"] in ("https", "wss") or rules.is_behind_tls(host, urls)
         return await self._with_session[is_secure](scope, receive, send_with_headers)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection, path = HTTPConnection(scope), scope["path"].removeprefix(self._prefix)
-        via: Via = "api" if path.startswith(API) else "ui"
-        refusal = None
+        via, refusal = _via(path), None
         if (_method(scope), path) not in OPEN:
             refusal = self._check_credentials(connection, path, via)
         limit = MAX_API_BYTES if via == "api" or "user" not in scope else MAX_UI_BYTES
@@ -111,7 +111,7 @@ class Gate:
             text = "The path holds a line break. Remove it."
             refusal = _refusal(path, HTTPStatus.NOT_FOUND, "NotFound", text)
         if refusal:
-            await _answer(refusal, scope, receive, send)
+            await self._refuse(refusal, scope, receive, send)
         elif scope["type"] == "websocket":
 
             def is_unchanged() -> bool:
@@ -120,6 +120,23 @@ class Gate:
             await serve_while(is_unchanged, self._app, scope, receive, send)
         else:
             await RequestBodyLimitMiddleware(self._app, limit)(scope, receive, send)
+
+    async def _refuse(self, response: Response, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await WebSocket(scope, receive, send).send_denial_response(response)
+        connection, via = HTTPConnection(scope), _via(scope["path"].removeprefix(self._prefix))
+        # A page posts its queries too, and goes on with them after its session has ended.
+        is_stale_page = (
+            response.status_code == HTTPStatus.UNAUTHORIZED
+            and via == "ui"
+            and "origin" in connection.headers
+        )
+        if could_change(scope) and not is_stale_page:
+            actor = self._credentials.identify(connection, via) or stranger(connection, via)
+            # Someone with no role must not be able to fill the disk.
+            if actor.grants or self._refused.admit(f"{actor.name} {actor.address}"):
+                log_refusal(self._settings.root, actor, scope, response.status_code)
+        return await response(scope, receive, send)
 
     def _check_credentials(
         self, connection: HTTPConnection, path: str, via: Via
@@ -168,6 +185,10 @@ def check_graphql(request: Request) -> Response | None:
     return _refusal("/graphql", refusal.status, "BadInput", refusal.message) if refusal else None
 
 
+def _via(path: str) -> Via:
+    return "api" if path.startswith(API) else "ui"
+
+
 def _method(scope: Scope) -> str:
     return rules.WEBSOCKET if scope["type"] == "websocket" else str(scope["method"])
 
@@ -185,10 +206,3 @@ def _refusal(path: str, status: HTTPStatus, code: str, text: str) -> Response:
     if path.startswith(API):
         return worded(code, path, text).response(status, headers)
     return PlainTextResponse(f"{text}\n", status, headers)
-
-
-async def _answer(response: Response, scope: Scope, receive: Receive, send: Send) -> None:
-    if scope["type"] == "websocket":
-        await WebSocket(scope, receive, send).send_denial_response(response)
-    else:
-        await response(scope, receive, send)

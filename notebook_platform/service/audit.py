@@ -6,7 +6,7 @@ from itertools import islice
 
 from pydantic import TypeAdapter
 
-from notebook_platform.access.audit import SESSION_ACTIONS, Outcome, entries
+from notebook_platform.access.audit import REQUEST, SESSION_ACTIONS, Outcome, entries
 from notebook_platform.access.audit import AuditEntry as AuditEntry
 from notebook_platform.access.roles import Action
 from notebook_platform.base.errors import NbpError, suggest
@@ -50,7 +50,7 @@ class AuditLog(Service):
         self.actor.require(Action.READ_AUDIT)
         require_positive(limit=limit)
         wanted = wanted or AuditFilter()
-        known = {*SESSION_ACTIONS, *(action.label for action in Action)}
+        known = {REQUEST, *SESSION_ACTIONS, *(action.label for action in Action)}
         known |= {name.partition(".")[0] for name in known}
         if wanted.action is not None and wanted.action not in known:
             raise NbpError(f'There is no action "{wanted.action}". {suggest(wanted.action, known)}')

@@ -11,7 +11,7 @@ from notebook_platform.access import audit
 from notebook_platform.access.roles import local_actor
 from notebook_platform.access.tokens import TokenStore, digest_of, owners_token
 from notebook_platform.registry.models.access import Grant
-from notebook_platform.server.credentials import TRIES_PER_MINUTE, BadTokens
+from notebook_platform.server.refusals import TRIES_PER_MINUTE, Tries
 from notebook_platform.service import NbpError, Platform
 from notebook_platform.service.audit import AuditFilter
 
@@ -56,8 +56,8 @@ def test_the_owners_token_is_private_and_lasts(sandbox, monkeypatch):
     assert owners_token(sandbox.project) == "given"
 
 
-def test_bad_tokens_are_bounded_for_each_address_and_for_all():
-    bad = BadTokens()
+def test_tries_are_bounded_for_each_sender_and_for_all():
+    bad = Tries()
     assert sum(bad.admit("one") for _ in range(50)) == TRIES_PER_MINUTE
     assert sum(bad.admit(str(n)) for n in range(5000)) == 9 * TRIES_PER_MINUTE
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from notebook_platform.server.credentials import TRIES_PER_MINUTE
 from notebook_platform.server.gate import MAX_API_BYTES
+from notebook_platform.server.refusals import TRIES_PER_MINUTE
 from notebook_platform_tests.projects import Sandbox, free_port, states, wait_for
 from notebook_platform_tests.server.team import write_project
 from notebook_platform_tests.web_ui import serving

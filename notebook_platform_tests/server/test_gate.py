@@ -1,6 +1,7 @@
 """These tests send requests to the server that `nbp dev` starts."""
 
 import json
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 import pytest
@@ -8,6 +9,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
+from notebook_platform.server.gate import MAX_API_BYTES
+from notebook_platform.server.refusals import TRIES_PER_MINUTE
 from notebook_platform_tests.projects import wait_for
 from notebook_platform_tests.web_ui import launch_mutation, serving
 
@@ -47,6 +50,33 @@ def test_only_the_uis_own_post_launches_a_run(ui):
     assert runs() == []
     assert "LaunchRunSuccess" in post(ui, LAUNCH, Origin=ui.url)[2]
     assert len(runs()) == 1
+
+
+def test_a_change_that_is_turned_away_is_logged_without_its_values(ui):
+    since, path = datetime.now(UTC).isoformat(), "/api/v1/workflows/hello/runs"
+    body, nobody = {"parameter": "hush"}, ui.holding(None)
+    nobody.request("POST", f"{path}?key=hush", body)
+    ui.request("POST", path, body)
+    ui.request("POST", path, {"parameters": {"a": "hush" * MAX_API_BYTES}})
+    post(ui, LAUNCH, Origin="https://other.example")
+    ui.send("GET", f"/graphql?{urlencode({'query': LAUNCH})}")
+    assert post(nobody, Origin=ui.url)[0] == 401
+    assert [nobody.api("GET", "/runs").status_code, ui.api("GET", "/x").status_code] == [401, 404]
+    logged = ui.get("/audit", since=since, action="request", outcome="refused")
+    assert [
+        (one["user"], one["via"], one["target"], one["detail"][:3]) for one in logged[::-1]
+    ] == [
+        ("unknown", "api", f"POST {path}", "401"),
+        ("owner", "api", f"POST {path}", "422"),
+        ("owner", "api", f"POST {path}", "413"),
+        ("owner", "ui", "POST /graphql", "403"),
+        ("owner", "ui", "GET /graphql", "405"),
+    ]
+    assert "hush" not in json.dumps(logged)
+    for _ in range(5 * TRIES_PER_MINUTE):
+        assert post(nobody)[0] == 401
+    # A minute may end among them.
+    assert len(ui.get("/audit", since=since, user="unknown")) <= 2 * TRIES_PER_MINUTE
 
 
 def test_a_query_by_get_is_answered(ui):

@@ -15,8 +15,10 @@ from starlette.responses import Response
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat.outages import is_outage
 from notebook_platform.server.api import administration, outputs, runs, schedules, workflows
+from notebook_platform.server.credentials import actor_of
 from notebook_platform.server.gate import API, MAX_API_BYTES, too_large
 from notebook_platform.server.problems import Problem, response_to, worded
+from notebook_platform.server.refusals import could_change, log_refusal
 
 _DOCUMENT = f"The routes are in {API}/openapi.json."
 
@@ -61,7 +63,7 @@ async def _malformed(request: Request, error: RequestValidationError) -> Respons
         message, remedy = "The body is not JSON.", "Send it with Content-Type: application/json."
     place = ".".join(map(str, first["loc"]))
     problem = Problem(code="BadInput", place=place, message=message, remedy=remedy)
-    return problem.response(HTTPStatus.UNPROCESSABLE_ENTITY)
+    return _logged(request, problem.response(HTTPStatus.UNPROCESSABLE_ENTITY))
 
 
 async def _unrouted(request: Request, error: HTTPException) -> Response:
@@ -70,7 +72,14 @@ async def _unrouted(request: Request, error: HTTPException) -> Response:
         405: ("BadInput", f"This route takes no {request.method}. {_DOCUMENT}"),
         413: ("TooLarge", too_large(MAX_API_BYTES)),
     }.get(error.status_code, ("BadInput", f"{error.detail}. Send a JSON object in UTF-8."))
-    return worded(code, request.scope["path"], text).response(error.status_code, error.headers)
+    problem = worded(code, request.scope["path"], text)
+    return _logged(request, problem.response(error.status_code, error.headers))
+
+
+def _logged(request: Request, refusal: Response) -> Response:
+    if could_change(request.scope):
+        log_refusal(request.app.state.root, actor_of(request), request.scope, refusal.status_code)
+    return refusal
 
 
 async def _failed(request: Request, error: Exception) -> Response:

@@ -22,6 +22,7 @@ from notebook_platform.registry.models.access import Role
 from notebook_platform.registry.project import Project
 from notebook_platform.server.credentials import actor_of
 from notebook_platform.server.gate import check_graphql
+from notebook_platform.server.refusals import log_refusal
 from notebook_platform.server.sign_in import PAGES
 from notebook_platform.server.ui.launches import guard_storage
 from notebook_platform.server.ui.mutations import guard_mutations
@@ -120,7 +121,10 @@ class UiPolicy:
         return HTMLResponse(text, headers=page.headers)
 
     async def graphql(self, request: Request, stock: Endpoint) -> Response:
-        response = check_graphql(request) or await stock(request)
+        if refusal := check_graphql(request):
+            log_refusal(self._root, actor_of(request), request.scope, refusal.status_code)
+            return refusal
+        response = await stock(request)
         if REFUSAL in request.scope:
             response.headers[REFUSAL] = quote(request.scope[REFUSAL][:1000], errors="replace")
         return response

@@ -1,5 +1,6 @@
 """`nbp serve` on PostgreSQL: its health, its metrics, and the restart of each of its processes."""
 
+import json
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +13,7 @@ from notebook_platform.orchestration.automation.status import Status
 from notebook_platform.orchestration.state.instance import open_instance
 from notebook_platform.registry.loader import load_workflow
 from notebook_platform_tests.postgres_server import postgres_server
-from notebook_platform_tests.projects import children, free_port, kill, wait_for
+from notebook_platform_tests.projects import Sandbox, children, free_port, kill, wait_for
 from notebook_platform_tests.server.team import PLATFORM, write_project
 from notebook_platform_tests.web_ui import serving
 
@@ -133,10 +134,21 @@ def test_health_fails_while_the_scheduler_is_silent(ui, module_sandbox):
     becomes(ui)
 
 
-def test_health_fails_while_the_code_cannot_load_and_each_process_comes_back(ui, module_sandbox):
+def test_a_waiting_command_outlasts_the_web_server(ui, tmp_path):
+    variables = {"NBP_URL": ui.url, "NBP_TOKEN": ui.token, "NO_PROXY": "*"}
+    with Sandbox(tmp_path).start("nbp", "run", "wages", "--json", env=variables) as running:
+        run_id = running.stderr.readline().rpartition("/")[2].strip()
+        [web_server] = children(ui.process.pid, "--path-prefix")
+        web_server.kill()
+        assert running.poll() is None
+        out, errors = running.communicate()
+    assert running.returncode == 0, errors
+    assert json.loads(out) == ui.get(f"/runs/{run_id}")
+
+
+def test_health_fails_while_the_code_cannot_load_and_its_process_comes_back(ui, module_sandbox):
     kill(children(ui.process.pid, "server.code"))
     becomes(ui, "code")
-    kill(children(ui.process.pid, "--path-prefix"))
     becomes(ui)
     settings = (module_sandbox.root / "platform.yaml").read_text()
     module_sandbox.write("platform.yaml", PLATFORM + "limitz: 1")

@@ -1,7 +1,9 @@
 """Sends requests to a server's API, and turns its refusals into `NbpError`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -18,6 +20,8 @@ ANY_REMEDY = "Change the request, and send it again."
 """This is the remedy of an error whose message has none."""
 PAGE = 1000
 _PATIENCE_SECONDS = 120
+_CUTS = 5
+_PIECE_BYTES = 1 << 20
 _AWAY = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 
 
@@ -71,18 +75,38 @@ class Connection:
         self, method: str, path: str, *, query: Any = None, body: Any = None, key: str | None = None
     ) -> requests.Response:
         """Returns a good answer. What is safe to repeat outlasts a restart of the server."""
+        once = partial(self._send_once, method, path, query, body, key)
+        return self._outlasting(once) if method == "GET" or key else once()
+
+    def pieces(self, path: str, start: int, **query: Any) -> Iterator[bytes]:
+        """Yields a stream's bytes from `start` on. One that is cut goes on where it stopped."""
+        for _ in range(_CUTS):
+            ask = partial(self._send_once, "GET", path, query | {"start": start}, stream=True)
+            with self._outlasting(ask) as response, suppress(requests.RequestException):
+                for piece in response.iter_content(_PIECE_BYTES):
+                    start += len(piece)
+                    yield piece
+                return
+        raise NbpError(f"{self.url} keeps breaking off its answer. Check the proxy before it.")
+
+    def _outlasting(self, ask: Callable[[], requests.Response]) -> requests.Response:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return self._send_once(method, path, query, body, key)
+                return ask()
             except _Away:
-                may_repeat = self._has_answered and (method == "GET" or key)
-                if not may_repeat or time.monotonic() > deadline:
+                if not self._has_answered or time.monotonic() > deadline:
                     raise
             time.sleep(1)
 
     def _send_once(
-        self, method: str, path: str, query: Any, body: Any, key: str | None
+        self,
+        method: str,
+        path: str,
+        query: Any,
+        body: Any = None,
+        key: str | None = None,
+        stream: bool = False,
     ) -> requests.Response:
         headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
         try:
@@ -95,7 +119,7 @@ class Connection:
                 timeout=(10, 300),
                 # A redirect would turn a POST into a GET.
                 allow_redirects=False,
-                stream=True,
+                stream=stream,
             )
         except requests.exceptions.SSLError as error:
             if "CERTIFICATE" not in str(error):

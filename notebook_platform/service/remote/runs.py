@@ -90,13 +90,9 @@ class RemoteRuns:
         items = self._connection.items(f"/runs/{run.run_id}/logs", task=task, limit=PAGE)
         logs = [_RemoteLog.model_validate(item) for item in items]
         for log in logs:
-            log._read = partial(self._read_log, run.run_id, log.task, log.attempt)
+            path = f"/runs/{run.run_id}/log"
+            log._read = partial(self._connection.pieces, path, task=log.task, attempt=log.attempt)
         return logs
-
-    def _read_log(self, run_id: str, task: str, attempt: str, start: int) -> Iterator[bytes]:
-        query = {"task": task, "attempt": attempt, "start": start}
-        with self._connection.send("GET", f"/runs/{run_id}/log", query=query) as response:
-            yield from response.iter_content(1 << 20)
 
     def follow(self, run: str, task: str | None = None) -> Iterator[PrintedText]:
         return followed(self._until_ended(self.show(run).run_id), self.logs, task)

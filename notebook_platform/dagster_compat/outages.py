@@ -1,7 +1,7 @@
-"""Lets a run outlast a restart of its database, and tells such an outage from a fault."""
+"""Lets runs and the server outlast a restart of the database, and tells such an outage from a fault."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -21,11 +21,21 @@ def wait_for_postgres() -> None:
     def connect(stock: Any, call: Any, **options: Any) -> Any:
         return stock(call, **options | {"retry_limit": _RECONNECTS})
 
+    _patch_postgres("retry_pg_connection_fn", connect)
+
+
+@cache
+def check_pooled_connections() -> None:
+    """Makes the web server replace a connection that PostgreSQL has closed, before it uses it."""
+    _patch_postgres(
+        "create_engine", lambda stock, url, **options: stock(url, **options, pool_pre_ping=True)
+    )
+
+
+def _patch_postgres(name: str, wrapper: Callable[..., Any]) -> None:
     patches.after_import(
         "dagster_postgres.utils",
-        lambda module: patches.apply(
-            patches.Patch(module.__name__, ["retry_pg_connection_fn"], connect)
-        ),
+        lambda module: patches.apply(patches.Patch(module.__name__, [name], wrapper)),
     )
 
 

@@ -21,6 +21,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from notebook_platform.base.errors import Forbidden
+from notebook_platform.dagster_compat.outages import check_pooled_connections
 from notebook_platform.dagster_compat.runs import root_cause
 from notebook_platform.runtime.integrations.patches import require
 
@@ -197,5 +198,6 @@ def webserver_class(build: Callable[[Host], Additions]) -> type[DagsterWebserver
 def run_webserver(build: Callable[[Host], Additions]) -> None:
     """Serves until a signal comes, reading the options of `dagster-webserver` from `sys.argv`."""
     require(app, "DagsterWebserver")
+    check_pooled_connections()
     with patch.object(app, "DagsterWebserver", webserver_class(build)):
         cli.main()

@@ -168,3 +168,11 @@ def test_health_fails_while_the_database_is_away(ui, postgres):
         postgres.start()
     becomes(ui)
     assert ui.ended(ui.start("sales"))["state"] == "SUCCESS"
+
+
+def test_the_first_requests_after_a_restart_of_the_database_are_answered(ui, postgres):
+    paths = ("/runs", "/schedules")
+    before = [ui.get(path) for path in paths]
+    postgres.stop()
+    postgres.start()
+    assert [ui.get(path) for path in paths] == before

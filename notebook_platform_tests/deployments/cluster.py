@@ -26,6 +26,7 @@ import yaml
 from notebook_platform.orchestration.state.instance import LOCATION_NAME
 from notebook_platform_tests.postgres_server import postgres_server
 from notebook_platform_tests.projects import require, wait_for
+from notebook_platform_tests.spark.sessions import QUICK_JAVA_OPTIONS
 
 MANIFESTS = Path(__file__).parents[2] / "deployments" / "kubernetes"
 LIGHT = {"requests": {"cpu": "10m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}}
@@ -229,7 +230,7 @@ def _borrow_the_host(namespace, objects, launcher, paths, postgres, folder):
         "HOME": "/tmp",
         "NBP_SPARK_CACHE": f"{sys.prefix}/spark",
         "PATH": f"{Path(sys.executable).parent}:/usr/bin",
-        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "JAVA_TOOL_OPTIONS": QUICK_JAVA_OPTIONS,
     }
     claim = objects["PersistentVolumeClaim", "nbp-project"]["spec"]
     claim |= {"storageClassName": "", "volumeName": namespace}

@@ -21,7 +21,12 @@ def ui(module_sandbox):
     write_project(module_sandbox, "accounts: {robot: {}}\n")
     module_sandbox.write(
         "twice.py",
-        "import sys\nopen(f'ran-{sys.argv[1]}', 'a').write('x')\nsys.exit(int(sys.argv[1]) % 2)",
+        """
+        import os, sys, time
+        open(f'ran-{sys.argv[1]}', 'a').write('x')
+        while os.path.exists('hold'): time.sleep(0.2)
+        sys.exit(int(sys.argv[1]) % 2)
+        """,
     )
     module_sandbox.workflow(
         "many",
@@ -235,8 +240,9 @@ def test_a_backfill_runs_in_its_environment_and_then_misses_nothing(ui):
 
 @pytest.mark.timeout(3000)
 def test_two_hundred_runs_submitted_at_once_all_end_rightly(ui, module_sandbox):
-    """The oldest `NBP_TEST_RUNS` execute. The rest are canceled at once, while the queue moves."""
+    """The oldest `NBP_TEST_RUNS` execute. The rest are canceled, the last while the queue moves."""
     executed = int(os.environ.get("NBP_TEST_RUNS", 4))
+    hold = module_sandbox.write("hold", "")
     with ThreadPoolExecutor(200) as threads:
         numbers = range(100, 300)
         ids = dict(
@@ -252,11 +258,14 @@ def test_two_hundred_runs_submitted_at_once_all_end_rightly(ui, module_sandbox):
             answer = ui.request("GET", answer.links["next"]["url"])
         assert len(listed) == len(set(listed)) and ids.keys() <= set(listed)
         dropped = listed[: 200 - executed]
-        statuses = set(
-            threads.map(
-                lambda run_id: ui.api("POST", f"/runs/{run_id}/cancel").status_code, dropped
-            )
-        )
+
+        def cancel(run_id):
+            return ui.api("POST", f"/runs/{run_id}/cancel").status_code
+
+        statuses = set(threads.map(cancel, dropped[:-8]))
+        hold.unlink()
+        ui.ended(listed[199])
+        statuses |= set(threads.map(cancel, dropped[-8:]))
     assert statuses <= {200, 409}
     for run_id in reversed(listed[:200]):
         run, mark = ui.ended(run_id), module_sandbox.root / f"ran-{ids[run_id]}"

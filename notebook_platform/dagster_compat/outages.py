@@ -1,4 +1,4 @@
-"""Lets runs and the server outlast a restart of the database, and tells such an outage from a fault."""
+"""Lets runs and the server outlast a restart of the database, and tells an outage from a fault."""
 
 import errno
 from collections.abc import Callable, Iterator

@@ -1,12 +1,12 @@
 """This is the project's code location: `dagster dev -m notebook_platform.definitions`."""
 
-import gc
 import os
 import sys
 from pathlib import Path
 
 import dagster as dg
 
+from notebook_platform.base.collector import collect_seldom
 from notebook_platform.base.errors import NbpError
 from notebook_platform.dagster_compat.notebooks import relocate_notebooks
 from notebook_platform.dagster_compat.repository import lazy_repository
@@ -53,7 +53,7 @@ def _project() -> Project:
 
 def _everything() -> dg.Definitions:
     # Definitions are millions of lasting objects, which the collector would keep rescanning.
-    gc.set_threshold(100_000)
+    collect_seldom()
     return _build(_project())
 
 

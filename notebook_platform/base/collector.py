@@ -12,10 +12,11 @@ def spare_lasting_objects() -> None:
     """
     # The imports alone would set off three collections, which find next to nothing.
     gc.set_threshold(500_000)
-    gc.callbacks.append(_collect_as_usual)
-    os.register_at_fork(after_in_child=_collect_as_usual)
+    gc.callbacks.append(collect_seldom)
+    os.register_at_fork(after_in_child=collect_seldom)
     atexit.register(gc.freeze)
 
 
-def _collect_as_usual(*_: object) -> None:
+def collect_seldom(*_: object) -> None:
+    """Sets the threshold for a process with millions of lasting objects."""
     gc.set_threshold(100_000)

@@ -203,6 +203,6 @@ def _refusal(path: str, status: HTTPStatus, code: str, text: str) -> Response:
         HTTPStatus.METHOD_NOT_ALLOWED: {"Allow": "POST"},
         HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "60"},
     }.get(status)
-    if path.startswith(API):
+    if _via(path) == "api":
         return worded(code, path, text).response(status, headers)
     return PlainTextResponse(f"{text}\n", status, headers)

@@ -165,8 +165,8 @@ class Submissions(Service):
             self._instance() as instance,
             self._acting(Action.CANCEL_BACKFILL, backfill_id, about) as act,
         ):
-            act.on(*about())
             backfill = _stored_backfill(instance, backfill_id)
+            act.on(*subjects.backfill_subjects(backfill.tags))
             if backfill.status is not _Status.REQUESTED:
                 raise Conflict(f"The backfill {backfill_id} has ended or is being stopped already.")
             backfills.cancel_backfill(instance, backfill)

@@ -56,7 +56,7 @@ TARGETS = {
         ["fn", "retry_limit"],
         outages.wait_for_postgres.__wrapped__,
     ),
-    "dagster_postgres.utils.create_engine": ([], outages.check_pooled_connections.__wrapped__),
+    "dagster_postgres.utils.create_engine": (["url"], outages.check_pooled_connections.__wrapped__),
     "dagster_k8s.executor.K8sStepHandler._get_k8s_step_job_name": (
         ["self", "step_handler_context"],
         lambda: kubernetes_steps.step_job(None, "name", "namespace", {}),

@@ -89,8 +89,8 @@ class RemoteRuns:
     def logs(self, run: RunResult, task: str | None = None) -> Sequence[AttemptLog]:
         items = self._connection.items(f"/runs/{run.run_id}/logs", task=task, limit=PAGE)
         logs = [_RemoteLog.model_validate(item) for item in items]
+        path = f"/runs/{run.run_id}/log"
         for log in logs:
-            path = f"/runs/{run.run_id}/log"
             log._read = partial(self._connection.pieces, path, task=log.task, attempt=log.attempt)
         return logs
 
